@@ -1,0 +1,19 @@
+# Runs Arm programs and counts their instructions.
+release: bookworm
+# The QEMU below is known to exist only for amd64, so an arm64 host runs this image emulated.
+architecture: amd64
+debs:
+  - python3-pyelftools
+  - zstd
+conda:
+  # Debian's builds either predate SME2 or load no plugins. counter.c follows this version's plugin API.
+  - qemu-execve-aarch64 ==10.2.2
+without:
+  # A runner brings its own C library.
+  - kernel-headers_linux-aarch64
+  - sysroot_linux-aarch64
+  - tzdata
+stages:
+  - toolchain
+guests:
+  - counter.c

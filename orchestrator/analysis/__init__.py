@@ -1,0 +1,1 @@
+"""Pure functions from traces and outputs to tables and verdicts."""

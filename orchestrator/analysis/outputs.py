@@ -1,0 +1,105 @@
+"""Holds a runner's outputs against the eager model's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.formats.pte import Value
+
+# The largest error allowed, as a fraction of an output's largest magnitude.
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
+_BFLOAT16_TOLERANCE = 5e-2
+_SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
+
+
+@dataclass(frozen=True)
+class Check:
+    """`max_error` is the largest absolute difference, or None where that is no finite number."""
+
+    max_error: float | None
+    fault: str | None
+
+
+class _Fault(Exception):
+    pass
+
+
+def check(
+    declared: Sequence[Value],
+    written: Mapping[int, Path],
+    references: Mapping[int, Path],
+    precision: str,
+    tolerance: float | None,
+) -> Check:
+    """All three are indexed like the program's outputs. Integers must be equal unless `tolerance` is set."""
+    errors: list[float] = []
+    faults: list[str] = []
+    for index, path in sorted(references.items()):
+        expected = np.load(path, allow_pickle=False)
+        try:
+            actual = _decode(declared[index], written.get(index), expected.shape)
+            error, scale = _difference(actual, expected)
+        except _Fault as fault:
+            return Check(None, f"output {index} {fault}")
+        errors.append(error)
+        allowed = tolerance if tolerance is not None else _default(precision, declared[index], expected)
+        if error > allowed * scale:
+            faults.append(
+                f"output {index} is off by {error:.3g} from the eager model's, "
+                f"where {allowed * scale:.3g} is allowed ({allowed:g} of its scale)"
+            )
+    return Check(max(errors, default=None), faults[0] if faults else None)
+
+
+def _default(precision: str, value: Value, expected: NDArray[Any]) -> float:
+    if expected.dtype.kind in "biu":
+        return 0
+    coarse = {"float16": TOLERANCES["fp16"], "bfloat16": _BFLOAT16_TOLERANCE}
+    return max(TOLERANCES[precision], coarse.get(value.dtype or "", 0))
+
+
+def _decode(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Raw bytes in the program's own layout, as an array in the eager model's."""
+    if path is None:
+        raise _Fault("was not written")
+    name = value.dtype or _SCALARS.get(value.kind, value.kind)
+    try:
+        dtype = np.dtype("uint16" if name == "bfloat16" else name)
+    except TypeError:
+        raise _Fault(f"is of a type that cannot be checked: {name}") from None
+    # A declared shape is an upper bound where the size depends on the data.
+    if len(value.shape) != len(shape) or any(bound < size for bound, size in zip(value.shape, shape, strict=True)):
+        raise _Fault(f"has shape {list(value.shape)}, and the eager model's has {list(shape)}")
+    if (size := path.stat().st_size) != (wanted := math.prod(shape) * dtype.itemsize):
+        raise _Fault(f"has {size:,} bytes, not {wanted:,}")
+    flat = np.fromfile(path, dtype)
+    if name == "bfloat16":
+        flat = (flat.astype(np.uint32) << 16).view(np.float32)
+    in_memory = flat.reshape([shape[axis] for axis in value.dim_order])
+    return in_memory.transpose([value.dim_order.index(axis) for axis in range(len(shape))])
+
+
+def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[float, float]:
+    """The largest absolute difference, and the scale to hold it against."""
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
+        raise _Fault("has NaN or infinity where the eager model's does not, or the reverse")
+    if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
+        differing = actual != expected
+        error = max(
+            (abs(int(a) - int(b)) for a, b in zip(actual[differing], expected[differing], strict=True)), default=0
+        )
+        return float(error), float(np.abs(expected.astype(np.float64)).max(initial=0)) or 1.0
+    wide = np.result_type(expected.dtype, np.float64)
+    wanted = expected[finite].astype(wide)
+    # A mask's stand-in for minus infinity, such as the lowest float, would make any error look small.
+    ordinary = np.abs(wanted)[np.abs(wanted) < 1e30]
+    return float(np.abs(actual[finite].astype(wide) - wanted).max(initial=0)), float(ordinary.max(initial=0)) or 1.0

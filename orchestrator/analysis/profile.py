@@ -1,0 +1,91 @@
+"""From the traces of a run's processes to its cost, and the operators of its median inference."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.analysis import operators
+from orchestrator.analysis.evidence import TICKS_PER_INSTRUCTION, Evidence, Readings
+from orchestrator.errors import Failure
+from orchestrator.formats.etdump import Block, Event, Trace
+from orchestrator.results import Operator, Unit
+
+TICKS_PER_UNIT: dict[Unit, int] = {"ms": 1_000_000, "instructions": TICKS_PER_INSTRUCTION, "cycles": 1}
+
+
+@dataclass(frozen=True)
+class Process:
+    trace: Trace
+    runs: int
+    readings: Readings | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`operators` add up to `median`. `process` is the index of the one that held the median inference."""
+
+    median: float
+    samples: tuple[float, ...]
+    process_medians: tuple[float, ...]
+    process: int
+    operators: tuple[Operator, ...]
+    evidence: Evidence | None
+
+    @property
+    def delegated_share(self) -> float:
+        return sum(each.cost for each in self.operators if each.delegated) / self.median
+
+
+@dataclass(frozen=True)
+class _Inference:
+    process: int
+    block: Block
+    whole: Event
+
+
+def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
+    def cost(ticks: float) -> float:
+        value = ticks / TICKS_PER_UNIT[unit]
+        return int(value) if unit != "ms" and value.is_integer() else value
+
+    measured = [_inferences(index, process, warmup) for index, process in enumerate(processes)]
+    inferences = [each for process in measured for each in process]
+    ranked = sorted(inferences, key=lambda each: each.whole.ticks)
+    # Medians of parts do not add up. So take one inference apart: the middle one, or the mean of the middle two.
+    low, high = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
+    rows, other = operators.rows(low.block), operators.rows(high.block)
+    if [row.name for row in rows] != [row.name for row in other]:  # Control flow took another path.
+        high, other = low, rows
+    readings = processes[low.process].readings
+    evidence = readings.of_rows(rows) if readings else [None] * len(rows)
+    return Profile(
+        median=cost((low.whole.ticks + high.whole.ticks) / 2),
+        samples=tuple(cost(each.whole.ticks) for each in inferences),
+        process_medians=tuple(cost(statistics.median(each.whole.ticks for each in process)) for process in measured),
+        process=low.process,
+        operators=tuple(
+            Operator(
+                name=row.name,
+                category=operators.category(row.name),
+                cost=cost((row.ticks + twin.ticks) / 2),
+                delegated=row.delegated,
+                sme_instructions=seen.sme_instructions if seen else None,
+                kernels=seen.kernels if seen else (),
+            )
+            for row, twin, seen in zip(rows, other, evidence, strict=True)
+        ),
+        evidence=readings.during(low.whole) if readings else None,
+    )
+
+
+def _inferences(index: int, process: Process, warmup: int) -> list[_Inference]:
+    wholes = [(block, operators.whole(block)) for block in process.trace.inferences]
+    found = [_Inference(index, block, whole) for block, whole in wholes if whole and whole.ticks]
+    if len(found) != warmup + process.runs:
+        raise Failure(
+            f"the trace times {len(found)} of {warmup + process.runs} inferences",
+            "The runner must be built with the event tracer, and run to its end.",
+        )
+    return found[warmup:]

@@ -1,0 +1,28 @@
+"""The options that commands share. Their names are the workflows' own keyword arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+only = click.option("--only", multiple=True, metavar="GLOB", help="Only the cells whose whole id matches. Repeatable.")
+revisions = click.option(
+    "--revision", "revisions", multiple=True, metavar="REV", help="In place of the manifest's revisions. Repeatable."
+)
+out = click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The output folder [out/NAME].")
+jobs = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Steps at a time [one a core].")
+locked = click.option("--locked", is_flag=True, help="Refuse a stale lock instead of changing it.")
+offline = click.option("--offline", is_flag=True, help="Use no network.")
+
+
+def manifest(command: F) -> F:
+    """What every command on a manifest takes."""
+    return click.argument("manifest", type=click.Path(path_type=Path))(
+        only(revisions(locked(offline(as_json(command)))))
+    )

@@ -1,0 +1,1 @@
+"""Finds or starts a container engine, and runs sealed containers on it."""

@@ -1,0 +1,95 @@
+"""A live connection to an engine, made only when something needs it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+
+from orchestrator import digests, progress
+from orchestrator.engine import discovery, private, sessions
+from orchestrator.engine.discovery import Address
+from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
+
+HOME_LABEL = "orchestrator.home"
+SESSION_LABEL = "orchestrator.session"
+
+
+@dataclass(frozen=True)
+class Engine:
+    address: Address
+    name: str
+    version: str
+    rootless: bool
+    memory: int
+    enforces_memory: bool
+    labels: dict[str, str]
+    _local: threading.local
+
+    @property
+    def api(self) -> docker.APIClient:
+        """This thread's client."""
+        if not hasattr(self._local, "api"):
+            self._local.api = self.address.client(timeout=300)
+        api: docker.APIClient = self._local.api
+        return api
+
+
+@contextmanager
+def connect(home: Path) -> Iterator[Engine]:
+    """The user's engine if one answers, else a private one that lasts while any process needs it."""
+    folder = home / "engine"
+    with ExitStack() as stack:
+        address = _users_engine()
+        if address is None:
+            stack.callback(private.await_stop, folder)
+        session = stack.enter_context(sessions.session(folder))
+        if address is None:
+            with progress.activity("start a private engine"):
+                address = private.ensure_running(folder)
+        with blaming_engine("describe itself"):
+            labels = {HOME_LABEL: digests.of_bytes(bytes(home))[:16], SESSION_LABEL: session}
+            engine = _describe(address, labels)
+            _remove_orphans(engine, folder)
+        yield engine
+
+
+def _users_engine() -> Address | None:
+    for address in discovery.candidates():
+        if address.answers():
+            return address
+        if address.origin == "DOCKER_HOST":
+            progress.notice("DOCKER_HOST is set, but no engine answers there. Looking for another.")
+    return None
+
+
+def _describe(address: Address, labels: dict[str, str]) -> Engine:
+    with address.client(timeout=60) as api:
+        version, info = api.version(), api.info()
+    podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
+    rootless = any("rootless" in each for each in info.get("SecurityOptions") or ())
+    return Engine(
+        address=address,
+        name="Podman" if podman else "Docker",
+        version=version["Version"],
+        rootless=rootless,
+        memory=info["MemTotal"],
+        enforces_memory=bool(info.get("MemoryLimit")) and not (rootless and info.get("CgroupVersion") == "1"),
+        labels=labels,
+        _local=threading.local(),
+    )
+
+
+def _remove_orphans(engine: Engine, folder: Path) -> None:
+    """A killed process's containers stop by themselves, but nobody is left to remove them."""
+    ours = engine.api.containers(all=True, filters={"label": f"{HOME_LABEL}={engine.labels[HOME_LABEL]}"})
+    with sessions.roll_call(folder):
+        living = sessions.living(folder)
+    for container in ours:
+        if container["Labels"].get(SESSION_LABEL) not in living:
+            with suppress(*ENGINE_ERRORS):
+                engine.api.remove_container(container["Id"], force=True)

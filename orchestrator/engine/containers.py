@@ -1,0 +1,138 @@
+"""Runs a container with no network, no privileges, read-only inputs and limits, which dies with us."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from docker.types import LogConfig, Mount
+from docker.utils.socket import frames_iter
+
+from orchestrator import cancellation
+from orchestrator.engine.connection import Engine
+from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
+from orchestrator.engine.seal import ENVIRONMENT, Exit, Seal
+from orchestrator.errors import InfrastructureError
+
+LOG_LIMIT = 4 << 20
+_MARKER = ".mounted"
+
+# PID 1. We hold its standard input open, so end of file there means that we are gone.
+_WATCHDOG = f"""
+rm /out/{_MARKER} || exit
+exec 3<&0
+(read -r _ <&3; kill -KILL -1) &
+"$@" </dev/null 3<&-
+exit
+"""
+
+
+def run(engine: Engine, seal: Seal) -> Exit:
+    (seal.outputs / _MARKER).touch()
+    expired = threading.Event()
+    with blaming_engine("run a container"), started(engine, seal, _WATCHDOG) as (container, stream):
+
+        def kill() -> None:
+            with suppress(*ENGINE_ERRORS):
+                engine.api.kill(container)
+
+        def expire() -> None:
+            expired.set()
+            kill()
+
+        timer = threading.Timer(seal.timeout, expire)
+        timer.start()
+        try:
+            with cancellation.stopped_by(kill):
+                log = _clipped(data for _, data in frames_iter(stream, tty=False))
+        finally:
+            timer.cancel()
+        status = engine.api.wait(container, timeout=60)["StatusCode"]
+        state = engine.api.inspect_container(container)["State"]
+        if status in (137, 143):  # An engine that is shutting down ends its containers this way, too.
+            engine.address.client(timeout=10).close()
+    if (seal.outputs / _MARKER).exists() and not expired.is_set():
+        raise InfrastructureError(
+            f"the container could not use {seal.outputs}: {log.decode(errors='replace').strip()[:200]}",
+            "The engine must be on this machine. Share ORCHESTRATOR_HOME with its VM, or move it.",
+        )
+    return Exit(status, log, expired.is_set(), bool(state.get("OOMKilled")), _memory(engine, seal))
+
+
+@contextmanager
+def started(engine: Engine, seal: Seal, script: str, tty: bool = False) -> Iterator[tuple[str, socket.socket]]:
+    """Yields a running container and its standard streams. `script` is PID 1, and "$@" is the command."""
+    container = _create(engine, seal, script, tty)
+    try:
+        attached: Any = engine.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+        with getattr(attached, "_sock", attached).dup() as stream:
+            stream.settimeout(None)
+            engine.api.start(container)
+            yield container, stream
+    finally:
+        with suppress(*ENGINE_ERRORS):  # If the engine is gone, the next session removes it.
+            engine.api.remove_container(container, force=True)
+
+
+@retry_hiccups
+def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
+    mounts = [Mount(inside, str(path), type="bind", read_only=True) for inside, path in seal.inputs.items()]
+    host = engine.api.create_host_config(
+        network_mode="none",
+        read_only=True,
+        mounts=[*mounts, Mount("/out", str(seal.outputs), type="bind")],
+        tmpfs={"/tmp": "exec,mode=1777"},
+        cap_drop=["ALL"],
+        # Root may read a project that belongs to someone else, here as on the host.
+        cap_add=["DAC_OVERRIDE"] if os.getuid() == 0 else [],
+        group_add=[] if engine.rootless else [str(group) for group in os.getgroups()],
+        # Under SELinux the alternative is to relabel the user's files.
+        security_opt=["no-new-privileges", "label=disable"],
+        mem_limit=_memory(engine, seal),
+        memswap_limit=_memory(engine, seal),
+        pids_limit=4096,
+        log_config=LogConfig(type="none"),
+    )
+    environment = [f"{name}={value}" for name, value in (ENVIRONMENT | dict(seal.environment)).items()]
+    created = engine.api.create_container(
+        seal.image,
+        entrypoint=["/usr/bin/env", "-i", *environment, "/bin/sh", "-c", script, "step"],
+        command=list(seal.command),
+        # Outputs must belong to the caller, who is root inside a rootless engine.
+        user="0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+        hostname="sealed",
+        working_dir="/tmp",
+        stdin_open=True,
+        tty=tty,
+        labels=engine.labels,
+        host_config=host,
+        use_config_proxy=False,
+    )
+    return str(created["Id"])
+
+
+def _memory(engine: Engine, seal: Seal) -> int:
+    return seal.memory or engine.memory * 9 // 10
+
+
+def _clipped(chunks: Iterable[bytes]) -> bytes:
+    """The start and the end of a log, however much is printed."""
+    head = bytearray()
+    tail: deque[bytes] = deque()
+    kept = dropped = 0
+    for chunk in chunks:
+        if len(head) < LOG_LIMIT // 2:
+            head += chunk
+            continue
+        tail.append(chunk)
+        kept += len(chunk)
+        while kept > LOG_LIMIT // 2 and len(tail) > 1:
+            size = len(tail.popleft())
+            kept, dropped = kept - size, dropped + size
+    gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
+    return bytes(head) + gap + b"".join(tail)

@@ -1,0 +1,71 @@
+"""Finds the Docker or Podman that the user already runs."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+from docker.tls import TLSConfig
+from docker.utils import kwargs_from_env
+
+from orchestrator import digests
+from orchestrator.engine.faults import ENGINE_ERRORS
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    origin: str
+    tls: TLSConfig | None = None
+
+    def client(self, timeout: int) -> docker.APIClient:
+        return docker.APIClient(self.url, version="auto", timeout=timeout, tls=self.tls or False)
+
+    def answers(self) -> bool:
+        try:
+            with self.client(timeout=10) as client:
+                return bool(client.ping())
+        except ENGINE_ERRORS:
+            return False
+
+
+def candidates() -> Iterator[Address]:
+    """In the order in which the `docker` command would look, then Podman's and the desktop VMs' sockets."""
+    if url := os.environ.get("DOCKER_HOST"):
+        yield Address(url, "DOCKER_HOST", _tls())
+    if context := _active_context():
+        yield context
+    runtime = Path(os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}"))
+    for socket in (
+        Path("/var/run/docker.sock"),
+        runtime / "docker.sock",
+        Path.home() / ".docker/run/docker.sock",
+        Path.home() / ".colima/default/docker.sock",
+        runtime / "podman/podman.sock",
+        Path("/run/podman/podman.sock"),
+    ):
+        if os.access(socket, os.F_OK):
+            yield Address(f"unix://{socket}", "a usual socket")
+
+
+def _tls() -> TLSConfig | None:
+    try:
+        tls: TLSConfig | None = kwargs_from_env().get("tls")
+    except docker.errors.TLSParameterError:
+        return None
+    return tls
+
+
+def _active_context() -> Address | None:
+    """The SDK ignores contexts, so it alone would miss the engine that `docker` talks to."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    try:
+        name = os.environ.get("DOCKER_CONTEXT") or json.loads((folder / "config.json").read_bytes())["currentContext"]
+        meta = json.loads((folder / "contexts/meta" / digests.of_bytes(name.encode()) / "meta.json").read_bytes())
+        return Address(meta["Endpoints"]["docker"]["Host"], f"Docker context '{name}'")
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

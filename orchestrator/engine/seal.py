@@ -1,0 +1,43 @@
+"""What a sealed container is given, and how it ended. Nothing here needs an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# The whole environment of a step. Nothing comes from the caller, the engine or the image.
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "HOME": "/tmp",
+    "USER": "builder",
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "SOURCE_DATE_EPOCH": "315532800",
+    "PYTHONHASHSEED": "0",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+@dataclass(frozen=True)
+class Seal:
+    """`inputs` maps paths in the container to host paths, all read-only. `outputs` is mounted at /out."""
+
+    image: str
+    architecture: str
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    inputs: Mapping[str, Path]
+    outputs: Path
+    timeout: float
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    log: bytes
+    timed_out: bool
+    out_of_memory: bool
+    memory: int

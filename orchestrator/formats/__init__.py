@@ -1,0 +1,1 @@
+"""Readers for ExecuTorch's files. They need neither torch nor executorch."""

@@ -1,0 +1,77 @@
+"""Says what a file is, and opens it as that or explains why not."""
+
+from __future__ import annotations
+
+import mmap
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator.errors import InputError, Location
+from orchestrator.formats import etdump, pte
+from orchestrator.formats.flatbuffer import Bytes, Damaged
+
+T = TypeVar("T")
+
+DESCRIPTIONS = {
+    "pte": "an ExecuTorch program",
+    "etdump": "an ETDump trace",
+    "etrecord": "an ETRecord",
+    "bpte": "a bundled program, which wraps a .pte with test cases",
+    "ptd": "a weights file (.ptd), which belongs beside a .pte",
+}
+_IDENTIFIERS = {"pte": (4, b"ET12"), "bpte": (4, b"BP08"), "ptd": (4, b"FT01"), "etdump": (8, b"ED00")}
+_COPY_AGAIN = "Copy the file again, or make it anew."
+
+
+def identify(path: Path) -> str:
+    """One of `DESCRIPTIONS`. A file of no known format is an InputError."""
+    at = Location(path)
+    if not path.is_file():
+        raise InputError("not a file" if path.exists() else "no such file", "Check the path.", at)
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", "Check its permissions.", at) from error
+    for name, (offset, identifier) in _IDENTIFIERS.items():
+        if head[offset : offset + 4] == identifier:
+            return name
+    if not head:
+        raise InputError("the file is empty", _COPY_AGAIN, at)
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError("this is a Git LFS pointer, not the file itself", "Run `git lfs pull`.", at)
+    if head.startswith(b"PK"):
+        if "ETRECORD_V0" in zip_members(path):
+            return "etrecord"
+        raise InputError("this is a zip archive, such as a PyTorch checkpoint", "Export it to a .pte.", at)
+    raise InputError("not a .pte, ETDump, ETRecord, .bpte or .ptd file", "Check the path.", at)
+
+
+def zip_members(path: Path) -> list[str]:
+    """Names only: an ETRecord holds pickles, which the host never loads."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+        raise InputError("this zip archive is damaged", _COPY_AGAIN, Location(path)) from error
+
+
+def read_pte(path: Path) -> pte.Program:
+    return _read(path, "pte", pte.parse)
+
+
+def read_etdump(path: Path) -> etdump.Trace:
+    return _read(path, "etdump", etdump.parse)
+
+
+def _read(path: Path, expected: str, parse: Callable[[Bytes], T]) -> T:
+    at, found = Location(path), identify(path)
+    if found != expected:
+        raise InputError(f"this is {DESCRIPTIONS[found]}", f"Give {DESCRIPTIONS[expected]} instead.", at)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            return parse(data)
+        except Damaged as error:
+            raise InputError(f"this {expected} file is damaged: {error}", _COPY_AGAIN, at) from error

@@ -1,0 +1,106 @@
+"""What a `.pte` needs from a runner, and the shapes of its inputs and outputs."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+from orchestrator.formats.flatbuffer import Bytes, Damaged, Table
+
+_VALUE_KINDS = {1: "none", 2: "int", 3: "bool", 4: "float", 5: "tensor", 6: "string"}
+_DTYPES = {
+    0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64",
+    8: "complex32", 9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16",
+    27: "uint16", 28: "uint32", 29: "uint64",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Value:
+    """An input or output. `dim_order` lists a tensor's dimensions from outermost in memory to innermost."""
+
+    kind: str
+    dtype: str | None = None
+    shape: tuple[int, ...] = ()
+    dim_order: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    operators: tuple[str, ...]
+    delegates: tuple[str, ...]
+    planned_bytes: int
+
+
+@dataclass(frozen=True)
+class Program:
+    methods: tuple[Method, ...]
+
+    @property
+    def backends(self) -> list[str]:
+        return sorted({name for method in self.methods for name in method.delegates})
+
+    @property
+    def operators(self) -> list[str]:
+        return sorted({name for method in self.methods for name in method.operators})
+
+    @property
+    def main(self) -> Method:
+        """The method that a run executes."""
+        return next((method for method in self.methods if method.name == "forward"), self.methods[0])
+
+
+def parse(data: Bytes) -> Program:
+    _check_length(data)
+    methods = tuple(_method(plan) for plan in Table.root(data).tables(1))
+    if not methods:
+        raise Damaged("it has no method")
+    return Program(methods)
+
+
+def _check_length(data: Bytes) -> None:
+    """Weights lie in segments after the flatbuffer, so only the header reveals a short copy."""
+    if data[8:12] != b"eh00":
+        return
+    if len(data) < 40:
+        raise Damaged("it is cut short inside its header")
+    header_size, program_size, segments_at, segments_size = struct.unpack("<IQQQ", data[12:40])
+    if header_size < 32:  # An older header, without the segments' size.
+        segments = Table.root(data).tables(4)
+        segments_size = max((each.number(0, "Q") + each.number(1, "Q") for each in segments), default=0)
+    expected = max(program_size, segments_at + segments_size)
+    if expected > len(data):
+        raise Damaged(f"it is cut short: {len(data):,} of {expected:,} bytes")
+
+
+def _method(plan: Table) -> Method:
+    values = list(plan.tables(2))
+
+    def pick(slot: int) -> tuple[Value, ...]:
+        indices = plan.numbers(slot, "i")
+        if any(not 0 <= index < len(values) for index in indices):
+            raise Damaged("an input or output is not among its method's values")
+        return tuple(_value(values[index]) for index in indices)
+
+    return Method(
+        name=plan.text(0),
+        inputs=pick(3),
+        outputs=pick(4),
+        operators=tuple(".".join(filter(None, (each.text(0), each.text(1)))) for each in plan.tables(6)),
+        delegates=tuple(each.text(0) for each in plan.tables(7)),
+        planned_bytes=sum(plan.numbers(8, "q")[1:]),
+    )
+
+
+def _value(value: Table) -> Value:
+    kind, tensor = _VALUE_KINDS.get(value.number(0, "B"), "list"), value.table(1)
+    if kind != "tensor" or tensor is None:
+        return Value(kind)
+    scalar_type = tensor.number(0, "b")
+    shape, dim_order = tensor.numbers(2, "i"), tensor.numbers(3, "B")
+    if sorted(dim_order) != list(range(len(shape))) or any(size < 0 for size in shape):
+        raise Damaged("a tensor's shape and layout disagree")
+    return Value(kind, _DTYPES.get(scalar_type, f"type {scalar_type}"), shape, dim_order)

@@ -1,0 +1,36 @@
+"""Finds the cause of a failure in the log of an `executor_runner`."""
+
+from __future__ import annotations
+
+import re
+
+_ERRORS = {
+    0x01: "Internal: a fault inside the runtime or a backend",
+    0x02: "InvalidState: a call came out of order",
+    0x10: "NotSupported: this runtime cannot do it",
+    0x11: "NotImplemented: this runtime does not have it yet",
+    0x12: "InvalidArgument: an operator or input was given something that it cannot take",
+    0x13: "InvalidType: a value is of the wrong kind",
+    0x14: "OperatorMissing: a kernel is not linked in",
+    0x20: "NotFound: a backend or other resource is absent",
+    0x21: "MemoryAllocationFailed: a memory pool is too small",
+    0x22: "AccessFailed: a file cannot be read",
+    0x23: "InvalidProgram: the .pte is not valid for this runtime",
+    0x24: "InvalidExternalData: the .ptd is missing or wrong",
+    0x25: "OutOfResources",
+    0x30: "DelegateInvalidCompatibility: the payload does not suit this backend",
+    0x31: "DelegateMemoryAllocationFailed",
+    0x32: "DelegateInvalidHandle",
+}
+_COMPLAINT = re.compile(r"^[EF] [\d:.]+ executorch:\S+\] (?:In function \w+\(\), )?(.*)$", re.MULTILINE)
+_STATUS = re.compile(r"(?:failed with status|failed:|inputs:) 0x([0-9a-f]+)")
+_HARMLESS = "midr"  # Healthy runs, too, complain that they cannot read the CPU's id.
+
+
+def cause(log: str) -> str | None:
+    """The first complaint, which is the most specific, and the meaning of the final status code."""
+    parts = [line.strip() for line in _COMPLAINT.findall(log) if _HARMLESS not in line][:1]
+    if codes := _STATUS.findall(log):
+        code = int(codes[-1], 16)
+        parts.append(f"(error {code:#04x} = {code}, {_ERRORS.get(code, 'unknown to us')})")
+    return " ".join(parts) or None

@@ -1,0 +1,1 @@
+"""Steps, their keys and their scheduling. It is handed its executor."""

@@ -1,0 +1,60 @@
+"""Finds a job's record, or says why there is none."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from orchestrator.graph.step import Job
+from orchestrator.graph.tree import Tree
+from orchestrator.results import Change
+from orchestrator.store.local import Store
+from orchestrator.store.records import Record
+
+
+def find(store: Store, job: Job) -> Record | None:
+    """A record whose reads still match and whose outputs are whole."""
+    for record in store.candidates(job.step.declared) if job.reusable else ():
+        if job.tree and job.tree.now(record.reads) != record.reads:
+            continue
+        if all(store.blobs.intact(blob.sha256) for blob in record.outputs.values()):
+            return record
+    return None
+
+
+def changes(earlier: Record, declared: Mapping[str, Any], tree: Tree | None) -> list[Change]:
+    """How the inputs now differ from those of an earlier record."""
+    before = dict(_flatten({**earlier.declared, "file": earlier.reads}))
+    after = dict(_flatten({**declared, "file": tree.now(earlier.reads) if tree else {}}))
+    return [
+        Change(name, *_differing_lines(before.get(name), after.get(name)))
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]
+
+
+def nearest(records: Sequence[Record], label: str, declared: Mapping[str, Any], tree: Tree | None) -> Record | None:
+    """The record that the user most likely expected to be reused: the newest of that name, else the most alike."""
+    kin = [record for record in records if record.kind == declared["kind"]]
+    if namesakes := [record for record in kin if record.label == label]:
+        return max(namesakes, key=lambda record: record.created)
+    return min(kin, key=lambda record: (len(changes(record, declared, tree)), -record.created), default=None)
+
+
+def _flatten(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, each in value.items():
+        if isinstance(each, Mapping):
+            yield from _flatten(each, f"{prefix}{key} ")
+        else:
+            yield prefix + key, each if isinstance(each, str) else json.dumps(each)
+
+
+def _differing_lines(before: str | None, after: str | None) -> tuple[str | None, str | None]:
+    """Of a long text such as a Dockerfile, only the lines that changed."""
+    if not before or not after or "\n" not in before:
+        return before, after
+    delta = list(difflib.ndiff(before.splitlines(), after.splitlines()))
+    removed, added = ("\n".join(line[2:] for line in delta if line.startswith(sign)) for sign in "-+")
+    return removed or None, added or None

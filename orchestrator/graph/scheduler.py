@@ -1,0 +1,130 @@
+"""Gives each job its record: from the cache, or by having it executed, once, in one of a few slots."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, Protocol, TypeVar
+
+from orchestrator import cancellation
+from orchestrator.errors import OrchestratorError
+from orchestrator.graph import cache
+from orchestrator.graph.step import Job
+from orchestrator.results import StepResult
+from orchestrator.store.local import Store
+from orchestrator.store.records import Record
+
+T = TypeVar("T")
+
+
+class Executor(Protocol):
+    async def prepare(self, job: Job) -> None:
+        """Gets the job's image and inputs. It is called only on a miss, and holds no slot."""
+
+    def execute(self, job: Job) -> Record:
+        """Blocks until the step has run and its outputs are stored. The record is not yet published."""
+
+
+class Once(Generic[T]):
+    """Shares one outcome, a failure too, among all who ask for the same thing."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[Hashable, asyncio.Task[T]] = {}
+
+    def __call__(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(start())
+        return self._tasks[key]
+
+
+class Slots:
+    """At most so many heavy things at a time, each on a thread."""
+
+    def __init__(self, count: int) -> None:
+        self._free = asyncio.Semaphore(count)
+
+    async def run(self, work: Callable[[], T]) -> T:
+        async with self._free:
+            return await asyncio.to_thread(work)
+
+
+class Scheduler:
+    def __init__(self, store: Store, executor: Executor, slots: Slots, journal: list[StepResult]) -> None:
+        self._store, self._executor, self._slots, self._journal = (store, executor, slots, journal)
+        self._once: Once[Record] = Once()
+        self.executed: set[str] = set()
+
+    async def resolve(self, job: Job) -> Record:
+        if not job.reusable:
+            return await self._obtain(job)
+        record = await self._once((job.step.key, job.tree), lambda: self._obtain(job))
+        self._store.mark_used(record, job.commit)
+        return record
+
+    async def _obtain(self, job: Job) -> Record:
+        if record := await asyncio.to_thread(cache.find, self._store, job):
+            return self._noted(job, record, cached=True)
+        await self._executor.prepare(job)
+        return await self._slots.run(lambda: self._execute(job))
+
+    def _execute(self, job: Job) -> Record:
+        with self._store.working_on(job.step.key):
+            if record := cache.find(self._store, job):  # Another process made it while we waited.
+                return self._noted(job, record, cached=True)
+            started = time.monotonic()
+            try:
+                record = self._executor.execute(job)
+            except OrchestratorError:
+                seconds = round(time.monotonic() - started, 2)
+                self._journal.append(
+                    StepResult(
+                        kind=job.step.kind,
+                        key=job.step.key,
+                        label=job.label,
+                        cached=False,
+                        seconds=seconds,
+                        failed=True,
+                    )
+                )
+                raise
+            self.executed.add(record.key)
+            self._store.forget_failure(job.step.key)
+            if job.reusable:
+                self._store.publish(record)
+                self._store.mark_used(record, job.commit)
+            return self._noted(job, record, cached=False)
+
+    def _noted(self, job: Job, record: Record, cached: bool) -> Record:
+        seconds = 0 if cached else round(record.seconds, 2)
+        self._journal.append(
+            StepResult(kind=record.kind, key=record.key, label=job.label, cached=cached, seconds=seconds)
+        )
+        return record
+
+
+def drive(main: Callable[[], Coroutine[Any, Any, T]], threads: int) -> T:
+    """Runs `main` to its end. On Ctrl-C or any error, stops every thread's work and waits for its clean-up.
+
+    The event loop gets a thread of its own, so the caller may be running one already, as a notebook does.
+    """
+
+    async def guarded() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        loop.set_default_executor(ThreadPoolExecutor(threads))
+        try:
+            with cancellation.stopped_by(lambda: loop.call_soon_threadsafe(task.cancel)):
+                return await main()
+        except BaseException:
+            cancel()
+            raise
+
+    with cancellation.scope() as cancel, ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(contextvars.copy_context().run, lambda: asyncio.run(guarded())).result()
+        except BaseException:
+            cancel()
+            raise

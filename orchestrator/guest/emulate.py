@@ -1,0 +1,61 @@
+"""Starts an Arm runner under QEMU, with the plugin of counter.c watching the kernels that have names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elftools.elf.elffile import ELFFile
+
+if TYPE_CHECKING:
+    from orchestrator.guest import launch, protocol
+else:
+    import launch
+    import protocol
+
+# 64 bytes is the vector length of real SME2 chips. QEMU's default is half that, and changes the counts.
+CPU = "max,sme-default-vector-length=64"
+_KERNEL = re.compile(r"kai_(run|kernel)_|xnn_\w*ukernel")
+
+
+def _kernels(path: Path) -> Iterator[str]:
+    """A line for each kernel: where it lies in the file, its size, the file, its name."""
+    with path.open("rb") as file:
+        if file.read(4) != b"\x7fELF":
+            return
+        elf = ELFFile(file)
+        for table in filter(None, map(elf.get_section_by_name, (".dynsym", ".symtab"))):
+            for symbol in table.iter_symbols():
+                # Going by the nearest symbol instead of by size would claim the unnamed code in between.
+                if symbol["st_size"] and symbol["st_info"]["type"] == "STT_FUNC" and _KERNEL.match(symbol.name):
+                    for offset in elf.address_offsets(symbol["st_value"]):
+                        yield f"{offset:x} {symbol['st_size']:x} {path} {symbol.name}\n"
+
+
+def emulate(request: dict[str, Any]) -> dict[str, Any]:
+    kernels = Path("/tmp/kernels.txt")
+    programs = [launch.ROOT / "runner/executor_runner", *sorted(launch.ROOT.glob("runner/lib/*xnnpack*"))]
+    kernels.write_text("".join(sorted({line for path in programs for line in _kernels(path)})))
+
+    def prefix(process: int) -> list[str]:
+        readings = protocol.OUT / f"readings-{process}.txt" if process >= 0 else "/dev/null"
+        plugin = f"/opt/qemu/lib/counter.so,kernels={kernels},readings={readings}"
+        return [
+            "/opt/qemu/bin/qemu-execve-aarch64",
+            "-seed",
+            "0",
+            "-cpu",
+            CPU,
+            "-L",
+            str(launch.ROOT),
+            "-plugin",
+            plugin,
+        ]
+
+    return launch.launch(request, prefix)
+
+
+if __name__ == "__main__":
+    protocol.serve(emulate)

@@ -1,0 +1,193 @@
+// A runner on a release wheel's C++ SDK, which ships none. It takes the flags of ExecuTorch's own
+// `executor_runner` and writes the same files and timing lines, so the host drives both alike.
+
+#include <executorch/devtools/etdump/etdump_flatcc.h>
+#include <executorch/extension/module/module.h>
+#include <executorch/extension/tensor/tensor.h>
+#include <executorch/runtime/platform/runtime.h>
+
+#include <dlfcn.h>
+#include <elf.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+// The SDK exports these but leaves out their header.
+namespace executorch::extension::threadpool {
+class ThreadPool {
+ public:
+  bool _unsafe_reset_threadpool(uint32_t threads);
+};
+ThreadPool* get_threadpool();
+}  // namespace executorch::extension::threadpool
+
+#ifdef HIDDEN_HWCAP2
+// The prebuilt XNNPACK picks its kernels by asking the C library for the CPU's features. These two
+// stand in front of it, and leave out the features that the preset turns off.
+extern "C" unsigned long getauxval(unsigned long type) noexcept {
+  static const auto real = reinterpret_cast<unsigned long (*)(unsigned long)>(dlsym(RTLD_NEXT, "getauxval"));
+  return type == AT_HWCAP2 ? real(type) & ~static_cast<unsigned long>(HIDDEN_HWCAP2) : real(type);
+}
+extern "C" unsigned long __getauxval(unsigned long type) noexcept { return getauxval(type); }
+#endif
+
+namespace {
+
+using executorch::aten::ScalarType;
+using executorch::extension::Module;
+using executorch::extension::TensorPtr;
+using executorch::runtime::Error;
+using executorch::runtime::EValue;
+using executorch::runtime::MethodMeta;
+using executorch::runtime::Tag;
+using Flags = std::map<std::string, std::string>;
+
+Flags parse_flags(int argc, char** argv) {
+  Flags flags = {
+      {"model_path", "model.pte"}, {"inputs", ""},        {"output_file", ""},
+      {"num_executions", "1"},     {"cpu_threads", "-1"}, {"etdump_path", "model.etdump"},
+      {"method_name", ""},
+  };
+  for (int i = 1; i < argc; i++) {
+    const std::string argument = argv[i];
+    const size_t start = std::min(argument.find_first_not_of('-'), argument.size()), equals = argument.find('=');
+    const std::string name = argument.substr(start, equals - start);
+    if (start == 0 || !flags.count(name) || (equals == std::string::npos && i + 1 == argc)) {
+      if (name != "help") fprintf(stderr, "ERROR: unknown command line flag '%s'\n", name.c_str());
+      for (const auto& [each, value] : flags) fprintf(stderr, "  --%s=%s\n", each.c_str(), value.c_str());
+      exit(1);
+    }
+    flags[name] = equals == std::string::npos ? argv[++i] : argument.substr(equals + 1);
+  }
+  return flags;
+}
+
+std::vector<std::string> read_files(const std::string& comma_separated) {
+  std::vector<std::string> contents;
+  std::istringstream paths(comma_separated);
+  for (std::string path; std::getline(paths, path, ',');) {
+    std::ifstream file(path, std::ios::binary);
+    ET_CHECK_MSG(file.good(), "Failed to open input file: %s", path.c_str());
+    std::ostringstream content;
+    content << file.rdbuf();
+    contents.push_back(content.str());
+  }
+  return contents;
+}
+
+void write_file(const std::string& path, const void* data, size_t size) {
+  FILE* file = fopen(path.c_str(), "wb");
+  const bool written = file && fwrite(data, 1, size, file) == size && fclose(file) == 0;
+  ET_CHECK_MSG(written, "Failed to write %s: %s", path.c_str(), strerror(errno));
+}
+
+// A method's inputs: the bytes of one file each, or all ones when no file is given.
+class Inputs {
+ public:
+  Inputs(const MethodMeta& meta, const std::vector<std::string>& files) {
+    ET_CHECK_MSG(
+        files.empty() || files.size() == meta.num_inputs(), "Could not prepare inputs: 0x12 (%zu files for %zu inputs)",
+        files.size(), meta.num_inputs());
+    for (size_t i = 0; i < meta.num_inputs(); i++) {
+      const std::string* file = files.empty() ? nullptr : &files[i];
+      switch (meta.input_tag(i).get()) {
+        case Tag::Tensor: values.emplace_back(*tensor(meta.input_tensor_meta(i).get(), file)); break;
+        case Tag::Int: values.emplace_back(scalar<int64_t>(file)); break;
+        case Tag::Double: values.emplace_back(scalar<double>(file)); break;
+        case Tag::Bool: values.emplace_back(scalar<bool>(file)); break;
+        case Tag::String:
+          values.emplace_back(&strings_.emplace_back(file ? file->data() : "", file ? file->size() : 0));
+          break;
+        default: values.emplace_back();
+      }
+    }
+  }
+
+  std::vector<EValue> values;
+
+ private:
+  static void copy(const std::string& file, void* to, size_t size) {
+    ET_CHECK_MSG(file.size() == size, "Could not prepare inputs: 0x12 (%zu bytes, not %zu)", file.size(), size);
+    if (size) memcpy(to, file.data(), size);
+  }
+
+  template <typename T>
+  static T scalar(const std::string* file) {
+    T value = 1;
+    if (file) copy(*file, &value, sizeof value);
+    return value;
+  }
+
+  TensorPtr tensor(const executorch::runtime::TensorInfo& info, const std::string* file) {
+    const std::vector<int32_t> sizes(info.sizes().begin(), info.sizes().end());
+    std::vector<uint8_t> data(info.nbytes());
+    if (file) {
+      copy(*file, data.data(), data.size());
+    } else if (!data.empty()) {
+      memcpy(data.data(), executorch::extension::ones(sizes, info.scalar_type())->const_data_ptr(), data.size());
+    }
+    return tensors_.emplace_back(executorch::extension::make_tensor_ptr(
+        sizes, std::move(data), {info.dim_order().begin(), info.dim_order().end()}, {}, info.scalar_type()));
+  }
+
+  std::vector<TensorPtr> tensors_;
+  std::deque<executorch::aten::ArrayRef<char>> strings_;
+};
+
+void write_outputs(const std::vector<EValue>& outputs, const std::string& base) {
+  for (size_t i = 0; i < outputs.size(); i++) {
+    const std::string path = base + "-" + std::to_string(i) + ".bin";
+    const auto write_scalar = [&](auto value) { write_file(path, &value, sizeof value); };
+    if (outputs[i].isTensor()) write_file(path, outputs[i].toTensor().const_data_ptr(), outputs[i].toTensor().nbytes());
+    if (outputs[i].isInt()) write_scalar(outputs[i].toInt());
+    if (outputs[i].isDouble()) write_scalar(outputs[i].toDouble());
+    if (outputs[i].isBool()) write_scalar(outputs[i].toBool());
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  executorch::runtime::runtime_init();
+  Flags flags = parse_flags(argc, argv);
+  if (const int threads = atoi(flags["cpu_threads"].c_str()); threads > 0) {
+    executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
+  }
+
+  Module module(flags["model_path"], Module::LoadMode::File, std::make_unique<executorch::etdump::ETDumpGen>());
+  if (module.load() != Error::Ok) {
+    ET_LOG(Error, "Failed to parse model file %s", flags["model_path"].c_str());
+    return 1;
+  }
+  const std::string method = flags["method_name"].empty() ? *module.program()->get_method_name(0) : flags["method_name"];
+  const Error loaded = module.load_method(method);
+  ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
+
+  const std::vector<std::string> files = read_files(flags["inputs"]);
+  const int executions = atoi(flags["num_executions"].c_str());
+  double total_ms = 0;
+  for (int i = 1; i <= executions; i++) {
+    const Inputs inputs(module.method_meta(method).get(), files);  // Afresh: a model may overwrite them.
+    const auto start = std::chrono::steady_clock::now();
+    const auto outputs = module.execute(method, inputs.values);
+    const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+    ET_CHECK_MSG(outputs.ok(), "Execution of method %s failed with status 0x%x", method.c_str(), unsigned(outputs.error()));
+    ET_LOG(Info, "Iteration %d of %d: %f ms", i, executions, took.count());
+    total_ms += took.count();
+    if (i == executions && !flags["output_file"].empty()) write_outputs(*outputs, flags["output_file"]);
+  }
+  ET_LOG(Info, "Model executed successfully %d time(s) in %f ms.", executions, total_ms);
+
+  const auto trace = static_cast<executorch::etdump::ETDumpGen*>(module.event_tracer())->get_etdump_data();
+  write_file(flags["etdump_path"], trace.buf, trace.size);
+  free(trace.buf);
+  return 0;
+}

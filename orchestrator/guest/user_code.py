@@ -1,0 +1,86 @@
+"""Imports the user's files from /model, looking at no more of that folder than is needed."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+ROOT = Path("/model")
+
+
+class _SourceLoader(importlib.machinery.SourceFileLoader):
+    """Ignores `__pycache__`, which the host's own Python may have left there."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+class _Finder:
+    """Asks for each name in turn. Python's own finder lists the folder, so that any new file would be a miss."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder).absolute()
+        if not self.folder.is_relative_to(ROOT) or self.folder.is_file():
+            raise ImportError(folder)
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> importlib.machinery.ModuleSpec | None:
+        stem = self.folder / name.rpartition(".")[2]
+        for file in (stem / "__init__.py", stem.with_suffix(".py")):
+            if file.is_file():
+                return importlib.util.spec_from_file_location(name, file, loader=_SourceLoader(name, str(file)))
+        if not stem.is_dir():
+            return None
+        namespace = importlib.machinery.ModuleSpec(name, None)
+        namespace.submodule_search_locations = [str(stem)]
+        return namespace
+
+
+def prepare(file: str) -> None:
+    """As `python FILE` run from the root would see things, with the root importable too."""
+    os.chdir(ROOT)
+    sys.path_hooks.insert(0, _Finder)
+    # Our own modules must not stand in the way of the user's.
+    guest = Path(__file__).parent
+    sys.path[:] = dict.fromkeys([str((ROOT / file).parent), str(ROOT), *(p for p in sys.path if p != str(guest))])
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and Path(getattr(module, "__dict__", {}).get("__file__") or "").parent == guest:
+            del sys.modules[name]
+    sys.argv[:] = [file]
+
+
+def function(file: str, name: str) -> Callable[[], Any]:
+    """The file is loaded as a member of its folders' package, so relative imports work."""
+    package = "_model"
+    if package not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(ROOT)]
+        sys.modules[package] = importlib.util.module_from_spec(spec)
+    path = Path(file)
+    if any("." in part for part in path.with_suffix("").parts):  # Such a file has no module name.
+        module_name = f"{package}.{file.replace('.', '_').replace('/', '_')}"
+        if module_name not in sys.modules:
+            loader = _SourceLoader(module_name, str(ROOT / file))
+            found = importlib.util.spec_from_file_location(module_name, ROOT / file, loader=loader)
+            assert found
+            sys.modules[module_name] = importlib.util.module_from_spec(found)
+            loader.exec_module(sys.modules[module_name])
+    else:
+        module_name = ".".join([package, *path.with_suffix("").parts])
+    called: Callable[[], Any] = getattr(importlib.import_module(module_name), name)
+    return called
+
+
+def describe(error: BaseException) -> str:
+    """One line: the error, and the last line of the user's that it passed through."""
+    lines = [line.strip() for line in str(error).strip().splitlines()]
+    text = f"{type(error).__name__}: {' '.join(lines[:2])[:400]}".rstrip(": ")
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.startswith(f"{ROOT}/")]
+    return f"{Path(frames[-1].filename).relative_to(ROOT)}:{frames[-1].lineno}: {text}" if frames else text

@@ -1,0 +1,58 @@
+"""What goes into each image: the files of `images/`."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator import places
+from orchestrator.errors import InfrastructureError
+from orchestrator.manifest.document import read_yaml
+from orchestrator.manifest.schema import Section
+
+Architecture = Literal["amd64", "arm64"]
+
+# Engines and Debian say the first; compilers, wheels and CMake say the second.
+MACHINES: dict[Architecture, str] = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+class Contents(Section):
+    release: str
+    """The Debian release of the image and of its base."""
+    architecture: Architecture | None = None
+    """Set when the image cannot follow the host."""
+    debs: list[str] = Field(default=[])
+    """Debian packages, each optionally followed by the architectures that need it: `name [amd64]`."""
+    wheels: list[str] = Field(default=[])
+    conda: list[str] = Field(default=[])
+    without: list[str] = Field(default=[])
+    """Wheels and conda packages that the above declare but no step uses."""
+    imports: list[str] = Field(default=[])
+    """Modules whose import the build proves."""
+    stages: list[str] = Field(default=[])
+    """Other images that the Dockerfile builds in."""
+    guests: list[str] = Field(default=[])
+    """Files of `guest/` to put in the build context."""
+
+    def debs_for(self, architecture: str) -> list[str]:
+        entries = (entry.partition(" ") for entry in self.debs)
+        return [name for name, _, only in entries if not only or architecture in only.strip("[]").split()]
+
+
+@functools.cache
+def contents(image: str) -> Contents:
+    return read_yaml(places.shipped("images") / f"{image}.yaml").validated(Contents)
+
+
+def architecture_of(machine: str) -> Architecture | None:
+    names = (each for each, other in MACHINES.items() if machine.lower() in (each, other))
+    return next(names, None)
+
+
+def host_architecture() -> Architecture:
+    if found := architecture_of(platform.machine()):
+        return found
+    raise InfrastructureError(f"this host is {platform.machine()}", "Use an x86-64 or arm64 host.")

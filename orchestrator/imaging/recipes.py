@@ -1,0 +1,108 @@
+"""A recipe is a Dockerfile and the files of its context. It alone makes an image's key."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jinja2
+
+from orchestrator import digests, places
+
+Registry = Literal["debian", "python", "conda"]
+
+_FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda"}
+
+
+@dataclass(frozen=True)
+class Package:
+    """One locked download. `file` is its path on any mirror of its registry."""
+
+    registry: Registry
+    name: str
+    version: str
+    file: str
+    sha256: str
+    size: int = 0  # For progress only; 0 if the registry does not say.
+
+    @property
+    def filename(self) -> str:
+        return self.file.rpartition("/")[2]
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """`files` maps paths in the context to blobs. With `bootstrap`, the context also gets `rootfs.tar`."""
+
+    name: str
+    architecture: str
+    dockerfile: str
+    packages: tuple[Package, ...]
+    files: Mapping[str, str]
+    parents: tuple[Recipe, ...]
+    bootstrap: bool = False
+    commit: str | None = None
+
+    @functools.cached_property
+    def context(self) -> dict[str, str]:
+        locked = {f"{_FOLDERS[each.registry]}/{each.filename}": each.sha256 for each in self.packages}
+        return locked | dict(self.files)
+
+    @functools.cached_property
+    def declared(self) -> dict[str, Any]:
+        return {
+            "kind": "image",
+            "architecture": self.architecture,
+            "dockerfile": self.dockerfile,
+            "context": self.context,
+        }
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digests.of_json(self.declared)
+
+    @property
+    def slug(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", self.name.lower())[:100].strip("-")
+
+    @property
+    def tag(self) -> str:
+        """Podman rewrites any name that does not start with `localhost/`."""
+        version = f"{self.commit[:12]}-{self.key[:12]}" if self.commit else self.key[:16]
+        return f"localhost/orchestrator/{self.slug}:{version}"
+
+    def lineage(self) -> list[Recipe]:
+        """The recipes that must be built for this one, in order, ending with itself."""
+        ancestors = [each for parent in self.parents for each in parent.lineage()]
+        return list({each.key: each for each in [*ancestors, self]}.values())
+
+
+def render(template: str, **values: object) -> str:
+    return _templates().get_template(f"{template}.Dockerfile.j2").render(values)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(places.shipped("dockerfiles")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"quoted": _quoted, "exec_form": _exec_form, "shell": shlex.quote}
+    return environment
+
+
+def _quoted(text: str) -> str:
+    """A Dockerfile string that stays one piece of text: no variable, and no new instruction."""
+    return '"' + re.sub(r'[\\"$]', r"\\\g<0>", " ".join(text.splitlines())) + '"'
+
+
+def _exec_form(arguments: Sequence[str]) -> str:
+    return json.dumps(list(arguments))

@@ -1,0 +1,130 @@
+"""Finds a model's files on the host, without running any of its code."""
+
+from __future__ import annotations
+
+import ast
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError, Location, suggest
+from orchestrator.formats.identify import read_pte
+from orchestrator.manifest.document import Document
+from orchestrator.manifest.schema import ModelSpec
+
+
+@dataclass(frozen=True)
+class Function:
+    """`file` is relative to the model's root, so it stays the same when the project moves."""
+
+    file: str
+    name: str
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    """An export sees `root`, or only the files `visible` in it when `root` would expose the home folder."""
+
+    root: Path
+    source: Function
+    inputs: Function | None
+    visible: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class GivenModel:
+    path: Path
+
+
+Model = SourceModel | GivenModel
+
+
+def locate(name: str, spec: ModelSpec, document: Document) -> Model:
+    folder = document.path.parent.resolve()
+
+    def at(key: str) -> Location:
+        return document.at("models", name, key)
+
+    if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith(".py"):
+        if spec.inputs or spec.root:
+            key = "inputs" if spec.inputs else "root"
+            raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
+        return _given(_existing(folder, spec.source, at("source")), at("source"))
+
+    functions = {key: _function(folder, text, at(key)) for key in ("source", "inputs") if (text := getattr(spec, key))}
+    paths = [path for path, _ in functions.values()]
+    root = _path(folder, spec.root).resolve() if spec.root else _default_root(folder, paths)
+    if outside := [path for path in paths if not path.is_relative_to(root)]:
+        raise InputError(f"{outside[0]} is not inside {root}", "Name a folder that holds it.", at("root"))
+    found = {key: Function(path.relative_to(root).as_posix(), name) for key, (path, name) in functions.items()}
+    visible = tuple(sorted({each.file for each in found.values()})) if _holds_home(root) else None
+    return SourceModel(root, found["source"], found.get("inputs"), visible)
+
+
+def _given(path: Path, at: Location) -> GivenModel:
+    try:
+        read_pte(path)
+    except InputError as error:
+        raise InputError(error.message, error.remedy, at) from error
+    return GivenModel(path)
+
+
+def _path(folder: Path, text: str) -> Path:
+    return folder / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name.
+
+
+def _existing(folder: Path, text: str, at: Location) -> Path:
+    path = _path(folder, text)
+    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
+        return path.resolve()
+    remedy = "Write FILE.py:FUNCTION or FILE.pte, relative to the manifest."
+    if "\\" in text:
+        remedy = "Separate folders with '/'."
+    elif os.path.isdir(path.parent):  # noqa: PTH112
+        neighbours = sorted(each.name for each in path.parent.iterdir() if each.suffix in (".py", ".pte"))
+        remedy = suggest(path.name, neighbours) if neighbours and path.suffix in (".py", ".pte") else remedy
+    raise InputError(f"no such model file: {path}", remedy, at)
+
+
+def _function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise InputError(f"'{text}' names no function", "Write FILE.py:FUNCTION, as in cnn.py:build.", at)
+    path = _existing(folder, file, at)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}", "Check its permissions.", at) from error
+    except (SyntaxError, ValueError, RecursionError):
+        return (path, name)  # The image's Python is the judge of syntax. It fails this model's cells alone.
+    if not _top_level_names(tree) & {name, "*", "__getattr__"}:
+        functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
+        remedy = suggest(name, functions) if functions else f"Add `def {name}():` to it."
+        raise InputError(f"{path.name} has no function '{name}'", remedy, at)
+    return path, name
+
+
+def _top_level_names(node: ast.AST) -> set[str]:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name}
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return {node.id}
+    return {name for child in ast.iter_child_nodes(node) for name in _top_level_names(child)}
+
+
+def _default_root(folder: Path, paths: list[Path]) -> Path:
+    """The manifest's folder where it can serve; else the files' own, above any package that they are in."""
+    if all(path.is_relative_to(folder) for path in paths) and not _holds_home(folder):
+        return folder
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    while (root / "__init__.py").is_file() and not _holds_home(root.parent):
+        root = root.parent
+    return root
+
+
+def _holds_home(folder: Path) -> bool:
+    return Path.home().resolve().is_relative_to(folder)

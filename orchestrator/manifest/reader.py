@@ -1,0 +1,88 @@
+"""Loads a manifest, and checks all that can be checked from its own files."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import InputError, Location, suggest
+from orchestrator.manifest.document import Document, Key, read_yaml
+from orchestrator.manifest.models import GivenModel, Model, SourceModel, locate
+from orchestrator.manifest.presets import Presets
+from orchestrator.manifest.schema import ManifestSpec, revision_name
+
+GIVEN = "given"  # The export of a model that is already a .pte.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    document: Document
+    spec: ManifestSpec
+    revisions: tuple[str, ...]
+    models: Mapping[str, Model]
+    presets: Presets
+
+    @property
+    def path(self) -> Path:
+        return self.document.path
+
+    @property
+    def export_names(self) -> list[str]:
+        given = any(isinstance(model, GivenModel) for model in self.models.values())
+        return [*self.spec.exports, *([GIVEN] if given else [])]
+
+    def at(self, *keys: Key) -> Location:
+        return self.document.at(*keys)
+
+    def revision_at(self, revision: str) -> Location | None:
+        """None for a revision that came from the command line."""
+        listed = self.spec.revisions
+        return self.at("revisions", listed.index(revision)) if revision in listed else None
+
+
+def load(path: Path, revisions: Sequence[str] = ()) -> Manifest:
+    """`revisions`, if any, replace the manifest's own."""
+    if path.suffix == ".lock":
+        raise InputError("this is a lock, not a manifest", "Give the .yaml file beside it.", Location(path))
+    document = read_yaml(path)
+    spec = document.validated(ManifestSpec)
+    for index, name in enumerate(spec.presets):
+        if not (path.parent / name).is_file():
+            at = document.at("presets", index)
+            raise InputError(f"no such preset file: {name}", "Write a path relative to the manifest.", at)
+    manifest = Manifest(
+        document=document,
+        spec=spec,
+        revisions=tuple(dict.fromkeys(map(revision_name, revisions))) or tuple(spec.revisions),
+        models={name: locate(name, model, document) for name, model in spec.models.items()},
+        presets=Presets(path.parent / name for name in spec.presets),
+    )
+    _check_axes(manifest)
+    return manifest
+
+
+def _check_axes(manifest: Manifest) -> None:
+    spec = manifest.spec
+    if not manifest.revisions:
+        raise InputError("no revision is named", "Add `revisions:`, or pass --revision.", manifest.at())
+    if GIVEN in spec.exports:
+        at = manifest.at("exports", GIVEN)
+        raise InputError(f"the export name '{GIVEN}' is kept for .pte models", "Rename it.", at)
+    for name, model in manifest.models.items():
+        if isinstance(model, SourceModel) and not spec.exports:
+            remedy = "Add one, such as `exports: {fp32: {backend: xnnpack}}`."
+            raise InputError(f"model '{name}' needs an export", remedy, manifest.at("models", name))
+
+    axes = {
+        "models": list(spec.models),
+        "exports": manifest.export_names,
+        "revisions": [*spec.revisions, *manifest.revisions],
+    }
+    for section, entries in (("exports", spec.exports), ("experiments", spec.experiments)):
+        for (name, entry), (axis, known) in itertools.product(entries.items(), axes.items()):
+            for index, item in enumerate(getattr(entry, axis, None) or ()):
+                if item not in known:
+                    at = manifest.at(section, name, axis, index)
+                    raise InputError(f"'{item}' is not one of the {axis}", suggest(item, known), at)

@@ -1,0 +1,91 @@
+"""Resolves programs from conda-forge, with no conda on the host."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import rattler
+import rattler.exceptions
+import yaml
+
+from orchestrator.errors import InfrastructureError
+from orchestrator.imaging.recipes import Package
+from orchestrator.pins.transport import Transport, redact
+from orchestrator.pins.wants import PLATFORMS, Want
+
+_CHANNEL = "conda-forge"
+_SUBDIRS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
+
+
+class Conda:
+    transport = Transport()
+
+    def __init__(self, cache: Path) -> None:
+        self._cache, self._channel = cache, channel()
+
+    def urls(self, package: Package) -> Iterator[str]:
+        yield f"{self._channel}/{package.file}"
+
+    def resolve(self, want: Want) -> list[Package]:
+        system = {"__glibc": PLATFORMS[want.release][1], "__linux": "4.18", "__unix": "0"}
+        solving = rattler.solve(
+            [self._channel],
+            want.conda,
+            gateway=rattler.Gateway(cache_dir=self._cache),
+            platforms=[rattler.Subdir(_SUBDIRS[want.architecture]), rattler.Subdir("noarch")],
+            virtual_packages=[
+                rattler.GenericVirtualPackage(
+                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+                )
+                for name, version in system.items()
+            ],
+        )
+        try:
+            records = asyncio.run(solving)
+        except (rattler.exceptions.GatewayError, rattler.exceptions.SolverError) as error:
+            raise InfrastructureError(
+                f"could not resolve {', '.join(want.conda)}: {redact(' '.join(str(error).split()))}",
+                "Check the network, and `channel_alias` in ~/.condarc.",
+            ) from error
+        return sorted(
+            (
+                Package(
+                    "conda",
+                    name,
+                    str(each.version),
+                    f"{each.subdir}/{each.file_name}",
+                    (each.sha256 or b"").hex(),
+                    each.size or 0,
+                )
+                for each in records
+                if (name := each.name.normalized) not in want.without
+            ),
+            key=lambda package: package.name,
+        )
+
+
+def channel() -> str:
+    """Where the user's conda would look, or else where any client does."""
+    settings = _condarc()
+    custom = settings.get("custom_channels") or {}
+    alias = os.environ.get("CONDA_CHANNEL_ALIAS") or custom.get(_CHANNEL) or settings.get("channel_alias")
+    return f"{alias.rstrip('/')}/{_CHANNEL}" if alias else rattler.Channel(_CHANNEL).base_url.rstrip("/")
+
+
+def _condarc() -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for path in (
+        "/etc/conda/.condarc",
+        Path.home() / ".condarc",
+        Path.home() / ".mambarc",
+        os.environ.get("CONDARC", ""),
+    ):
+        try:
+            settings |= yaml.safe_load(Path(path).read_bytes())
+        except (OSError, yaml.YAMLError, TypeError, ValueError):
+            continue
+    return settings

@@ -1,0 +1,101 @@
+"""The lock on disk: YAML with one package a line, and no mirror's address."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator import files
+from orchestrator.errors import InputError
+from orchestrator.imaging.recipes import Package, Registry
+from orchestrator.manifest import schema
+from orchestrator.manifest.document import read_yaml
+
+VERSION = 1
+
+_HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
+_SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
+
+
+@dataclass(frozen=True)
+class Section:
+    wants: tuple[str, ...]
+    packages: tuple[Package, ...]
+
+
+@dataclass
+class Lock:
+    commits: dict[str, str] = field(default_factory=dict)
+    sections: dict[str, Section] = field(default_factory=dict)
+
+
+class _Package(schema.Section):
+    registry: Registry
+    name: str
+    version: str
+    file: Annotated[str, Field(pattern=rf"^({_SEGMENT}/)*{_SEGMENT}$")]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    size: Annotated[int, Field(ge=0)] = 0
+
+
+class _Section(schema.Section):
+    wants: list[str]
+    packages: list[_Package]
+
+
+class _Revision(schema.Section):
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+
+
+class _Lock(schema.Section):
+    version: int
+    revisions: dict[str, _Revision]
+    sections: dict[str, _Section]
+
+
+def path_for(manifest: Path) -> Path:
+    return manifest.with_suffix(".lock")
+
+
+def read(path: Path) -> Lock:
+    """An absent lock is an empty one."""
+    if not path.exists():
+        return Lock()
+    try:
+        document = read_yaml(path)
+        version = document.data.get("version") if isinstance(document.data, dict) else None
+        parsed = None if re.fullmatch(r"\d+", str(version)) and version != str(VERSION) else document.validated(_Lock)
+    except InputError as error:
+        remedy = "Restore the lock from version control, or delete it to resolve everything afresh."
+        raise InputError(error.message, remedy) from error
+    if parsed is None:
+        message = f"this lock has format {version}, and this version reads format {VERSION}"
+        raise InputError(message, "Upgrade orchestrator.", document.at("version"))
+    return Lock(
+        {name: revision.commit for name, revision in parsed.revisions.items()},
+        {
+            name: Section(tuple(section.wants), tuple(Package(**dict(each)) for each in section.packages))
+            for name, section in parsed.sections.items()
+        },
+    )
+
+
+def write(path: Path, lock: Lock) -> None:
+    """Every string is quoted, so that no YAML reader takes a hash or a version for a number."""
+    quote = json.dumps
+    lines = [f"version: {VERSION}", "revisions:" if lock.commits else "revisions: {}"]
+    lines += [f"  {quote(name)}: {{commit: {quote(commit)}}}" for name, commit in sorted(lock.commits.items())]
+    lines.append("sections:" if lock.sections else "sections: {}")
+    for name, section in sorted(lock.sections.items()):
+        lines += [f"  {quote(name)}:", f"    wants: {quote(section.wants)}"]
+        lines.append("    packages:" if section.packages else "    packages: []")
+        for package in section.packages:
+            fields = ", ".join(f"{key}: {quote(value)}" for key, value in dataclasses.asdict(package).items())
+            lines.append(f"      - {{{fields}}}")
+    files.write_text(path, _HEADER + "\n".join(lines) + "\n")

@@ -1,0 +1,54 @@
+"""Decides which sections of a lock are stale, and fills them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from orchestrator import digests, progress
+from orchestrator.imaging.recipes import Package
+from orchestrator.pins.lockfile import Lock, Section
+from orchestrator.pins.registries import Registries
+from orchestrator.pins.wants import Want
+
+
+def packages(lock: Lock, want: Want) -> tuple[Package, ...] | None:
+    """None if the lock does not answer this want as it stands now."""
+    section = lock.sections.get(want.name)
+    return section.packages if section and section.wants == _lines(lock, want) else None
+
+
+def fill(lock: Lock, wants: Iterable[Want], registries: Registries, again: Iterable[str] = ()) -> None:
+    """Resolves what is stale, and the sections named in `again`. A package that moves is announced."""
+    redo = set(again)
+    for want in with_bases(wants):
+        if want.name not in redo and packages(lock, want) is not None:
+            continue
+        in_base = set(lock.sections[want.base.name].packages if want.base else ())
+        resolved = tuple(each for each in registries.resolve(want) if each not in in_base)
+        if before := lock.sections.get(want.name):
+            _announce(want.name, before.packages, resolved)
+        lock.sections[want.name] = Section(_lines(lock, want) or (), resolved)
+
+
+def with_bases(wants: Iterable[Want]) -> list[Want]:
+    return list(dict.fromkeys(each for want in wants for each in (want.base, want) if each))
+
+
+def _lines(lock: Lock, want: Want) -> tuple[str, ...] | None:
+    if not want.base:
+        return tuple(want.lines())
+    # A section lists only what its base lacks, so it holds for exactly that base.
+    if (base := packages(lock, want.base)) is None:
+        return None
+    return (*want.lines(), f"base {digests.of_json([each.sha256 for each in base])[:16]}")
+
+
+def _announce(name: str, before: Iterable[Package], after: Iterable[Package]) -> None:
+    old, new = ({(each.name, each.registry): each for each in side} for side in (before, after))
+    changes = [
+        f"{key[0]} {old[key].version if key in old else 'absent'} -> {new[key].version if key in new else 'absent'}"
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key)
+    ]
+    if changes:
+        progress.notice(f"The lock changed in {name}: {', '.join(changes)}.")

@@ -1,0 +1,136 @@
+"""The registries behind one door: resolve a want, or fetch locked packages into the store."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Protocol
+
+from orchestrator import progress
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import InfrastructureError
+from orchestrator.imaging.recipes import Package, Registry
+from orchestrator.pins.wants import Want
+from orchestrator.store.blobs import WrongContent
+from orchestrator.store.local import Store
+
+if TYPE_CHECKING:
+    from orchestrator.pins.transport import Transport
+
+_AT_ONCE = 6
+
+
+class Client(Protocol):
+    @property
+    def transport(self) -> Transport: ...
+
+    def resolve(self, want: Want) -> list[Package]: ...
+
+    def urls(self, package: Package) -> Iterator[str]: ...
+
+
+class Gone(InfrastructureError):
+    """Every mirror answered that it no longer has a locked file."""
+
+    def __init__(self, package: Package) -> None:
+        archive = " For Debian's, ORCHESTRATOR_DEBIAN_ARCHIVE can name an archive." * (package.registry == "debian")
+        super().__init__(
+            f"no mirror has the locked file {package.filename}",
+            f"Run without --locked, or `orchestrator lock --update`, to take today's packages.{archive}",
+        )
+        self.package = package
+
+
+class Registries:
+    """Clients are slow to import and to set up, so each is made when it is first needed."""
+
+    def __init__(self, store: Store, engine: OnDemand, offline: bool) -> None:
+        self._store, self._engine, self._offline = store, engine, offline
+        self._clients: dict[Registry, Client] = {}
+        self._lock = threading.Lock()
+
+    def resolve(self, want: Want) -> list[Package]:
+        self._need_network(f"the lock's section {want.name} must be resolved")
+        asked: dict[Registry, object] = {
+            "debian": want.debs,
+            "python": want.wheels or want.lone_wheel,
+            "conda": want.conda,
+        }
+        with progress.activity(f"resolve {want.name}"):
+            return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(want)]
+
+    def fetch(self, packages: Sequence[Package], purpose: str) -> None:
+        """Afterwards each package is in the store, with the hash that the lock gives it."""
+        missing = [each for each in packages if not self._store.blobs.intact(each.sha256)]
+        if not missing:
+            return
+        self._need_network(f"{missing[0].filename} is not in the store")
+        missing.sort(key=lambda each: -each.size)
+        label = f"download {len(missing)} file{'s' * (len(missing) > 1)} for {purpose}"
+        with progress.activity(label, sum(each.size for each in missing)) as activity:
+            pool = ThreadPoolExecutor(_AT_ONCE)
+            try:
+                futures = [pool.submit(contextvars.copy_context().run, self._fetch, each, activity) for each in missing]
+                for future in futures:
+                    future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _fetch(self, package: Package, activity: progress.Activity) -> None:
+        from orchestrator.pins.transport import Missing, Unavailable
+
+        def counted(chunks: Iterator[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                activity.done_bytes += len(chunk)
+                yield chunk
+
+        client, blobs = self._client(package.registry), self._store.blobs
+        complaints = []
+        with self._store.working_on(package.sha256):
+            if blobs.intact(package.sha256):
+                return
+            try:
+                for url in client.urls(package):
+                    try:
+                        client.transport.consume(url, lambda chunks: blobs.add(counted(chunks), package.sha256))
+                        return
+                    except Missing:
+                        continue
+                    except Unavailable as error:
+                        complaints.append(str(error))
+                    except WrongContent as error:
+                        complaints.append(f"a copy was refused, since {error} as locked")
+            except Unavailable as error:
+                complaints.append(str(error))
+        if not complaints:
+            raise Gone(package)
+        raise InfrastructureError(
+            f"could not download {package.filename}: {'; '.join(complaints)}",
+            "Check the network, and the mirrors that `orchestrator doctor` lists.",
+        )
+
+    def _need_network(self, why: str) -> None:
+        if self._offline:
+            raise InfrastructureError(f"{why}, and --offline forbids the network", "Run once without --offline.")
+
+    def _client(self, registry: Registry) -> Client:
+        with self._lock:
+            if registry not in self._clients:
+                self._clients[registry] = self._new_client(registry)
+            return self._clients[registry]
+
+    def _new_client(self, registry: Registry) -> Client:
+        cache = self._store.folder / "indexes" / registry
+        if registry == "debian":
+            from orchestrator.pins.debian import Debian
+
+            return Debian(self._engine)
+        if registry == "python":
+            from orchestrator.pins.wheels import Wheels
+
+            return Wheels(cache)
+        from orchestrator.pins.conda import Conda
+
+        return Conda(cache)

@@ -1,0 +1,100 @@
+"""Reads URLs, and retries only what a retry can mend."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import requests
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from orchestrator import cancellation
+from orchestrator.store.blobs import chunks_of
+
+T = TypeVar("T")
+
+
+class Unavailable(Exception):
+    """This address did not give the file."""
+
+    def __init__(self, url: str, why: str) -> None:
+        super().__init__(redact(f"{url}: {why}"))
+
+
+class Missing(Unavailable):
+    """It answered that it has no such file."""
+
+
+class Flaky(Unavailable):
+    """It may do better in a moment."""
+
+
+@dataclass(frozen=True)
+class Transport:
+    """A client's own certificate bundle and proxy. Where unset, the environment's apply."""
+
+    certificates: str | None = None
+    proxy: str | None = None
+
+    def read(self, url: str) -> bytes:
+        return self.consume(url, b"".join)
+
+    def consume(self, url: str, consumer: Callable[[Iterator[bytes]], T]) -> T:
+        """Hands the content to `consumer`, from its start on each attempt."""
+        retrying = Retrying(
+            retry=retry_if_exception_type(Flaky),
+            stop=stop_after_attempt(4),
+            wait=wait_exponential(multiplier=0.25),
+            sleep=cancellation.sleep,
+            reraise=True,
+        )
+        return retrying(lambda: consumer(self._chunks(url)))
+
+    def _chunks(self, url: str) -> Iterator[bytes]:
+        cancellation.check()
+        for chunk in _file_chunks(url) if url.startswith("file:") else self._http_chunks(url):
+            cancellation.check()
+            yield chunk
+
+    def _http_chunks(self, url: str) -> Iterator[bytes]:
+        proxies = {"http": self.proxy, "https": self.proxy} if self.proxy else None
+        try:
+            with requests.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies) as reply:
+                if not reply.ok:
+                    raise _refusal(reply.status_code)(url, f"HTTP {reply.status_code}")
+                with cancellation.stopped_by(reply.raw.shutdown):
+                    yield from reply.iter_content(1 << 18)
+        except requests.exceptions.SSLError as error:
+            raise Unavailable(url, "its certificate is not trusted; set REQUESTS_CA_BUNDLE") from error
+        except requests.exceptions.ChunkedEncodingError as error:
+            raise Flaky(url, "the download was cut short") from error
+        except (requests.ConnectionError, requests.Timeout) as error:
+            raise Flaky(url, "no answer") from error
+        except requests.RequestException as error:
+            raise Unavailable(url, str(error)) from error
+
+
+def local_path(url: str) -> Path:
+    return Path(url2pathname(urlsplit(url).path))
+
+
+def redact(text: str) -> str:
+    """Mirrors' addresses may hold a password or a token."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", re.sub(r"(?<=/t/)[^/\s]+(?=/)", "***", text))
+
+
+def _file_chunks(url: str) -> Iterator[bytes]:
+    if not local_path(url).is_file():
+        raise Missing(url, "no such file")
+    return chunks_of(local_path(url))
+
+
+def _refusal(status: int) -> type[Unavailable]:
+    if status in (404, 410):
+        return Missing
+    return Flaky if status in (408, 429) or status >= 500 else Unavailable

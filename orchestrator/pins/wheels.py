@@ -1,0 +1,191 @@
+"""Resolves wheels for an image's platform with uv, and finds them on the user's indexes."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+import tempfile
+import tomllib
+from collections.abc import Iterable, Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+import uv
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from orchestrator import cancellation, digests, progress
+from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
+from orchestrator.imaging.contents import MACHINES
+from orchestrator.imaging.recipes import Package
+from orchestrator.pins import pip_settings
+from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact
+from orchestrator.pins.wants import PLATFORMS, Want
+
+
+class Wheels:
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+
+    @functools.cached_property
+    def _settings(self) -> pip_settings.PipSettings:
+        return pip_settings.discover()
+
+    @property
+    def transport(self) -> Transport:
+        return self._settings.transport
+
+    def urls(self, package: Package) -> Iterator[str]:
+        links = self._links(package.name, cpu_torch=package.version.endswith("+cpu") and package.name == "torch")
+        return (urldefrag(link).url for link in links if _filename(link) == package.file)
+
+    def resolve(self, want: Want) -> list[Package]:
+        requirements = [want.lone_wheel] if want.lone_wheel else list(want.wheels)
+        if want.torch:
+            requirements.append(self._torch(want))
+        python, glibc = PLATFORMS[want.release]
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / "without.txt").write_text("\n".join(want.without))
+            command = [
+                *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
+                *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads"),
+                "--index-strategy=unsafe-best-match",  # What pip does.
+                f"--python-version={python}",
+                f"--python-platform={MACHINES[want.architecture]}-manylinux_{glibc.replace('.', '_')}",
+                *(["--no-deps"] if want.lone_wheel else []),
+                *([] if self._settings.indexes else ["--no-index"]),
+            ]
+            done = subprocess.run(
+                command,
+                input="\n".join(requirements),
+                capture_output=True,
+                text=True,
+                cwd=folder,
+                env=self._uv_settings(),
+            )
+        cancellation.check()
+        if done.returncode:
+            raise _unresolved(want, redact(" ".join(done.stderr.split())))
+        return [self._package(entry, want) for entry in tomllib.loads(done.stdout)["packages"]]
+
+    def _uv_settings(self) -> dict[str, str]:
+        """pip's settings in uv's words. They go by environment, since an address may hold a password."""
+        settings, transport = self._settings, self.transport
+        chosen = {
+            "UV_CACHE_DIR": str(self._cache),
+            "UV_DEFAULT_INDEX": "".join(settings.indexes[-1:]),
+            "UV_INDEX": " ".join(settings.indexes[:-1]),
+            "UV_FIND_LINKS": ",".join(each for each in settings.find_links if _may_exist(each)),
+            "SSL_CERT_FILE": transport.certificates or os.environ.get("REQUESTS_CA_BUNDLE"),
+            "HTTP_PROXY": transport.proxy,
+            "HTTPS_PROXY": transport.proxy,
+        }
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+        return inherited | {name: value for name, value in chosen.items() if value}
+
+    def _torch(self, want: Want) -> str:
+        """PyTorch's own CPU build, where it is on offer."""
+        wanted = Requirement(f"torch=={want.torch}+cpu").specifier
+        try:
+            for link in self._links("torch", cpu_torch=True):
+                if _rank(_filename(link), want) is not None and parse_wheel_filename(_filename(link))[1] in wanted:
+                    return f"torch @ {link}"
+        except Unavailable as error:
+            progress.notice(f"Could not look everywhere for torch {want.torch}+cpu: {error}")
+        progress.notice(f"Using the default build of torch {want.torch}, which may take gigabytes of CUDA libraries.")
+        return f"torch=={want.torch}"
+
+    def _package(self, entry: dict[str, Any], want: Want) -> Package:
+        offers = {_filename(_url(each)): each for each in entry.get("wheels") or [entry["archive"]]}
+        file = min((rank, name) for name in offers if (rank := _rank(name, want)) is not None)[1]
+        url, size = _url(offers[file]), offers[file].get("size", 0)
+        if url.startswith("file:"):
+            size = local_path(url).stat().st_size
+        sha256 = offers[file].get("hashes", {}).get("sha256") or self.transport.consume(url, digests.of_chunks)
+        return Package("python", entry["name"], entry["version"], file, sha256, size)
+
+    def _links(self, project: str, cpu_torch: bool) -> Iterator[str]:
+        """Lazily, nearest source first. A source that is down raises only after the others were tried."""
+        settings = self._settings
+        indexes = [*settings.indexes, *([settings.torch_index] if cpu_torch and settings.torch_index else [])]
+        pages = [*settings.find_links, *(f"{index.rstrip('/')}/{canonicalize_name(project)}/" for index in indexes)]
+        failure = None
+        for page in pages:
+            try:
+                yield from self._page(page)
+            except Missing:
+                continue
+            except Unavailable as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def _page(self, url: str) -> Iterable[str]:
+        if url.startswith("file:") and (folder := local_path(url)).is_dir():
+            if not (folder / "index.html").is_file():
+                return [path.as_uri() for path in sorted(folder.glob("*.whl"))]
+            url = (folder / "index.html").as_uri()
+        anchors = _Anchors()
+        anchors.feed(self.transport.read(url).decode(errors="replace"))
+        return [urljoin(url, target) for target in anchors.targets]
+
+
+class _Anchors(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.targets: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            self.targets.append(target)
+
+
+def _unresolved(want: Want, said: str) -> OrchestratorError:
+    if "No solution found" in said:
+        return InputError(f"the wheels of {want.name} cannot be had: {said}", "Check the release and its `pins`.")
+    return InfrastructureError(f"could not resolve {want.name}: {said}", "Check the network and pip's settings.")
+
+
+def _url(offer: dict[str, Any]) -> str:
+    return str(offer.get("url") or Path(offer["path"]).resolve().as_uri())
+
+
+def _filename(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def _may_exist(url: str) -> bool:
+    """pip passes over a missing folder, where uv would stop."""
+    return not url.startswith("file:") or local_path(url).exists()
+
+
+def _rank(filename: str, want: Want) -> int | None:
+    """Lower suits the image better. None does not suit it at all."""
+    try:
+        offered = parse_wheel_filename(filename)[3]
+    except InvalidWheelFilename:
+        return None
+    ranks = _tag_ranks(want.release, MACHINES[want.architecture])
+    return min((ranks[tag] for tag in offered if tag in ranks), default=None)
+
+
+@functools.cache
+def _tag_ranks(release: str, machine: str) -> dict[tags.Tag, int]:
+    python, glibc = (tuple(map(int, version.split("."))) for version in PLATFORMS[release])
+    kinds = [
+        *(f"manylinux_2_{minor}" for minor in range(glibc[1], 4, -1)),
+        "manylinux2014",
+        "manylinux2010",
+        "manylinux1",
+        "linux",
+    ]
+    platforms, interpreter = ([f"{kind}_{machine}" for kind in kinds], f"cp{python[0]}{python[1]}")
+    ordered = [
+        *tags.cpython_tags(python, [interpreter], platforms),
+        *tags.compatible_tags(python, interpreter, platforms),
+    ]
+    return {tag: rank for rank, tag in enumerate(ordered)}

@@ -1,0 +1,1 @@
+"""What the user sees: progress while it runs, and the results after."""

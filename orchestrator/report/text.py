@@ -1,0 +1,20 @@
+"""Small pieces of wording that every report shares."""
+
+from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """A model's own message may hold escape codes, which must not reach the terminal as such."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,181 @@
+"""What the workflows return. The fields of these classes are the keys of the commands' JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+VERSION = 1
+
+Status = Literal["passed", "failed", "error", "skipped"]
+Unit = Literal["ms", "instructions", "cycles"]
+CostKind = Literal["measured", "emulated", "estimated"]
+Verdict = Literal["better", "worse", "same", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact:
+    path: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Per inference, after warm-up."""
+
+    unit: Unit
+    kind: CostKind
+    median: float
+    samples: tuple[float, ...]
+    process_medians: tuple[float, ...]
+    cached: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """One row of the median inference. A cell's rows add up to its `cost.median`."""
+
+    name: str
+    category: str
+    cost: float
+    delegated: bool
+    sme_instructions: int | None = None
+    kernels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    preset: str
+    commit: str
+    sha256: str
+    size: int
+    image: str
+    path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellName:
+    id: str
+    revision: str
+    commit: str | None
+    model: str
+    export: str
+    experiment: str
+    threads: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedCell(CellName):
+    cached: bool
+    skipped: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellResult(CellName):
+    status: Status
+    reason: str | None = None
+    remedy: str | None = None
+    notes: tuple[str, ...] = ()
+    directory: str | None = None
+    pte: Artifact | None = None
+    runner: Runner | None = None
+    torch: str | None = None
+    max_error: float | None = None
+    cost: Cost | None = None
+    delegated_share: float | None = None
+    sme_instructions: int | None = None
+    kernels: tuple[str, ...] = ()
+    operators: tuple[Operator, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorPair:
+    """The same operator on both sides, as indices into each cell's `operators`."""
+
+    baseline: int | None
+    candidate: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`ratio` is baseline over candidate, so above 1 the candidate costs less."""
+
+    baseline: str
+    candidate: str
+    ratio: float
+    interval: tuple[float, float] | None
+    verdict: Verdict
+    differences: tuple[str, ...]
+    notes: tuple[str, ...]
+    operators: tuple[OperatorPair, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepResult:
+    kind: str
+    key: str
+    label: str
+    cached: bool
+    seconds: float
+    failed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    cells: tuple[CellResult, ...]
+    comparisons: tuple[Comparison, ...]
+    steps: tuple[StepResult, ...]
+    directory: str
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {cell.status for cell in self.cells}
+        if "error" in statuses or statuses == {"skipped"}:
+            return 3
+        return 1 if "failed" in statuses else 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **dataclasses.asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Builds:
+    runners: tuple[Runner, ...]
+    steps: tuple[StepResult, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locked:
+    """`sections` gives the number of packages in each section that the selected cells use."""
+
+    path: str
+    changed: bool
+    commits: dict[str, str]
+    sections: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderedImage:
+    name: str
+    tag: str
+    architecture: str
+    directory: str
+
+
+@dataclass(frozen=True)
+class Change:
+    input: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    kind: str
+    label: str
+    key: str
+    cached: bool
+    reason: str
+    changes: tuple[Change, ...]

@@ -1,0 +1,86 @@
+"""The export step: a model's source to a .pte, with inputs and the outputs to expect."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.errors import Failure, InputError
+from orchestrator.formats.identify import read_pte
+from orchestrator.formats.pte import Program
+from orchestrator.graph.step import Job, Step
+from orchestrator.graph.tree import Tree
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.manifest.models import GivenModel, SourceModel
+from orchestrator.manifest.schema import ExportSpec
+from orchestrator.steps import products
+from orchestrator.steps.supplies import Supplies
+from orchestrator.store.blobs import Blob, Blobs
+from orchestrator.store.records import Record
+
+_GUESTS = ("export.py", "lowering.py", "tensors.py", "user_code.py", "watch_reads.py")
+_ENVIRONMENT = {
+    # Kernels chosen by the host's CPU round differently, which would show in weights and int8 scales.
+    "ATEN_CPU_CAPABILITY": "default",
+    "MKL_CBWR": "COMPATIBLE",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    """`references` and `weak` are indexed like the program's outputs. A given .pte has none."""
+
+    pte: Blob
+    program: Program
+    etrecord: Blob | None = None
+    inputs: Mapping[int, Blob] = field(default_factory=dict)
+    references: Mapping[int, Blob] = field(default_factory=dict)
+    weak: Mapping[int, str] = field(default_factory=dict)
+    stateful: bool = False
+    torch: str | None = None
+
+
+def job(model: SourceModel, spec: ExportSpec, image: Recipe, supplies: Supplies, label: str, commit: str) -> Job:
+    step = Step(
+        kind="export",
+        image=image.tag,
+        architecture=image.architecture,
+        command=("python3", "/in/guest/watch_reads.py", "python3", "/in/guest/export.py"),
+        request={
+            "source": dataclasses.asdict(model.source),
+            "inputs": dataclasses.asdict(model.inputs) if model.inputs else None,
+            "backend": spec.backend,
+            "precision": spec.precision,
+        },
+        inputs=supplies.guests(*_GUESTS),
+        environment=_ENVIRONMENT,
+    )
+    return Job(step=step, label=label, commit=commit, timeout=spec.timeout, tree=Tree(model.root, model.visible))
+
+
+def exported(record: Record, blobs: Blobs, commit: str) -> Exported:
+    result, pte = products.result(record, blobs), record.outputs["model.pte"]
+    products.check_commit("export", result["commit"], commit)
+    try:
+        program = read_pte(blobs.path(pte.sha256))
+    except InputError as error:
+        raise Failure(f"the exported .pte cannot be read: {error.message}", "Report it with the model.") from error
+    # Inputs that the model changes in place come first among a program's outputs.
+    shift = len(program.main.outputs) - result["outputs"]
+    return Exported(
+        pte=pte,
+        program=program,
+        etrecord=record.outputs["model.etrecord"],
+        inputs=products.numbered(record, "inputs/#.bin"),
+        references={index + shift: blob for index, blob in products.numbered(record, "reference/#.npy").items()},
+        weak={int(index) + shift: what for index, what in result["weak"].items()},
+        stateful=result["stateful"],
+        torch=result["torch"],
+    )
+
+
+def given(model: GivenModel, supplies: Supplies) -> Exported:
+    return Exported(pte=Blob(supplies.file(model.path), model.path.stat().st_size), program=read_pte(model.path))

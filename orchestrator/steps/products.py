@@ -1,0 +1,31 @@
+"""Reads what a step left in the store."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from orchestrator.errors import Failure
+from orchestrator.store.blobs import Blob, Blobs
+from orchestrator.store.records import Record
+
+
+def result(record: Record, blobs: Blobs) -> dict[str, Any]:
+    parsed: dict[str, Any] = json.loads(blobs.path(record.outputs["result.json"].sha256).read_bytes())
+    return parsed
+
+
+def numbered(record: Record, pattern: str) -> dict[int, Blob]:
+    """The outputs whose names match `pattern`, by the number in the place of its `#`."""
+    matcher = re.compile(re.escape(pattern).replace(r"\#", r"(\d+)"))
+    return {int(found[1]): blob for name, blob in record.outputs.items() if (found := matcher.fullmatch(name))}
+
+
+def check_commit(what: str, found: str | None, locked: str) -> None:
+    """Each step reports the commit of the wheel that it really used, so a lock cannot mislabel a pair."""
+    if found != locked:
+        raise Failure(
+            f"the {what} comes from commit {found}, but the lock says {locked}",
+            "Mend the lock with `orchestrator lock --update`.",
+        )

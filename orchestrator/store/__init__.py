@@ -1,0 +1,1 @@
+"""Content by hash, records by key, and which commits each holds for."""

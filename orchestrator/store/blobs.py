@@ -1,0 +1,99 @@
+"""Files named by their SHA-256. They are never changed, and are checked when read."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import digests, files, progress
+from orchestrator.errors import InfrastructureError
+
+
+@dataclass(frozen=True)
+class Blob:
+    sha256: str
+    size: int
+
+
+class WrongContent(Exception):
+    """The bytes are not those that were promised."""
+
+
+class Blobs:
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        self._folder, self._scratch = folder, scratch
+        self._checked: set[str] = set()
+
+    def location(self, sha256: str) -> Path:
+        """Where a blob is or would be. Use `path` to read one."""
+        return self._folder / sha256[:2] / sha256
+
+    def intact(self, sha256: str) -> bool:
+        """Whether the blob is here and whole. A damaged one is removed, so that it gets made again."""
+        if sha256 not in self._checked:
+            path = self.location(sha256)
+            if not path.is_file():
+                return False
+            if digests.of_file(path) != sha256:
+                progress.notice(f"The stored file {sha256[:12]} was damaged and has been dropped.")
+                path.unlink(missing_ok=True)
+                return False
+            self._checked.add(sha256)
+        return True
+
+    def path(self, sha256: str) -> Path:
+        if not self.intact(sha256):
+            raise InfrastructureError(f"the store has lost the file {sha256[:12]}", "Run the command again.")
+        return self.location(sha256)
+
+    def add(self, chunks: Iterable[bytes], expected: str | None = None) -> Blob:
+        """Stores a stream. If it does not hash to `expected`, nothing is stored."""
+        digest = hashlib.sha256()
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            partial = Path(folder) / "blob"
+            with partial.open("wb") as file:
+                for chunk in chunks:
+                    digest.update(chunk)
+                    file.write(chunk)
+                blob = Blob(digest.hexdigest(), file.tell())
+            if expected not in (None, blob.sha256):
+                raise WrongContent(f"its SHA-256 is {blob.sha256}, not {expected}")
+            partial.chmod(0o555)  # Steps get blobs as hard links, and some are programs.
+            self.location(blob.sha256).parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(self.location(blob.sha256))
+        self._checked.add(blob.sha256)
+        return blob
+
+    def add_file(self, path: Path, expected: str | None = None) -> Blob:
+        return self.add(chunks_of(path), expected)
+
+    def link(self, sha256: str, destination: Path) -> None:
+        """For a folder that will be mounted read-only."""
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(self.path(sha256), destination)
+        except OSError:
+            shutil.copy(self.path(sha256), destination)
+
+    def copy(self, sha256: str, destination: Path, executable: bool = False) -> None:
+        """For the user, who may edit the copy without harm to the store."""
+        if destination.is_file() and digests.of_file(destination) == sha256:
+            return
+        with files.replacing(destination) as partial:
+            shutil.copyfile(self.path(sha256), partial)
+            if executable:
+                partial.chmod(0o755)
+
+    def locations(self) -> Iterator[Path]:
+        return self._folder.glob("*/*")
+
+
+def chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            yield chunk

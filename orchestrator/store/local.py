@@ -1,0 +1,134 @@
+"""The store on this machine.
+
+format                    the layout's version
+blobs/ab/abcd...          content
+records/DECLARED/KEY      one file a step, written last; its time is that of its last use
+commits/COMMIT/KEY        the record holds for that commit
+origins/SHA256/COMMIT     that commit exported this .pte; never collected
+failures/DECLARED         what `shell` needs to reopen a step that failed
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator import files, progress
+from orchestrator.errors import InputError, Location
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.records import Record, key_of
+
+FORMAT = "1"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.blobs = Blobs(folder / "blobs", folder / "tmp")
+
+    def candidates(self, declared: Mapping[str, Any]) -> list[Record]:
+        """The records with these declared inputs, whatever they went on to read. Newest first."""
+        records = filter(None, map(read_record, self.folder.glob(f"records/{key_of(declared)}/[!.]*")))
+        return sorted(records, key=lambda record: -record.created)
+
+    def record_files(self) -> list[Path]:
+        return sorted(self.folder.glob("records/*/[!.]*"))
+
+    def records(self) -> list[Record]:
+        return [record for path in self.record_files() if (record := read_record(path))]
+
+    def record_file(self, record: Record) -> Path:
+        return self.folder / "records" / key_of(record.declared) / record.key
+
+    def publish(self, record: Record) -> None:
+        """Call it once the record's blobs are stored."""
+        files.write_text(self.record_file(record), record.dumps())
+
+    def mark_used(self, record: Record, commit: str | None) -> None:
+        with suppress(FileNotFoundError):
+            os.utime(self.record_file(record))
+        if commit:
+            _touch(self.folder / "commits" / commit / record.key)
+
+    def commits_by_key(self) -> dict[str, list[str]]:
+        commits: dict[str, list[str]] = {}
+        for marker in sorted(self.folder.glob("commits/*/*")):
+            commits.setdefault(marker.name, []).append(marker.parent.name)
+        return commits
+
+    def add_origin(self, pte_sha256: str, commit: str) -> None:
+        _touch(self.folder / "origins" / pte_sha256 / commit)
+
+    def origins(self, pte_sha256: str) -> list[str]:
+        """The commits that are known to export exactly these bytes."""
+        return sorted(marker.name for marker in self.folder.glob(f"origins/{pte_sha256}/*"))
+
+    def add_failure(self, key: str, details: Mapping[str, Any]) -> None:
+        files.write_text(self.folder / "failures" / key, json.dumps(details))
+
+    def forget_failure(self, key: str) -> None:
+        (self.folder / "failures" / key).unlink(missing_ok=True)
+
+    def failures(self) -> dict[str, dict[str, Any]]:
+        """By first-level key, newest first. They are for diagnosis, and never stand in for a step."""
+        found = {}
+        for path in self.folder.glob("failures/[!.]*"):
+            with suppress(OSError, ValueError):
+                found[path.stat().st_mtime_ns, path.name] = json.loads(path.read_bytes())
+        return {key: found[time, key] for time, key in sorted(found, reverse=True)}
+
+    def working_on(self, key: str) -> AbstractContextManager[None]:
+        """Keeps other threads and processes from doing the same work at the same time."""
+        return files.exclusively(self.folder / "locks" / key)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.folder / "tmp", ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+
+@contextmanager
+def open_store(home: Path, alone: bool = False) -> Iterator[Store]:
+    """Any number of processes share a store. One that removes things asks to be `alone`, and waits."""
+    folder = home / "store"
+    (folder / "tmp").mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+        try:
+            fcntl.flock(lock, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with progress.activity("wait for another process to finish with the store"):
+                fcntl.flock(lock, mode)
+        _check_format(folder / "format")
+        yield Store(folder)
+
+
+def read_record(path: Path) -> Record | None:
+    """None if it is gone, damaged, or filed under a key that is not its own."""
+    try:
+        record = Record.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    return record if record and (key_of(record.declared), record.key) == (path.parent.name, path.name) else None
+
+
+def _check_format(path: Path) -> None:
+    if not path.exists():
+        files.write_text(path, FORMAT + "\n")
+    elif (found := path.read_text(errors="replace").strip()) != FORMAT:
+        raise InputError(
+            f"this store has format {found[:20]!r}, and this version reads format {FORMAT}",
+            "Upgrade orchestrator, or point ORCHESTRATOR_HOME at another folder.",
+            Location(path, 1),
+        )
+
+
+def _touch(path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()

@@ -1,0 +1,53 @@
+"""The record of one finished step, and its form on disk."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator import digests
+from orchestrator.store.blobs import Blob
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """`declared` is what was known before the step ran; `reads` is what it was then seen to read."""
+
+    kind: str
+    label: str
+    declared: Mapping[str, Any]
+    reads: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, Blob] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()  # Downloads to keep for as long as this record is.
+    seconds: float = 0
+    created: float = field(default_factory=time.time)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.declared, self.reads)
+
+    def dumps(self) -> str:
+        body = dataclasses.asdict(self)
+        return json.dumps({"checksum": digests.of_json(body), "record": body}, indent=1)
+
+    @classmethod
+    def loads(cls, data: bytes) -> Record | None:
+        """None if any byte of it was changed."""
+        try:
+            document = json.loads(data)
+            body = document["record"]
+            if document["checksum"] != digests.of_json(body):
+                return None
+            outputs = {name: Blob(**blob) for name, blob in body["outputs"].items()}
+            return cls(**body | {"outputs": outputs, "needs": tuple(body["needs"])})
+        except (ValueError, KeyError, TypeError):
+            return None
+
+
+def key_of(declared: Mapping[str, Any], reads: Mapping[str, str] | None = None) -> str:
+    """With no reads, this is also the first-level key, under which a step's candidates are filed."""
+    return digests.of_json([declared, reads] if reads else declared)

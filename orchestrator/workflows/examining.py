@@ -1,0 +1,93 @@
+"""`doctor`: what this host has. It reads settings and tries the engine, and uses no network."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator import places
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import OrchestratorError, from_os_error
+from orchestrator.imaging.contents import host_architecture
+from orchestrator.pins import apt_settings, conda, pip_settings
+from orchestrator.pins.transport import redact
+from orchestrator.store.local import open_store
+
+_ROOM = 8 * 10**9  # What the images of one revision need while they are being built.
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "missing"]
+    detail: str
+    remedy: str | None = None
+
+
+def examine() -> list[Check]:
+    probes: dict[str, Callable[[], Check]] = {
+        "host": _host,
+        "store": _store,
+        "engine": _engine,
+        "debian": _debian,
+        "wheels": _wheels,
+        "conda": lambda: Check("conda", "ok", redact(conda.channel())),
+    }
+    checks = []
+    for name, probe in probes.items():
+        try:
+            checks.append(probe())
+        except (OrchestratorError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            checks.append(Check(name, "missing", error.message, error.remedy))
+    return checks
+
+
+def _host() -> Check:
+    return Check("host", "ok", f"{platform.system()} on {host_architecture()}, Python {platform.python_version()}")
+
+
+def _store() -> Check:
+    with open_store(places.home()) as store:
+        free = shutil.disk_usage(store.folder).free
+    detail = f"{places.home()}, with {free / 1e9:.0f} GB free"
+    if free < _ROOM:
+        return Check(
+            "store",
+            "warning",
+            detail,
+            "A first run needs about 8 GB. Run `orchestrator store gc`, or move ORCHESTRATOR_HOME.",
+        )
+    return Check("store", "ok", detail)
+
+
+def _engine() -> Check:
+    with OnDemand(places.home()) as connect:
+        engine = connect()
+    detail = f"{'rootless ' * engine.rootless}{engine.name} {engine.version} ({engine.address.origin})"
+    if not engine.enforces_memory:
+        return Check(
+            "engine",
+            "warning",
+            f"{detail} does not enforce memory limits",
+            "Boot with cgroup v2, or use an engine that runs as root.",
+        )
+    return Check("engine", "ok", detail)
+
+
+def _debian() -> Check:
+    if mirrors := apt_settings.configured_mirrors():
+        return Check("debian", "ok", redact(" ".join(mirrors)))
+    remedy = "Where that image cannot be pulled, set ORCHESTRATOR_DEBIAN_MIRROR."
+    return Check("debian", "warning", "no mirror is configured, so the official Debian image's will be used", remedy)
+
+
+def _wheels() -> Check:
+    settings = pip_settings.discover()
+    places_ = [*settings.find_links, *settings.indexes, *filter(None, [settings.torch_index])]
+    if not places_:
+        return Check("wheels", "missing", "pip's settings name no index and no folder", "See `pip config debug`.")
+    return Check("wheels", "ok", redact(" ".join(places_)))

@@ -1,0 +1,76 @@
+"""The executor for this machine. The engine and its images are obtained only when a step needs them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+
+from orchestrator.graph.scheduler import Once, Slots
+from orchestrator.graph.step import Job
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.results import StepResult
+from orchestrator.store.records import Record
+from orchestrator.workflows.workspace import Workspace
+
+
+class LocalExecutor:
+    """Its modules that import the docker SDK are loaded late, to keep a cached run quick."""
+
+    def __init__(self, workspace: Workspace, slots: Slots, journal: list[StepResult]) -> None:
+        self._workspace, self._store, self._slots, self._journal = (workspace, workspace.store, slots, journal)
+        self._images: Once[None] = Once()
+        self._listed: set[str] = set()
+
+    async def prepare(self, job: Job) -> None:
+        workspace = self._workspace
+        await self.image(workspace.catalogue.by_tag(job.step.image))
+        await asyncio.to_thread(workspace.supplies.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
+
+    def execute(self, job: Job) -> Record:
+        from orchestrator.workflows import sealing
+
+        return sealing.execute(job, self._workspace.engine(), self._store)
+
+    def image(self, recipe: Recipe) -> Awaitable[None]:
+        """Afterwards the engine has the image."""
+        return self._images(recipe.key, lambda: self._obtain(recipe))
+
+    def recall(self, recipe: Recipe) -> bool:
+        """Whether the image was ever built, by the store's word alone. If so it counts as used."""
+        for each in recipe.lineage():
+            for record in self._store.candidates(each.declared) if each.key not in self._listed else ():
+                self._note(each, record, cached=True)
+        return recipe.key in self._listed
+
+    async def _obtain(self, recipe: Recipe) -> None:
+        if await asyncio.to_thread(self._adopt, recipe):
+            return
+        fetching = asyncio.to_thread(self._workspace.supplies.provide, recipe.context.values(), f"image {recipe.name}")
+        await asyncio.gather(fetching, *map(self.image, recipe.parents))
+        await self._slots.run(lambda: self._build(recipe))
+
+    def _adopt(self, recipe: Recipe) -> bool:
+        """An image's tag holds its key, so one that the engine has is the right one, whoever built it."""
+        from orchestrator.engine import images
+        from orchestrator.imaging import building
+
+        if not images.exists(self._workspace.engine(), recipe.tag):
+            return False
+        known = self._store.candidates(recipe.declared)
+        self._note(recipe, known[0] if known else building.record(recipe, self._store), cached=True)
+        return True
+
+    def _build(self, recipe: Recipe) -> None:
+        from orchestrator.imaging import building
+
+        with self._store.working_on(recipe.key):
+            if not self._adopt(recipe):  # Another process may have built it while we waited.
+                self._note(recipe, building.build(recipe, self._workspace.engine(), self._store), cached=False)
+
+    def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:
+        self._listed.add(recipe.key)
+        self._store.mark_used(record, recipe.commit)
+        seconds = 0 if cached else round(record.seconds, 2)
+        self._journal.append(
+            StepResult(kind="image", key=recipe.key, label=recipe.name, cached=cached, seconds=seconds)
+        )

@@ -1,0 +1,29 @@
+"""How much of this machine a run may take."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from orchestrator.errors import InputError
+
+_BYTES_PER_JOB = 2 << 30
+
+
+def memory() -> int | None:
+    """Bytes for one step, or None to leave it to the engine's size."""
+    if not (typed := os.environ.get("ORCHESTRATOR_MEMORY", "").strip()):
+        return None
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([mg])i?b?", typed, re.IGNORECASE)) or not float(found[1]):
+        raise InputError(f"ORCHESTRATOR_MEMORY cannot be '{typed}'", "Write a size such as 8G or 512M.")
+    return int(float(found[1]) * {"m": 2**20, "g": 2**30}[found[2].lower()])
+
+
+def jobs(asked: int | None) -> int:
+    """By default one a core, as far as memory allows."""
+    if asked is not None:
+        if asked < 1:
+            raise InputError(f"jobs cannot be {asked}", "Ask for 1 or more.")
+        return asked
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_JOB))

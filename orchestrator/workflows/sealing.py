@@ -1,0 +1,154 @@
+"""Executes a job in a sealed container on this machine, and says what went wrong if it fails."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from orchestrator import progress
+from orchestrator.engine import containers
+from orchestrator.engine.connection import Engine
+from orchestrator.engine.seal import Exit, Seal
+from orchestrator.errors import Failure, InfrastructureError
+from orchestrator.formats import runner_log
+from orchestrator.graph.step import Job, StepFailure
+from orchestrator.graph.tree import OUTSIDE
+from orchestrator.store.blobs import Blob
+from orchestrator.store.local import Store
+from orchestrator.store.records import Record
+from orchestrator.workflows import limits
+
+_ATTEMPTS = 3
+_HOST_FAULTS = {
+    r"No space left on device|Disk quota exceeded": (
+        "the disk filled up",
+        "Free some space, run `orchestrator store gc`, or move ORCHESTRATOR_HOME.",
+    ),
+    r"strace: .*(PTRACE_\w+|ptrace).*not permitted": (
+        "the engine forbids a step to watch its own system calls",
+        "Allow ptrace of child processes: kernel.yama.ptrace_scope must be 0 or 1.",
+    ),
+    r"exec format error": (
+        "the engine cannot run this image's architecture",
+        "Turn on the engine's emulation of amd64 (Rosetta or binfmt).",
+    ),
+}
+
+
+@contextmanager
+def staged(job: Job, store: Store) -> Iterator[Seal]:
+    """The job's inputs laid out, and an empty folder for its outputs."""
+    step = job.step
+    with store.scratch() as scratch:
+        (scratch / "in").mkdir()
+        (scratch / "out").mkdir()
+        (scratch / "in/request.json").write_text(json.dumps(step.request, indent=1))
+        for name, sha256 in step.inputs.items():
+            store.blobs.link(sha256, scratch / "in" / name)
+        yield Seal(
+            image=step.image,
+            architecture=step.architecture,
+            command=step.command,
+            environment=step.environment,
+            inputs={"/in": scratch / "in", **(job.tree.mounts("/model") if job.tree else {})},
+            outputs=scratch / "out",
+            timeout=job.timeout,
+            memory=limits.memory(),
+        )
+
+
+def execute(job: Job, engine: Engine, store: Store) -> Record:
+    with progress.activity(f"{job.step.kind} {job.label}"):
+        for _ in range(_ATTEMPTS):
+            if record := _attempt(job, engine, store):
+                return record
+            progress.notice(f"A file changed while {job.label} was reading it, so the step starts again.")
+        raise InfrastructureError(f"the files of {job.label} keep changing", "Run it again once they are saved.")
+
+
+def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
+    with staged(job, store) as seal:
+        started, started_ns = time.monotonic(), time.time_ns()
+        ended = containers.run(engine, seal)
+        log = store.blobs.add([ended.log])
+        result, seen = (_json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json"))
+        reads = job.tree.settle(seen or {}, started_ns) if job.tree else {}
+        if ended.status or result is None or "failure" in result or (job.tree and seen is None):
+            message, remedy = _diagnose(job, ended, result or {}, reads or {})
+            _remember(job, store, log)
+            raise StepFailure(
+                message, f"{remedy} `orchestrator shell {job.step.key[:12]}` opens its container.".strip(), log
+            )
+        if reads is None:
+            return None
+        outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
+    return Record(
+        kind=job.step.kind,
+        label=job.label,
+        declared=job.step.declared,
+        reads=reads,
+        outputs=outputs | {"log": log},
+        needs=tuple(job.step.inputs.values()),
+        seconds=time.monotonic() - started,
+    )
+
+
+def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, str]) -> tuple[str, str]:
+    what, log = f"the {job.step.kind}", ended.log.decode(errors="replace")
+    if ended.timed_out:
+        return (f"{what} went over its time limit of {job.timeout:g} s", "Raise `timeout` in the manifest.")
+    for pattern, (message, remedy) in _HOST_FAULTS.items():
+        if re.search(pattern, log):
+            raise InfrastructureError(f"{message} during {what} of {job.label}", remedy)
+    cause = str(result.get("failure") or f"{what} ended with status {ended.status} and no result")
+    # Podman never says that it killed for memory, so a bare SIGKILL is taken for that too.
+    if ended.out_of_memory or ended.status == 137 or "SIGKILL" in cause:
+        certainly = "" if ended.out_of_memory else "was killed, most likely as it "
+        message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
+        return message, "Raise ORCHESTRATOR_MEMORY, or lower --jobs."
+    if job.step.kind == "run" and (detail := runner_log.cause(log)):
+        cause += f": {detail}"
+    if job.tree and re.search(r"FileNotFoundError|ModuleNotFoundError", cause):
+        return cause, _what_it_sees(job, reads)
+    return cause, ""
+
+
+def _what_it_sees(job: Job, reads: dict[str, str]) -> str:
+    assert job.tree
+    if job.tree.visible:
+        return "A model in your home folder sees only its own file: give it a folder of its own."
+    links = "".join(f" {name} is {OUTSIDE}." for name, state in reads.items() if state == OUTSIDE)
+    return f"An export sees torch, executorch and the folder {job.tree.root}, which `root` can widen.{links}"
+
+
+def _remember(job: Job, store: Store, log: Blob) -> None:
+    tree = job.tree and {"root": str(job.tree.root), "visible": job.tree.visible}
+    details = {"step": dataclasses.asdict(job.step), "label": job.label, "commit": job.commit, "tree": tree}
+    store.add_failure(job.step.key, details | {"needs": [*job.step.inputs.values(), log.sha256]})
+
+
+def _json(path: Path) -> dict[str, Any] | None:
+    try:
+        value = json.loads(path.read_bytes()) if stat.S_ISREG(path.lstat().st_mode) else None
+    except (OSError, ValueError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _files(folder: Path) -> Iterator[tuple[str, Path]]:
+    """A link among a step's outputs would be followed on the host, so only plain files are accepted."""
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in sorted([*folders, *names])):
+            mode, name = path.lstat().st_mode, path.relative_to(folder).as_posix()
+            if stat.S_ISREG(mode):
+                yield name, path
+            elif not stat.S_ISDIR(mode):
+                raise Failure(f"the step left {name!r}, which is no plain file", "Write nothing to /out.")

@@ -1,0 +1,142 @@
+"""`plan` and `explain`: what the store has for each cell, with no engine and no network."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.errors import Failure, InputError, Location
+from orchestrator.graph import cache
+from orchestrator.graph.step import Job
+from orchestrator.graph.tree import Tree
+from orchestrator.manifest.models import GivenModel
+from orchestrator.results import Explanation, PlannedCell
+from orchestrator.steps import export, runner
+from orchestrator.steps.catalogue import NotLocked
+from orchestrator.store.records import Record
+from orchestrator.workflows.selection import PathLike, Setup, select
+from orchestrator.workflows.workspace import Workspace, open_workspace
+
+
+@dataclass(frozen=True)
+class Found:
+    job: Job
+    record: Record | None
+
+
+class Survey:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._records: dict[tuple[str, Tree | None], Record | None] = {}
+
+    def steps(self, setup: Setup) -> list[Found]:
+        """A cell's steps as far as they can be known: a run's key needs the outputs of the other two."""
+        workspace, blobs = self._workspace, self._workspace.store.blobs
+        exporting, building = (workspace.export_job(setup), self._find(workspace.runner_job(setup)))
+        found = [*([self._find(exporting)] if exporting else []), building]
+        if not building.record or not (first := found[0].record):
+            return found
+        with suppress(Failure):  # The lock names another commit. `matrix` says so.
+            if isinstance(setup.model, GivenModel):
+                model = export.given(setup.model, workspace.supplies)
+            else:
+                model = export.exported(first, blobs, building.job.commit)
+            built = runner.built(building.record, blobs, building.job.commit)
+            found.append(self._find(workspace.run_job(setup, model, built)))
+        return found
+
+    def _find(self, job: Job) -> Found:
+        key = (job.step.key, job.tree)
+        if key not in self._records:
+            self._records[key] = cache.find(self._workspace.store, job)
+        return Found(job, self._records[key])
+
+
+def plan(
+    manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = (), locked: bool = False
+) -> tuple[PlannedCell, ...]:
+    """The cells. One is `cached` if running it would execute nothing, which a timed cell never is."""
+    selection = select(manifest, only, revisions)
+    with open_workspace(selection, locked, offline=True) as workspace:
+        if locked:
+            workspace.fill_lock(selection.wants())
+        survey, planned = Survey(workspace), []
+        for cell in selection.cells:
+            steps = []
+            with suppress(NotLocked):
+                steps = survey.steps(selection.setups[cell]) if cell in selection.setups else []
+            planned.append(
+                PlannedCell(
+                    **dataclasses.asdict(cell),
+                    id=cell.id,
+                    commit=workspace.lock.commits.get(cell.revision),
+                    cached=any(each.record and each.job.step.kind == "run" for each in steps),
+                    skipped=selection.skipped.get(cell),
+                )
+            )
+    return tuple(planned)
+
+
+def explain(manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = ()) -> tuple[Explanation, ...]:
+    """For each step, how its inputs differ from those of the nearest earlier one."""
+    selection = select(manifest, only, revisions)
+    with open_workspace(selection, offline=True) as workspace:
+        survey, records = Survey(workspace), workspace.store.records()
+        try:
+            steps = {
+                (each.job.step.key, each.job.tree): each
+                for setup in selection.setups.values()
+                for each in survey.steps(setup)
+            }
+        except NotLocked as missing:
+            message = f"the lock has no current {missing}, so the steps have no keys yet"
+            raise InputError(message, "Run `orchestrator lock`.", Location(workspace.lock_path)) from None
+        failures = workspace.store.failures()
+        return tuple(_explanations(workspace, list(steps.values()), records, set(failures)))
+
+
+def _explanations(
+    workspace: Workspace, steps: list[Found], records: list[Record], failed: set[str]
+) -> Iterator[Explanation]:
+    images = {each.key: each for step in steps for each in workspace.catalogue.by_tag(step.job.step.image).lineage()}
+    for recipe in images.values():
+        own = next((each for each in records if each.key == recipe.key), None)
+        kin = [each for each in records if each.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
+        yield _explanation("image", recipe.name, recipe.key, recipe.declared, None, own, kin, None)
+    for step in steps:
+        job = step.job
+        why = "It failed last time, and a failure is never reused." if job.step.key in failed else None
+        why = why if job.reusable else "Wall time is taken afresh on each run."
+        kin = records if job.reusable else []
+        yield _explanation(job.step.kind, job.label, job.step.key, job.step.declared, job.tree, step.record, kin, why)
+
+
+def _explanation(
+    kind: str,
+    label: str,
+    key: str,
+    declared: dict[str, object],
+    tree: Tree | None,
+    own: Record | None,
+    records: list[Record],
+    why: str | None,
+) -> Explanation:
+    if own:  # It has run since. Say why it missed then.
+        records = [
+            each for each in records if each.created < own.created and (kind == "image" or each.label == own.label)
+        ]
+    earlier = cache.nearest(records, own.label if own else label, declared, tree)
+    changes = tuple(cache.changes(earlier, declared, tree)) if earlier else ()
+    if own:
+        reason = "It is cached. It ran because these inputs changed:" if changes else "It is cached."
+    elif not earlier:
+        reason = why or "Nothing like it has run in this store."
+    elif not changes:
+        reason = why or "Its stored outputs were damaged or removed."
+    else:
+        reason = f"{why or ''} These inputs differ from those of {earlier.label}:".strip()
+    return Explanation(
+        kind=kind, label=label, key=own.key if own else key, cached=own is not None, reason=reason, changes=changes
+    )

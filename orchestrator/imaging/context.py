@@ -53,7 +53,7 @@ def _unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
     from debian.debfile import DebFile
 
     with tarfile.open(destination, "w") as rootfs:
-        seen = {".", *_MERGED}
+        seen = {"."}
         for entry in _merged_usr():
             seen.add(entry.name)
             rootfs.addfile(entry)
@@ -63,13 +63,12 @@ def _unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
                 data = deb.data.tgz()
                 for member in data:
                     content = data.extractfile(member) if member.isfile() else None
-                    if (name := posixpath.normpath(member.name)) in seen or _in_usr(name) in seen:
+                    if (name := _in_usr(member.name)) in seen:
                         continue
-                    member.name = _in_usr(name)
+                    seen.add(name)
+                    member.name, member.pax_headers = name, {}
                     if member.islnk():
-                        member.linkname = _in_usr(posixpath.normpath(member.linkname))
-                    member.pax_headers = {}
-                    seen.add(member.name)
+                        member.linkname = _in_usr(member.linkname)
                     rootfs.addfile(member, content)
 
 
@@ -84,5 +83,6 @@ def _merged_usr() -> Iterable[tarfile.TarInfo]:
         yield link
 
 
-def _in_usr(name: str) -> str:
+def _in_usr(member_name: str) -> str:
+    name = posixpath.normpath(member_name)
     return f"usr/{name}" if name.partition("/")[0] in _MERGED else name

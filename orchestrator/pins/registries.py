@@ -19,7 +19,7 @@ from orchestrator.store.local import Store
 if TYPE_CHECKING:
     from orchestrator.pins.transport import Transport
 
-_AT_ONCE = 6
+_AT_ONCE = 8
 
 
 class Client(Protocol):

@@ -26,9 +26,7 @@ def compare(baseline: CellResult, candidate: CellResult, settings: Sequence[Mapp
 
     notes = []
     if len(differences) > 1:
-        notes.append(
-            f"The sides differ in more than one thing ({', '.join(differences)}), so no one of them is proved to be the cause."
-        )
+        notes.append(f"The sides differ in more than one thing, so the cause is not known: {', '.join(differences)}.")
     if not differences:
         notes.append("The sides differ in nothing but their names.")
     if "SME2" in differences and not any("sme2" in name for name in (*baseline.kernels, *candidate.kernels)):

@@ -79,6 +79,5 @@ def gc(days: float, dry_run: bool, as_json: bool) -> None:
     if as_json:
         emit({"removed": [record.key for record in garbage.records], "bytes": garbage.size, "dry_run": dry_run})
     else:
-        say(
-            f"{'Would remove' if dry_run else 'Removed'} {counted(len(garbage.records), 'step')} and {size(garbage.size)} of files."
-        )
+        verb = "Would remove" if dry_run else "Removed"
+        say(f"{verb} {counted(len(garbage.records), 'step')} and {size(garbage.size)} of files.")

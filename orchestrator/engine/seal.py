@@ -25,7 +25,6 @@ class Seal:
     """`inputs` maps paths in the container to host paths, all read-only. `outputs` is mounted at /out."""
 
     image: str
-    architecture: str
     command: Sequence[str]
     environment: Mapping[str, str]
     inputs: Mapping[str, Path]

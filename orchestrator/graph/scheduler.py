@@ -37,6 +37,8 @@ class Once(Generic[T]):
     def __call__(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(start())
+            # When all who asked have been cancelled, asyncio would print the outcome as a lost error.
+            self._tasks[key].add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._tasks[key]
 
 
@@ -118,9 +120,8 @@ def drive(main: Callable[[], Coroutine[Any, Any, T]], threads: int) -> T:
         try:
             with cancellation.stopped_by(lambda: loop.call_soon_threadsafe(task.cancel)):
                 return await main()
-        except BaseException:
-            cancel()
-            raise
+        finally:
+            cancel()  # Whatever is still going, nobody waits for.
 
     with cancellation.scope() as cancel, ThreadPoolExecutor(1) as pool:
         try:

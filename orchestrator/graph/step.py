@@ -25,7 +25,6 @@ class Step:
 
     kind: str
     image: str
-    architecture: str
     command: tuple[str, ...]
     request: Mapping[str, Any]
     inputs: Mapping[str, str]

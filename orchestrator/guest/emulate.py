@@ -54,6 +54,7 @@ def emulate(request: dict[str, Any]) -> dict[str, Any]:
             plugin,
         ]
 
+    print("Emulated: the clock counts instructions, so each `ms` in this log stands for 1,000 of them.")
     return launch.launch(request, prefix)
 
 

@@ -75,15 +75,20 @@ def _own_inputs(function: dict[str, str], example: tensors.Inputs) -> tensors.In
     return inputs
 
 
-def _eager(module: Any, inputs: tensors.Inputs) -> list[Any]:
-    """The outputs of a first call. The buffers are put back, since a model may keep state in them."""
+@contextmanager
+def _state_kept(module: Any) -> Iterator[None]:
+    """A model may keep state in its buffers. Each call of ours must be its first."""
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
-        with torch.no_grad():
-            return [tensors.as_array(each) for each in tensors.leaves(module(*tensors.copied(inputs)))]
+        yield
     finally:
         for buffer, before in buffers:
             buffer.data.copy_(before)
+
+
+def _eager(module: Any, inputs: tensors.Inputs) -> list[Any]:
+    with _state_kept(module), torch.no_grad():
+        return [tensors.as_array(each) for each in tensors.leaves(module(*tensors.copied(inputs)))]
 
 
 def _finite(outputs: list[Any]) -> bool:
@@ -158,7 +163,8 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
             example, inputs = (tensors.cast(each, torch.float32, torch.half) for each in (example, inputs))
         elif precision == "int8":
             calibration = [tensors.copied(each) for each in (sets[:1] if request["inputs"] else sets)]
-            module = lowering.quantized(module, tensors.copied(example), calibration)
+            with _state_kept(module):
+                module = lowering.quantized(module, tensors.copied(example), calibration)
         exported = torch.export.export(module, tensors.copied(example))
         program = lowering.lower(exported, request["backend"])
         with (protocol.OUT / "model.pte").open("wb") as file:

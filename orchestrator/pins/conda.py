@@ -16,6 +16,7 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.transport import Transport, redact
 from orchestrator.pins.wants import PLATFORMS, Want
+from orchestrator.store.local import Store
 
 _CHANNEL = "conda-forge"
 _SUBDIRS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
@@ -24,18 +25,22 @@ _SUBDIRS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 class Conda:
     transport = Transport()
 
-    def __init__(self, cache: Path) -> None:
-        self._cache, self._channel = cache, channel()
+    def __init__(self, store: Store) -> None:
+        self._store, self._channel = store, channel()
 
     def urls(self, package: Package) -> Iterator[str]:
         yield f"{self._channel}/{package.file}"
 
     def resolve(self, want: Want) -> list[Package]:
+        with self._store.scratch() as cache:
+            return self._solve(want, cache)
+
+    def _solve(self, want: Want, cache: Path) -> list[Package]:
         system = {"__glibc": PLATFORMS[want.release][1], "__linux": "4.18", "__unix": "0"}
         solving = rattler.solve(
             [self._channel],
             want.conda,
-            gateway=rattler.Gateway(cache_dir=self._cache),
+            gateway=rattler.Gateway(cache_dir=cache),
             platforms=[rattler.Subdir(_SUBDIRS[want.architecture]), rattler.Subdir("noarch")],
             virtual_packages=[
                 rattler.GenericVirtualPackage(

@@ -122,7 +122,6 @@ class Registries:
             return self._clients[registry]
 
     def _new_client(self, registry: Registry) -> Client:
-        cache = self._store.folder / "indexes" / registry
         if registry == "debian":
             from orchestrator.pins.debian import Debian
 
@@ -130,7 +129,7 @@ class Registries:
         if registry == "python":
             from orchestrator.pins.wheels import Wheels
 
-            return Wheels(cache)
+            return Wheels(self._store)
         from orchestrator.pins.conda import Conda
 
-        return Conda(cache)
+        return Conda(self._store)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import subprocess
-import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
 from html.parser import HTMLParser
@@ -25,11 +24,12 @@ from orchestrator.imaging.recipes import Package
 from orchestrator.pins import pip_settings
 from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact
 from orchestrator.pins.wants import PLATFORMS, Want
+from orchestrator.store.local import Store
 
 
 class Wheels:
-    def __init__(self, cache: Path) -> None:
-        self._cache = cache
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     @functools.cached_property
     def _settings(self) -> pip_settings.PipSettings:
@@ -48,11 +48,11 @@ class Wheels:
         if want.torch:
             requirements.append(self._torch(want))
         python, glibc = PLATFORMS[want.release]
-        with tempfile.TemporaryDirectory() as folder:
-            (Path(folder) / "without.txt").write_text("\n".join(want.without))
+        with self._store.scratch() as folder:
+            (folder / "without.txt").write_text("\n".join(want.without))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
-                *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads"),
+                *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
                 "--index-strategy=unsafe-best-match",  # What pip does.
                 f"--python-version={python}",
                 f"--python-platform={MACHINES[want.architecture]}-manylinux_{glibc.replace('.', '_')}",
@@ -76,7 +76,6 @@ class Wheels:
         """pip's settings in uv's words. They go by environment, since an address may hold a password."""
         settings, transport = self._settings, self.transport
         chosen = {
-            "UV_CACHE_DIR": str(self._cache),
             "UV_DEFAULT_INDEX": "".join(settings.indexes[-1:]),
             "UV_INDEX": " ".join(settings.indexes[:-1]),
             "UV_FIND_LINKS": ",".join(each for each in settings.find_links if _may_exist(each)),

@@ -32,10 +32,8 @@ def lines(results: Results) -> Iterator[Line]:
         f"{count} {status}" for status, count in Counter(cell.status for cell in results.cells).items()
     )
     cached = sum(step.cached for step in results.steps)
-    yield (
-        f"{counted(len(results.cells), 'cell')}: {statuses}. {cached} of {counted(len(results.steps), 'step')} came from the cache.",
-        None,
-    )
+    steps = f"{cached} of {counted(len(results.steps), 'step')} came from the cache"
+    yield f"{counted(len(results.cells), 'cell')}: {statuses}. {steps}.", None
     yield (f"Traces, operator tables and results.json are in {_short(results.directory)}", None)
 
 
@@ -64,7 +62,7 @@ def _table(results: Results) -> Iterator[Line]:
                 "; ".join(against[cell.id]),
             ]
         )
-    align = "<<>>>><" if against and results.comparisons else "<<>>>>"
+    align = "<<>>>><" if results.comparisons else "<<>>>>"
     header, *body = tables.columns([row[: len(align)] for row in rows], align)
     yield header, "bold"
     yield from ((line, _COLOURS.get(cell.status)) for line, cell in zip(body, results.cells, strict=True))

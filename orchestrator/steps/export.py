@@ -47,7 +47,6 @@ def job(model: SourceModel, spec: ExportSpec, image: Recipe, supplies: Supplies,
     step = Step(
         kind="export",
         image=image.tag,
-        architecture=image.architecture,
         command=("python3", "/in/guest/watch_reads.py", "python3", "/in/guest/export.py"),
         request={
             "source": dataclasses.asdict(model.source),

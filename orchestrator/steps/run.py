@@ -38,7 +38,6 @@ def job(model: Exported, runner: Built, settings: Settings, catalogue: Catalogue
     step = Step(
         kind="run",
         image=image.tag,
-        architecture=image.architecture,
         command=("python3", f"/in/guest/{target.guests[0]}"),
         request={
             "method": model.program.main.name,

@@ -50,7 +50,6 @@ def job(version: str, build: SdkBuild, catalogue: Catalogue, label: str) -> Job:
     step = Step(
         kind="runner",
         image=image.tag,
-        architecture=image.architecture,
         command=("python3", "/in/guest/build_runner.py"),
         request={
             "machine": build.machine,

@@ -7,6 +7,6 @@ from orchestrator.targets.target import Target
 
 TARGETS: dict[str, Target] = {target.kind: target for target in (container.TARGET, qemu.TARGET)}
 
-# Names that a manifest may share with other tools' and versions' users. This version cannot reach
-# these targets, so for an optional experiment they are absent, and for any other an error.
+# Reserved for devices and simulators that this version cannot reach. For an optional experiment such a
+# target is absent, and for any other it is an error.
 OUT_OF_REACH = ("adb", "mac", "ssh", "fvp")

@@ -55,7 +55,6 @@ def staged(job: Job, store: Store) -> Iterator[Seal]:
             store.blobs.link(sha256, scratch / "in" / name)
         yield Seal(
             image=step.image,
-            architecture=step.architecture,
             command=step.command,
             environment=step.environment,
             inputs={"/in": scratch / "in", **(job.tree.mounts("/model") if job.tree else {})},

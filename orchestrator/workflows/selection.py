@@ -173,7 +173,7 @@ def _check_units(pair: Pair, setups: dict[Cell, Setup]) -> None:
     before, after = (setups[cell].settings.target.unit for cell in (pair.baseline, pair.candidate))
     if before != after:
         raise InputError(
-            f"'{pair.baseline.experiment}' costs {before} and '{pair.candidate.experiment}' costs {after}, which have no ratio",
+            f"'{pair.baseline.experiment}' is in {before} and '{pair.candidate.experiment}' in {after}: no ratio",
             "Compare experiments on the same kind of target.",
             pair.at,
         )

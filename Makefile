@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+MANIFEST ?= manifests/sme2.yaml
+
+.PHONY: help run test lint format engine constraints
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 13
+
+run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for anything else)
+	@$(BIN)/python -m orchestrator matrix "$(MANIFEST)" $(ARGS)
+
+test: lint engine ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/ready-dev ## ruff on all code, and mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/ready-dev ## Format the code, and regenerate the manifest's JSON Schema
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/python -m orchestrator schema > manifests/manifest.schema.json
+
+constraints: .venv/ready ## Move the pinned versions of our own dependencies forward
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-annotate --no-header \
+		--extra dev pyproject.toml --output-file constraints.txt
+
+engine:
+	@scripts/ensure-engine
+
+.venv/ready: pyproject.toml constraints.txt
+	@echo "Installing orchestrator into .venv" >&2
+	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable . >&2
+	@touch $@
+
+.venv/ready-dev: .venv/ready
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -62,9 +62,7 @@ class Scheduler:
     async def resolve(self, job: Job) -> Record:
         if not job.reusable:
             return await self._obtain(job)
-        record = await self._once((job.step.key, job.tree), lambda: self._obtain(job))
-        self._store.mark_used(record, job.commit)
-        return record
+        return await self._once((job.step.key, job.tree), lambda: self._obtain(job))
 
     async def _obtain(self, job: Job) -> Record:
         if record := await asyncio.to_thread(cache.find, self._store, job):
@@ -96,7 +94,6 @@ class Scheduler:
             self._store.forget_failure(job.step.key)
             if job.reusable:
                 self._store.publish(record)
-                self._store.mark_used(record, job.commit)
             return self._noted(job, record, cached=False)
 
     def _noted(self, job: Job, record: Record, cached: bool) -> Record:

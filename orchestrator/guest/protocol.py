@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 IN = Path("/in")
 OUT = Path("/out")
@@ -27,6 +27,10 @@ def serve(step: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         if failure.__cause__:
             traceback.print_exception(failure.__cause__)
         result = {"failure": str(failure)}
+    report(result)
+
+
+def report(result: dict[str, Any]) -> NoReturn:
     (OUT / "result.json").write_text(json.dumps(result, indent=1, sort_keys=True))
     sys.exit(1 if "failure" in result else 0)
 

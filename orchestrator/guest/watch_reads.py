@@ -13,6 +13,12 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.guest import protocol
+else:
+    import protocol
 
 ROOT = "/model"
 TRACE = Path("/tmp/.reads")
@@ -72,8 +78,10 @@ def main() -> None:
     watch = ["strace", "-f", "-qq", "-y", "-xx", "--seccomp-bpf", f"-o{TRACE}", "-esignal=none", "-everbose=none"]
     status = subprocess.call([*watch, "-etrace=%file,getdents64,fchdir", *sys.argv[1:]])
     with TRACE.open() as lines:
-        Path("/out/reads.json").write_text(json.dumps(observe(lines), sort_keys=True))
-    sys.exit(128 - status if status < 0 else status)
+        (protocol.OUT / "reads.json").write_text(json.dumps(observe(lines), sort_keys=True))
+    if status < 0:  # It had no chance to say so itself.
+        protocol.report({"failure": f"the export {protocol.describe_exit(status)}"})
+    sys.exit(status)
 
 
 if __name__ == "__main__":

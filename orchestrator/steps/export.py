@@ -60,9 +60,8 @@ def job(model: SourceModel, spec: ExportSpec, image: Recipe, supplies: Supplies,
     return Job(step=step, label=label, commit=commit, timeout=spec.timeout, tree=Tree(model.root, model.visible))
 
 
-def exported(record: Record, blobs: Blobs, commit: str) -> Exported:
+def exported(record: Record, blobs: Blobs) -> Exported:
     result, pte = products.result(record, blobs), record.outputs["model.pte"]
-    products.check_commit("export", result["commit"], commit)
     try:
         program = read_pte(blobs.path(pte.sha256))
     except InputError as error:

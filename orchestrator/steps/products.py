@@ -22,10 +22,10 @@ def numbered(record: Record, pattern: str) -> dict[int, Blob]:
     return {int(found[1]): blob for name, blob in record.outputs.items() if (found := matcher.fullmatch(name))}
 
 
-def check_commit(what: str, found: str | None, locked: str) -> None:
-    """Each step reports the commit of the wheel that it really used, so a lock cannot mislabel a pair."""
-    if found != locked:
+def check_commit(record: Record, blobs: Blobs, locked: str) -> None:
+    """A step that uses a wheel reports the wheel's own commit, so a lock cannot mislabel a pair."""
+    if (found := result(record, blobs).get("commit", locked)) != locked:
         raise Failure(
-            f"the {what} comes from commit {found}, but the lock says {locked}",
+            f"the {record.kind} comes from commit {found}, but the lock says {locked}",
             "Mend the lock with `orchestrator lock --update`.",
         )

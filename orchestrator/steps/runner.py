@@ -63,7 +63,6 @@ def job(version: str, build: SdkBuild, catalogue: Catalogue, label: str) -> Job:
 
 def built(record: Record, blobs: Blobs, commit: str) -> Built:
     result = products.result(record, blobs)
-    products.check_commit("runner", result["commit"], commit)
     files = {name: blob for name, blob in record.outputs.items() if name.startswith("root/")}
     return Built(commit, files, frozenset(result["backends"]), frozenset(result["operators"]))
 

@@ -10,7 +10,7 @@ from orchestrator.graph.scheduler import Once, Scheduler, Slots
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
-from orchestrator.steps import export, runner
+from orchestrator.steps import export, products, runner
 from orchestrator.store.records import Record
 from orchestrator.workflows.executor import LocalExecutor
 from orchestrator.workflows.layout import Layout
@@ -48,6 +48,9 @@ class Pipeline:
 
     async def resolve(self, job: Job) -> Record:
         record = await self._scheduler.resolve(job)
+        products.check_commit(record, self._store.blobs, job.commit)
+        if job.reusable:
+            self._store.mark_used(record, job.commit)
         self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
         return record
 
@@ -57,7 +60,7 @@ class Pipeline:
     async def _export(self, setup: Setup) -> export.Exported:
         supplies = self._workspace.supplies
         if job := self._workspace.export_job(setup):
-            exported = export.exported(await self.resolve(job), self._store.blobs, job.commit)
+            exported = export.exported(await self.resolve(job), self._store.blobs)
             self._store.add_origin(exported.pte.sha256, job.commit)
         else:
             assert isinstance(setup.model, GivenModel)

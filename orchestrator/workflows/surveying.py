@@ -38,11 +38,11 @@ class Survey:
         found = [*([self._find(exporting)] if exporting else []), building]
         if not building.record or not (first := found[0].record):
             return found
-        with suppress(Failure):  # The lock names another commit. `matrix` says so.
+        with suppress(Failure):  # The .pte cannot be read, and `matrix` will say so.
             if isinstance(setup.model, GivenModel):
                 model = export.given(setup.model, workspace.supplies)
             else:
-                model = export.exported(first, blobs, building.job.commit)
+                model = export.exported(first, blobs)
             built = runner.built(building.record, blobs, building.job.commit)
             found.append(self._find(workspace.run_job(setup, model, built)))
         return found

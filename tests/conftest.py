@@ -1,0 +1,71 @@
+"""Fixtures. Container tests use a real engine and the real mirrors, and fail if either is missing."""
+
+import os
+import shutil
+
+import platformdirs
+import pytest
+from hypothesis import settings
+
+from orchestrator.engine.connection import connect
+from tests.support import REPO, Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+# PyTorch's own index is asked only by a user who leaves it on. The tests keep to the configured mirrors.
+os.environ.setdefault("ORCHESTRATOR_TORCH_INDEX", "off")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "engine" in item.fixturenames:
+            item.add_marker(pytest.mark.containers)
+    # Quick ones first. The order within each kind is kept.
+    items.sort(key=lambda item: "engine" in item.fixturenames)
+
+
+@pytest.fixture(autouse=True)
+def _never_the_users_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder with an empty store and no engine of its own."""
+    return Project(tmp_path / "project", tmp_path / "home")
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """The user's engine, or a private one whose images outlive the session. Their tags hold their keys."""
+    with connect(platformdirs.user_cache_path("orchestrator-tests")) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def new_project(engine, tmp_path_factory):
+    """Makes projects that use the engine and, unless given a `home`, share one store that starts empty."""
+    shared = tmp_path_factory.mktemp("shared-home")
+
+    def make(name, home=shared):
+        made = Project(tmp_path_factory.mktemp("project") / name, home, DOCKER_HOST=engine.address.url)
+        shutil.copy(REPO / "manifests/sme2.lock", made.folder / "m.lock")
+        return made
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def sme2(new_project):
+    """The shipped manifest, run once, in a copy of its folder."""
+    made = new_project("manifests")
+    shutil.copytree(REPO / "manifests", made.folder, dirs_exist_ok=True)
+    made.first = made.matrix(manifest="sme2.yaml")
+    return made
+
+
+@pytest.fixture(scope="session")
+def base_image(engine, sme2):
+    (image,) = [each["label"] for each in sme2.json("store", "ls")["records"] if "/base:" in each["label"]]
+    return image

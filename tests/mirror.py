@@ -1,0 +1,98 @@
+"""A stand-in for a package mirror, on loopback."""
+
+import hashlib
+import io
+import lzma
+import tarfile
+import threading
+import zipfile
+from collections import defaultdict
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pysequoia
+
+
+def _deb(name, version):
+    """A real archive, with one empty file."""
+    members = {"debian-binary": b"2.0\n"}
+    for part, file in (("control.tar", "./control"), ("data.tar", f"./bin/{name}-{version}")):
+        with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+            tar.addfile(tarfile.TarInfo(file))
+        members[part] = archive.getvalue()
+    headers = {part: f"{part:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(data):<10}`\n" for part, data in members.items()}
+    return b"!<arch>\n" + b"".join(headers[part].encode() + data for part, data in members.items())
+
+
+class Mirror:
+    """Serves `files`. Each entry of `faults[path]` spoils one request: an HTTP status, or "cut"."""
+
+    def __init__(self):
+        self.files, self.faults, self.requests, self.url = {}, defaultdict(list), [], None
+        self.key = pysequoia.Tsk.generate("Stand-in archive")
+
+    def publish_debian(self, packages, signer=None):
+        """`packages` maps a name to the other fields of its entry."""
+        self.files = {path: data for path, data in self.files.items() if not path.startswith("/debian/")}
+        entries = []
+        for name, given in packages.items():
+            fields = {"Version": "1"} | given
+            file, content = f"pool/{name}_{fields['Version']}.deb", _deb(name, fields["Version"])
+            self.files[f"/debian/{file}"] = content
+            fields |= {"Filename": file, "Size": len(content), "SHA256": hashlib.sha256(content).hexdigest()}
+            entries.append(f"Package: {name}\n" + "".join(f"{key}: {value}\n" for key, value in fields.items()))
+        index = lzma.compress("\n".join(entries).encode())
+        release = "Codename: bookworm\nSHA256:\n"
+        for architecture in ("amd64", "arm64"):
+            name = f"main/binary-{architecture}/Packages.xz"
+            self.files[f"/debian/dists/bookworm/{name}"] = index
+            release += f" {hashlib.sha256(index).hexdigest()} {len(index)} {name}\n"
+        secret = (signer or self.key).signer()
+        signed = pysequoia.sign(secret, release.encode(), mode=pysequoia.SignatureMode.CLEAR)
+        self.files["/debian/dists/bookworm/InRelease"] = signed
+
+    def publish_wheel(self, name, version, tag="py3-none-any", requires=(), files=None, index="simple"):
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as wheel:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            info = f"{name}-{version}.dist-info"
+            wheel.writestr(f"{info}/METADATA", metadata + "".join(f"Requires-Dist: {each}\n" for each in requires))
+            wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
+            wheel.writestr(f"{info}/RECORD", "")
+            for path, content in (files or {}).items():
+                wheel.writestr(path, content)
+        filename, page = f"{name}-{version}-{tag}.whl", f"/{index}/{name}/"
+        self.files[f"/files/{filename}"] = archive.getvalue()
+        link = (
+            f'<a href="../../files/{filename}#sha256={hashlib.sha256(archive.getvalue()).hexdigest()}">{filename}</a>'
+        )
+        self.files[page] = self.files.get(page, b"") + link.encode()
+
+
+@contextmanager
+def serving():
+    mirror = Mirror()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.replace("%2B", "+")
+            mirror.requests.append(path)
+            fault = mirror.faults[path].pop(0) if mirror.faults[path] else None
+            content = mirror.files.get(path, b"")
+            self.send_response(fault if isinstance(fault, int) else 200 if path in mirror.files else 404)
+            self.send_header("Content-Length", str(len(content)))
+            self.send_header("Content-Type", "text/html" if path.endswith("/") else "application/octet-stream")
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        mirror.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        yield mirror
+        server.shutdown()

@@ -1,0 +1,79 @@
+"""Fingerprints of what a step read: they must move with all that matters, and with nothing else."""
+
+import os
+import time
+
+import pytest
+
+from orchestrator.graph.tree import Tree
+
+SEEN = {"a.py": "read", "data": "read", "big.bin": "probed", "optional.json": "absent", "link": "read", ".": "probed"}
+
+
+@pytest.fixture
+def root(tmp_path):
+    folder = tmp_path / "root"
+    (folder / "data").mkdir(parents=True)
+    for name in ("a.py", "big.bin", "data/one", "v1", "v2"):
+        (folder / name).write_text(name)
+    (folder / "link").symlink_to("v1")
+    return folder
+
+
+def relink(root, target):
+    (root / "link").unlink()
+    (root / "link").symlink_to(target)
+
+
+def edit_keeping_size_and_time(path):
+    before = path.stat()
+    path.write_text("b.py")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+MATTERS = {
+    "a file is edited": lambda root: edit_keeping_size_and_time(root / "a.py"),
+    "a file is removed": lambda root: (root / "a.py").unlink(),
+    "a missing file appears": lambda root: (root / "optional.json").touch(),
+    "a listed folder gains a file": lambda root: (root / "data/two").touch(),
+    "a measured file grows": lambda root: (root / "big.bin").write_text("much longer"),
+    "a link is retargeted": lambda root: relink(root, "v2"),
+    "a link now leaves the folder": lambda root: relink(root, root / "v1"),
+}
+DOES_NOT = {
+    "a file is only touched": lambda root: (root / "a.py").touch(),
+    "a neighbour appears": lambda root: (root / "b.py").touch(),
+    "an unread file is edited": lambda root: (root / "data/one").write_text("other"),
+    "Python leaves its cache": lambda root: (root / "data/__pycache__").mkdir(),
+}
+
+
+@pytest.mark.parametrize("what", MATTERS | DOES_NOT)
+def test_a_change_is_a_miss_exactly_when_the_step_could_have_seen_it(root, what):
+    reads = Tree(root).settle(SEEN, time.time_ns())
+    (MATTERS | DOES_NOT)[what](root)
+    assert (Tree(root).now(reads) != reads) == (what in MATTERS)
+
+
+@pytest.mark.parametrize("what", list(MATTERS)[:-1])
+def test_a_change_while_the_step_runs_voids_its_result(root, what):
+    time.sleep(0.02)
+    started = time.time_ns()
+    time.sleep(0.02)  # File times are coarser than the clock.
+    assert Tree(root).settle(SEEN, started)
+    MATTERS[what](root)
+    assert Tree(root).settle(SEEN, started) is None
+
+
+def test_the_host_never_reads_through_a_link_that_the_container_could_not_follow(root):
+    (root.parent / "secret").write_text("one")
+    relink(root, "../secret")
+    assert Tree(root).settle({"link": "absent"}, time.time_ns()) == {"link": "a link out of the folder"}
+
+
+def test_only_the_visible_files_of_a_home_folder_count(root):
+    tree = Tree(root, visible=("a.py",))
+    reads = tree.settle({"a.py": "read", "v1": "absent", ".": "read"}, time.time_ns())
+    (root / "new").touch()
+    assert tree.now(reads) == reads
+    assert tree.mounts("/model") == {"/model/a.py": root / "a.py"}

@@ -101,7 +101,8 @@ def test_a_host_with_no_apt_reads_the_settings_of_debians_image(engine, base_ima
     """The official image cannot be pulled in every place where tests run, so one of its layout stands in."""
     sources = r"Types: deb\nURIs: http://mirror.invalid/debian\nSuites: bookworm\nComponents: main\n"
     script = (
-        f"mkdir -p /etc/apt/sources.list.d /usr/share/keyrings && printf '{sources}' > /etc/apt/sources.list.d/debian.sources"
+        "mkdir -p /etc/apt/sources.list.d /usr/share/keyrings"
+        f" && printf '{sources}' > /etc/apt/sources.list.d/debian.sources"
         " && printf keys > /usr/share/keyrings/debian-archive-keyring.gpg"
     )
     tag = "localhost/orchestrator/test:debian"

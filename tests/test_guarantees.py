@@ -38,7 +38,8 @@ def with_changed_guest(project, name, old, new):
 
 class TestAPairMatches:
     @pytest.fixture(scope="class")
-    def given(self, sme2, new_project):
+    @classmethod
+    def given(cls, sme2, new_project):
         project = new_project("given")
         known = Path(sme2.first.cell("cnn", "fp32", "sme2-on")["pte"]["path"]).read_bytes()
         project.write("known.pte", known)
@@ -104,7 +105,8 @@ def build():
 
 class TestStepsAreSealed:
     @pytest.fixture(scope="class")
-    def seen(self, new_project):
+    @classmethod
+    def seen(cls, new_project):
         """The worst case: the manifest and one of the models lie directly in the home folder."""
         project = new_project("user")
         project.write(".ssh/id", "key")
@@ -152,7 +154,8 @@ def build():
 
 class TestTheCacheNeverLies:
     @pytest.fixture(scope="class")
-    def reader(self, sme2, new_project):
+    @classmethod
+    def reader(cls, sme2, new_project):
         project = new_project("reader")
         shutil.copytree(sme2.folder / "models", project.folder / "models")
         files = {"models/reader.py": READER, "models/sibling.py": "OUTPUTS = 4", "lib/sizes.py": "WIDTH = 8"}

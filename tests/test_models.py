@@ -25,7 +25,9 @@ models:
   hangs: zoo.py:hangs
 exports:
   xnnpack: {{backend: xnnpack, models: depthwise}}
-  portable: {{backend: portable, models: [everything, stateful, weak, lacks_a_kernel, raises, does_not_export, crashes]}}
+  portable:
+    backend: portable
+    models: [everything, stateful, weak, lacks_a_kernel, raises, does_not_export, crashes]
   quantized: {{backend: portable, precision: int8, models: depthwise}}
   hasty: {{backend: portable, timeout: 1, models: hangs}}
 experiments:

@@ -32,7 +32,7 @@ class Everything(nn.Module):
         scratch.add_(1)
         rows = self.table(nested["indices"])
         return {
-            "image": image * 2,
+            "image": image + image,
             "turned": turned + count,
             "others": (torch.where(nested["mask"], rows, -rows), rows.argmax(1), turned > 0),
             "scalar": (nested["positive"].log() + scratch).sum(),

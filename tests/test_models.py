@@ -15,6 +15,7 @@ MANIFEST = f"""\
 revisions: [v1.5.1]
 models:
   depthwise: zoo.py:depthwise
+  channels_last: zoo.py:channels_last
   everything: zoo.py:everything
   stateful: zoo.py:stateful
   weak: {{source: zoo.py:weak, inputs: zoo.py:own_inputs}}
@@ -28,6 +29,7 @@ exports:
   portable:
     backend: portable
     models: [everything, stateful, weak, lacks_a_kernel, raises, does_not_export, crashes]
+  half: {{backend: xnnpack, precision: fp16, models: channels_last}}
   quantized: {{backend: portable, precision: int8, models: depthwise}}
   hasty: {{backend: portable, timeout: 1, models: hangs}}
 experiments:
@@ -80,6 +82,10 @@ def test_inputs_and_outputs_of_any_count_dtype_and_layout_are_checked(zoo, exper
     (method,) = zoo.json("inspect", cell["pte"]["path"])["methods"]
     assert "float32[2, 3, 4, 5] in order [0, 2, 3, 1]" in set(method["inputs"]) & set(method["outputs"])
     assert {"int", "int64[3]", "bool[3, 1]", "float64[6]", "bfloat16[7]"} <= set(method["inputs"])
+
+
+def test_a_model_turned_to_channels_last_is_delegated(zoo):
+    assert zoo.outcome.passed("channels_last")["delegated_share"] > 0.5
 
 
 def test_a_model_with_state_is_checked_on_its_first_inference(zoo):

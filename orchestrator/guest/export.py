@@ -56,6 +56,10 @@ def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
         raise protocol.Failure(
             f"{function['name']}() returned a {type(built).__name__}, not (module, tuple of example inputs)"
         )
+    # XNNPACK chooses its own layout for weights, and refuses those that `.to(channels_last)` has turned.
+    for weight in (*built[0].parameters(), *built[0].buffers()):
+        if type(weight.data) is torch.Tensor and weight.dim() == 4:
+            weight.data = weight.data.contiguous()
     return built[0].eval(), _as_inputs(built[1], function)
 
 
@@ -107,21 +111,33 @@ def _input_sets(module: Any, example: tensors.Inputs, count: int) -> list[tensor
 
 def _weaknesses(module: Any, sets: list[tensors.Inputs], reference: list[Any]) -> dict[str, str]:
     """The outputs that a broken runner could get right by accident, each with what is wrong with it."""
-    varies = any(isinstance(each, torch.Tensor) and each.is_floating_point() for each in tensors.leaves(sets[0]))
-    others = None
-    with suppress(Exception):
-        others = _eager(module, sets[1]) if varies and len(sets) > 1 else None
+    outputs = {index: output for index, output in enumerate(reference) if output is not None and output.size}
+    unmoved = _unmoved(module, sets, outputs)
     weak = {}
-    for index, output in enumerate(reference):
-        if output is None or not output.size:
-            continue
+    for index, output in outputs.items():
         if not np.isfinite(output).any():
             weak[str(index)] = "not finite"
         elif not output.any():
             weak[str(index)] = "all zero"
-        elif (output.size > 1 and (output == output.flat[0]).all()) or (others and _alike(output, others[index])):
+        elif index in unmoved or (output.size > 1 and (output == output.flat[0]).all()):
             weak[str(index)] = "constant"
     return weak
+
+
+def _unmoved(module: Any, sets: list[tensors.Inputs], outputs: dict[int, Any]) -> set[int]:
+    """The outputs that stay the same on the other inputs."""
+    varied = [each.is_floating_point() for each in tensors.leaves(sets[0]) if isinstance(each, torch.Tensor)]
+    if len(sets) == 1 or (varied and not any(varied)):
+        return set()
+    unmoved = set(outputs)
+    try:
+        for inputs in sets[1:]:
+            others = _eager(module, inputs) if unmoved else []
+            unmoved = {index for index in unmoved if _alike(outputs[index], others[index])}
+    except Exception:  # It can take only its own inputs, so there is no telling.
+        return set()
+    # Integer inputs are not varied, and some outputs may rightly depend on them alone.
+    return unmoved if all(varied) or unmoved == set(outputs) else set()
 
 
 def _alike(output: Any, other: Any) -> bool:

@@ -80,6 +80,8 @@ def function(file: str, name: str) -> Callable[[], Any]:
 
 def describe(error: BaseException) -> str:
     """One line: the error, and the last line of the user's that it passed through."""
+    while type(error) is Exception and error.__cause__:  # How a failed graph pass wraps the real one.
+        error = error.__cause__
     lines = [line.strip() for line in str(error).strip().splitlines()]
     text = f"{type(error).__name__}: {' '.join(lines[:2])[:400]}".rstrip(": ")
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.startswith(f"{ROOT}/")]

@@ -21,6 +21,11 @@ def depthwise():
     return nn.Conv2d(32, 32, 3, padding=1, groups=32), (torch.randn(1, 32, 32, 32),)
 
 
+def channels_last():
+    layout = {"memory_format": torch.channels_last}
+    return nn.Conv2d(3, 8, 3).to(**layout), (torch.randn(1, 3, 8, 8).to(**layout),)
+
+
 class Everything(nn.Module):
     """Inputs and outputs of many dtypes and layouts, nested, with an input changed in place."""
 

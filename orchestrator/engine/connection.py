@@ -71,7 +71,7 @@ def _describe(address: Address, labels: dict[str, str]) -> Engine:
     with address.client(timeout=60) as api:
         version, info = api.version(), api.info()
     podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
-    rootless = any("rootless" in each for each in info.get("SecurityOptions") or ())
+    rootless = bool(info.get("Rootless")) or any("rootless" in each for each in info.get("SecurityOptions") or ())
     return Engine(
         address=address,
         name="Podman" if podman else "Docker",

@@ -36,9 +36,11 @@ def _dockerd(program: str, folder: Path, runtime: Path, url: str) -> list[str]:
 
 
 def _podman(program: str, folder: Path, runtime: Path, url: str) -> list[str]:
-    # Podman's default limits can exceed the host's, and then no container starts.
-    hard = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-    limits = [f'"{name}={resource.getrlimit(key)[1]}:{resource.getrlimit(key)[1]}"' for name, key in hard.items()]
+    # Podman's default limits can exceed what it is allowed itself, and then no container starts.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    process_limits = (resource.getrlimit(resource.RLIMIT_NPROC)[1], int(Path("/proc/sys/kernel/pid_max").read_text()))
+    most_processes = min(limit for limit in process_limits if limit != resource.RLIM_INFINITY)
+    limits = [f'"nofile={most_files}:{most_files}"', f'"nproc={most_processes}:{most_processes}"']
     config = runtime / "containers.conf"
     config.write_text(
         f"[containers]\ndefault_ulimits = [{', '.join(limits)}]\n"

@@ -47,4 +47,4 @@ def _explain(recipe: Recipe, built: images.Built, where: str) -> Failure | Infra
     complaints = [line for line in built.log.splitlines() if "Error: " in line]
     if complaints and ("non-zero code" in error or "exit status" in error):
         return Failure(f"image {recipe.name} did not build: {complaints[-1].strip()}", f"Check the pins. {where}")
-    return InfrastructureError(f"image {recipe.name} did not build: {error[-300:]}", where)
+    return InfrastructureError(f"image {recipe.name} did not build: {' '.join(error.split())[-200:]}", where)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Cancelled(BaseException):
@@ -46,6 +50,24 @@ def check() -> None:
 def sleep(seconds: float) -> None:
     if _scope.get().event.wait(seconds):
         raise Cancelled
+
+
+def abandonable(call: Callable[[], T]) -> T:
+    """For a blocking call that nothing can end. If the work is called off, it is left to a daemon thread."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    over = threading.Event()
+    outcome.add_done_callback(lambda _: over.set())
+    threading.Thread(target=work, daemon=True).start()
+    with stopped_by(over.set):
+        over.wait()
+    return outcome.result()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from orchestrator import cancellation
+
+_MARK = ".orchestrator"
 
 
 @contextmanager
@@ -22,6 +25,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_ours(folder: Path) -> None:
+    """Makes a folder and marks it as holding only what we write. One that exists already stays the user's."""
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARK).touch()
+
+
+def is_ours(folder: Path) -> bool:
+    return os.access(folder / _MARK, os.F_OK)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -153,6 +153,8 @@ def test_the_tolerance_follows_the_outputs_scale_and_the_precision(tmp_path, sca
         ([1, 2.0], [1, np.inf], "NaN"),
         ([1, np.nan, -np.inf], [1, np.nan, -np.inf], None),
         ([2, -3e38], [1, -3e38], "off by 1"),
+        ([5.1, 0.7, -1e9], [0.1, 0.7, -1e9], "off by 5"),
+        ([0.1, -10001], [0.1, -10000.0], None),
         ([2**60 + 1], [2**60], "off by 1"),
         ([True, False], [True, True], "off by 1"),
         ([1.0], [1.0, 2.0], "has 8 bytes, not 16"),

@@ -1,7 +1,9 @@
 """Exit statuses, refusals, and the commands that need no engine."""
 
 import json
+import os
 import shutil
+import socket
 
 import pytest
 
@@ -64,6 +66,25 @@ def test_a_home_that_cannot_be_written_is_an_infrastructure_error(project):
     project.manifest()
     error = project.json("plan", "m.yaml", status=3, env={"ORCHESTRATOR_HOME": str(project.folder / "net.py/home")})
     assert "ORCHESTRATOR_HOME" in error["error"]["remedy"]
+
+
+def test_a_closed_pipe_does_not_change_the_exit_status(project):
+    project.manifest()
+    reading, writing = os.pipe()
+    os.close(reading)
+    assert project.start("plan", "m.yaml", stdout=writing).wait(60) == 0
+    assert project.start("plan", "absent.yaml", stderr=writing).wait(60) == 2
+
+
+def test_ctrl_c_does_not_wait_for_a_mirror_that_never_answers(project):
+    project.manifest()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        mirror = {"ORCHESTRATOR_DEBIAN_MIRROR": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        process = project.start("lock", "m.yaml", env=mirror)
+        with silent.accept()[0]:
+            process.terminate()
+            assert process.wait(60) == 130
 
 
 def test_escape_codes_in_the_users_text_do_not_reach_the_terminal(project):

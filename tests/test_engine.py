@@ -119,6 +119,7 @@ def test_a_host_with_no_apt_reads_the_settings_of_debians_image(engine, base_ima
 
 def test_ctrl_c_leaves_no_container_and_loses_no_finished_step(engine, hanging):
     hanging.write("m.yaml", HANGS % 3)
+    earlier = hanging.write("out/m/results.json", "{}")
     process = hanging.start(
         "matrix", "m.yaml", "--json", "--jobs", "2", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )
@@ -129,6 +130,7 @@ def test_ctrl_c_leaves_no_container_and_loses_no_finished_step(engine, hanging):
     assert (process.returncode, json.loads(stdout)["error"]["message"]) == (130, "interrupted")
     assert "Traceback" not in stderr
     assert containers_of(engine, hanging) == []
+    assert not earlier.exists(), "it would speak of cells whose folders were emptied"
     assert [cell["cached"] for cell in hanging.json("plan", "m.yaml")["cells"]] == [True, False]
 
 

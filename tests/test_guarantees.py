@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import REPO, V151, V160
+from tests.support import REPO, V151, V160, eventually
 
 ONE_CELL = """\
 revisions: [v1.5.1]
@@ -138,17 +138,30 @@ class TestStepsAreSealed:
 
 
 READER = """\
-import os, pathlib, subprocess
+import os, pathlib, pkgutil, subprocess
 import torch
 from . import sibling
 from lib.sizes import WIDTH
 
 def build():
+    assert "sizes" in [each.name for each in pkgutil.iter_modules(["lib"])]
     # Read by another process, which no hook in Python would see.
     scale = float(subprocess.check_output(["cat", pathlib.Path(__file__).parent / "../data/scale"]))
     layer = torch.nn.Linear(WIDTH, sibling.OUTPUTS, bias=not os.path.exists("data/no-bias"))
     layer.weight.data *= scale
     return layer, (torch.randn(2, WIDTH),)
+"""
+
+
+SLOW = """\
+import os, time, torch
+
+def build():
+    assert os.path.exists("setting"), "the setting is gone"
+    open("/out/has-read", "w").close()
+    while os.path.exists("setting"):
+        time.sleep(0.1)
+    raise SystemExit("a result that must be thrown away")
 """
 
 
@@ -200,6 +213,18 @@ class TestTheCacheNeverLies:
         reader.write("lib/sizes.py", "WIDTH = 8")
         undone = reader.matrix()
         assert (undone.executed, undone.cell("reader")["pte"]) == ([], reader.first.cell("reader")["pte"])
+
+    def test_a_file_removed_while_an_export_runs_starts_it_again(self, new_project):
+        project = new_project("moving")
+        project.write("setting", "")
+        project.write("slow.py", SLOW)
+        project.write("m.yaml", ONE_CELL % "slow: slow.py:build")
+        process = project.start("matrix", "m.yaml", "--json")
+        eventually(lambda: list(project.home.glob("store/tmp/*/out/has-read")))
+        (project.folder / "setting").unlink()
+        stdout, stderr = process.communicate(timeout=300)
+        assert "starts again" in stderr
+        assert "the setting is gone" in json.loads(stdout)["cells"][0]["reason"]
 
     def test_a_damaged_blob_is_noticed_and_its_step_repeated(self, cnn, sme2):
         before = sme2.first.cell("cnn", "fp32", "sme2-on")

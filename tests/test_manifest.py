@@ -10,6 +10,7 @@ import yaml
 from orchestrator import workflows
 from orchestrator.errors import InputError
 from orchestrator.imaging.contents import host_architecture
+from orchestrator.workflows.selection import select
 from tests.support import MANIFEST, REPO
 
 IDS = ["v1.5.1/net/fp32/on/t1", "v1.5.1/net/fp32/off/t1"]
@@ -56,6 +57,8 @@ SAVED_AS = {
     "in UTF-16": lambda text: text.encode("utf-16"),
     "with CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "with trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
+    "pasted from a web page": lambda text: text.replace("  ", "\xa0\xa0").replace(": ", ":\xa0").encode(),
+    "with one revision in two spellings": lambda text: text.replace("[v1.5.1]", "[v1.5.1, 1.5.1]").encode(),
     "with document markers": lambda text: f"---\n{text}...\n".encode(),
     "indented as a whole": lambda text: textwrap.indent(text, "  ").encode(),
     "as JSON": lambda text: json.dumps(yaml.load(text, yaml.BaseLoader)).encode(),
@@ -105,7 +108,10 @@ def test_a_manifest_reads_the_same_however_it_was_saved(project, how):
         ("[v1.5.1]", "[0123456]", 1, "unknown release '0123456'", "Use v1.5.1"),
         ("[v1.5.1]", "[v9.9.9]", 1, "unknown release 'v9.9.9'", "name its torch"),
         ("[v1.5.1]", "[v1.4.1]", 1, "no C++ SDK", "Use v1.5.1"),
-        ("[v1.5.1]", "[v1.5.1, 1.5.1]", 1, "'v1.5.1' is listed twice", "Remove one"),
+        ("[v1.5.1]", "[v\uff11.5.1]", 1, "unknown release", "Use v1.5.1"),
+        ("64, target: qemu", "64, target: qemu, pins: {torch: 2.13.0+cu128}", 7, "CPU build", "Write 2.13.0"),
+        ("net.py:build", "{source: net.py:build, root: net.py}", 3, "is not a folder", "holds the model"),
+        ("revisions:", "```yaml\nrevisions:", 1, "Markdown fence", "Remove"),
         ("net.py:build", "nett.py:build", 3, "no such model file", "Did you mean 'net.py'?"),
         ("net.py:build", "net.py:biuld", 3, "net.py has no function 'biuld'", "Did you mean 'build'?"),
         ("net.py:build", "net.py", 3, "names no function", "FILE.py:FUNCTION"),
@@ -132,6 +138,20 @@ def test_bad_input_is_refused_with_its_file_line_cause_and_remedy(project, old, 
     assert cause in refusal.value.message
     assert remedy in refusal.value.remedy
     assert not project.home.exists(), "nothing may be stored or downloaded first"
+
+
+def test_an_experiment_that_is_narrowed_to_nothing_is_refused(project):
+    text = MANIFEST.replace("  net:", "  other: net.py:build\n  net:").replace("xnnpack}", "xnnpack, models: net}")
+    with pytest.raises(InputError, match=r"m.yaml:8: experiment 'on' has no cells"):
+        ids(project.manifest(text.replace("64, target: qemu", "64, target: qemu, models: other")))
+
+
+@pytest.mark.parametrize("pins", ["", "pins: {torch: 2.13}\n", "pins: {torch: 2.15}\n"])
+def test_two_revisions_differ_in_nothing_else_on_their_own_torches_or_on_one(project, pins):
+    setups = select(project.manifest(MANIFEST + pins), ["*/on/*"], ["v1.5.1", "v1.6.0"]).setups
+    old, new = setups.values()
+    assert [name for name, value in old.facets(new).items() if value != new.facets(old)[name]] == ["revision"]
+    assert (old.pinned_torch is None) == ("2.15" not in pins)
 
 
 def test_costs_in_different_units_are_not_compared(project):

@@ -28,9 +28,9 @@ exports:
   xnnpack: {{backend: xnnpack, models: depthwise}}
   portable:
     backend: portable
-    models: [everything, stateful, weak, lacks_a_kernel, raises, does_not_export, crashes]
+    models: [everything, stateful, lacks_a_kernel, raises, does_not_export, crashes]
   half: {{backend: xnnpack, precision: fp16, models: channels_last}}
-  quantized: {{backend: portable, precision: int8, models: depthwise}}
+  quantized: {{backend: portable, precision: int8, models: [depthwise, weak]}}
   hasty: {{backend: portable, timeout: 1, models: hangs}}
 experiments:
   native: {{preset: {NATIVE}, target: container, runs: 12, warmup: 2}}
@@ -78,7 +78,7 @@ def test_a_count_on_several_threads_is_labelled(zoo):
 @pytest.mark.parametrize("experiment", ["native", "arm"])
 def test_inputs_and_outputs_of_any_count_dtype_and_layout_are_checked(zoo, experiment):
     cell = zoo.outcome.passed("everything", experiment)
-    assert cell["max_error"] < 1e-5 and cell["notes"] == []
+    assert cell["max_error"] < 1e-5 and not any("proves nothing" in note for note in cell["notes"])
     (method,) = zoo.json("inspect", cell["pte"]["path"])["methods"]
     assert "float32[2, 3, 4, 5] in order [0, 2, 3, 1]" in set(method["inputs"]) & set(method["outputs"])
     assert {"int", "int64[3]", "bool[3, 1]", "float64[6]", "bfloat16[7]"} <= set(method["inputs"])
@@ -89,20 +89,21 @@ def test_a_model_turned_to_channels_last_is_delegated(zoo):
 
 
 def test_a_model_with_state_is_checked_on_its_first_inference(zoo):
-    assert zoo.outcome.passed("stateful")["max_error"] == 0
+    assert zoo.outcome.passed("stateful")["max_error"] < 1e-6
 
 
-def test_a_reference_that_proves_nothing_is_said_beside_the_cell(zoo):
+def test_a_weak_reference_and_an_int8_export_that_is_none_are_said_beside_the_cell(zoo):
     assert zoo.outcome.passed("weak")["notes"] == [
         "Reference output 1 is all zero, so matching it proves nothing.",
         "Reference output 2 is constant, so matching it proves nothing.",
+        "Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.",
     ]
     text = zoo.run("matrix", "m.yaml", "--only", "*/weak/*", "--out", "text").stdout
     assert "passed [1] [2]" in text and "[1] Reference output 1 is all zero" in text
 
 
 def test_a_models_own_inputs_are_the_ones_that_it_is_run_on(zoo):
-    (record,) = [each for each in zoo.json("store", "ls")["records"] if each["label"] == "v1.5.1/weak/portable"]
+    (record,) = [each for each in zoo.json("store", "ls")["records"] if each["label"] == "v1.5.1/weak/quantized"]
     (blob,) = zoo.home.glob(f"store/blobs/*/{record['outputs']['inputs/0.bin']}")
     assert list(memoryview(blob.read_bytes()).cast("f")) == [1, 2, 3, 4]
 

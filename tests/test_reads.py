@@ -5,16 +5,26 @@ import time
 
 import pytest
 
+from orchestrator import files
 from orchestrator.graph.tree import Tree
 
-SEEN = {"a.py": "read", "data": "read", "big.bin": "probed", "optional.json": "absent", "link": "read", ".": "probed"}
+SEEN = {
+    ".": ["found"],
+    "a.py": ["found", "read"],
+    "big.bin": ["found"],
+    "data": ["read"],
+    "deep/er": ["read"],
+    "link": ["read", "tried"],
+    "optional.json": ["absent"],
+}
 
 
 @pytest.fixture
 def root(tmp_path):
     folder = tmp_path / "root"
-    (folder / "data").mkdir(parents=True)
-    for name in ("a.py", "big.bin", "data/one", "v1", "v2"):
+    folder.mkdir()
+    for name in ("a.py", "big.bin", "data/one", "deep/er", "spare/er", "v1", "v2"):
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(name)
     (folder / "link").symlink_to("v1")
     return folder
@@ -37,6 +47,7 @@ MATTERS = {
     "a missing file appears": lambda root: (root / "optional.json").touch(),
     "a listed folder gains a file": lambda root: (root / "data/two").touch(),
     "a measured file grows": lambda root: (root / "big.bin").write_text("much longer"),
+    "a folder is swapped": lambda root: ((root / "deep").rename(root / "old"), (root / "spare").rename(root / "deep")),
     "a link is retargeted": lambda root: relink(root, "v2"),
     "a link now leaves the folder": lambda root: relink(root, root / "v1"),
 }
@@ -44,6 +55,7 @@ DOES_NOT = {
     "a file is only touched": lambda root: (root / "a.py").touch(),
     "a neighbour appears": lambda root: (root / "b.py").touch(),
     "an unread file is edited": lambda root: (root / "data/one").write_text("other"),
+    "an output folder is made": lambda root: files.make_ours(root / "data/out"),
     "Python leaves its cache": lambda root: (root / "data/__pycache__").mkdir(),
 }
 
@@ -68,12 +80,12 @@ def test_a_change_while_the_step_runs_voids_its_result(root, what):
 def test_the_host_never_reads_through_a_link_that_the_container_could_not_follow(root):
     (root.parent / "secret").write_text("one")
     relink(root, "../secret")
-    assert Tree(root).settle({"link": "absent"}, time.time_ns()) == {"link": "a link out of the folder"}
+    assert Tree(root).settle({"link": ["absent"]}, time.time_ns()) == {"link": "a link out of the folder"}
 
 
 def test_only_the_visible_files_of_a_home_folder_count(root):
     tree = Tree(root, visible=("a.py",))
-    reads = tree.settle({"a.py": "read", "v1": "absent", ".": "read"}, time.time_ns())
+    reads = tree.settle({"a.py": ["read"], "v1": ["absent"], ".": ["read"]}, time.time_ns())
     (root / "new").touch()
     assert tree.now(reads) == reads
     assert tree.mounts("/model") == {"/model/a.py": root / "a.py"}

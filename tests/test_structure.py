@@ -59,7 +59,7 @@ def test_the_public_functions_keep_their_arguments():
         "render": {"out", "locked", "offline"},
         "lock": {"update", "locked", "offline"},
         "plan": {"locked"},
-        "explain": set(),
+        "explain": {"locked"},
     }
     assert set(workflows.__all__) == set(promised)
     for name, arguments in promised.items():

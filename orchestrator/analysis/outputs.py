@@ -16,6 +16,7 @@ from orchestrator.formats.pte import Value
 # The largest error allowed, as a fraction of an output's largest magnitude.
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
 _BFLOAT16_TOLERANCE = 5e-2
+_MASK = -9000  # The mildest in common use is -10,000, added to a score.
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 
 
@@ -45,15 +46,16 @@ def check(
         expected = np.load(path, allow_pickle=False)
         try:
             actual = _decode(declared[index], written.get(index), expected.shape)
-            error, scale = _difference(actual, expected)
+            differences, scales = _differences(actual, expected)
         except _Fault as fault:
             return Check(None, f"output {index} {fault}")
-        errors.append(error)
+        errors.append(float(differences.max(initial=0)))
         allowed = tolerance if tolerance is not None else _default(precision, declared[index], expected)
-        if error > allowed * scale:
+        if (beyond := differences > allowed * scales).any():
+            worst = np.argmax(differences * beyond)
             faults.append(
-                f"output {index} is off by {error:.3g} from the eager model's, "
-                f"where {allowed * scale:.3g} is allowed ({allowed:g} of its scale)"
+                f"output {index} is off by {differences[worst]:.3g} from the eager model's, "
+                f"where {allowed * scales[worst]:.3g} is allowed ({allowed:g} of its scale)"
             )
     return Check(max(errors, default=None), faults[0] if faults else None)
 
@@ -86,20 +88,25 @@ def _decode(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[
     return in_memory.transpose([value.dim_order.index(axis) for axis in range(len(shape))])
 
 
-def _difference(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[float, float]:
-    """The largest absolute difference, and the scale to hold it against."""
+def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each finite element, its absolute difference and the scale to hold that against."""
     actual, expected = actual.reshape(-1), expected.reshape(-1)
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
         raise _Fault("has NaN or infinity where the eager model's does not, or the reverse")
+    actual, expected = actual[finite], expected[finite]
+    wanted = expected.astype(np.result_type(expected.dtype, np.float64))
+    differences = np.abs(actual - wanted)
     if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
-        differing = actual != expected
-        error = max(
-            (abs(int(a) - int(b)) for a, b in zip(actual[differing], expected[differing], strict=True)), default=0
-        )
-        return float(error), float(np.abs(expected.astype(np.float64)).max(initial=0)) or 1.0
-    wide = np.result_type(expected.dtype, np.float64)
-    wanted = expected[finite].astype(wide)
-    # A mask's stand-in for minus infinity, such as the lowest float, would make any error look small.
-    ordinary = np.abs(wanted)[np.abs(wanted) < 1e30]
-    return float(np.abs(actual[finite].astype(wide) - wanted).max(initial=0)), float(ordinary.max(initial=0)) or 1.0
+        differences = np.maximum(differences, actual != expected)
+    return differences, _scales(wanted)
+
+
+def _scales(wanted: NDArray[Any]) -> NDArray[Any]:
+    """The largest magnitude, but for a mask's stand-in for minus infinity, beside which any error looks small."""
+    magnitudes = np.abs(wanted)
+    masked = wanted.real < _MASK
+    ordinary = magnitudes[~masked].max(initial=0)
+    if masked.any() and ordinary * 100 < magnitudes[masked].min():
+        return np.where(masked, magnitudes, ordinary or 1.0)
+    return np.full(wanted.shape, magnitudes.max(initial=0) or 1.0)

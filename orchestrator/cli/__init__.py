@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from typing import NoReturn
@@ -56,9 +55,6 @@ def _run(arguments: list[str], as_json: bool) -> int:
         return 130
     except OrchestratorError as known:
         error = known
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as unexpected:
         error = from_os_error(unexpected)
     refuse(error.message, error.remedy, as_json)

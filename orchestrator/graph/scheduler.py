@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
 from orchestrator import cancellation
@@ -74,22 +75,8 @@ class Scheduler:
         with self._store.working_on(job.step.key):
             if record := cache.find(self._store, job):  # Another process made it while we waited.
                 return self._noted(job, record, cached=True)
-            started = time.monotonic()
-            try:
+            with noting_failure(self._journal, job.step.kind, job.step.key, job.label):
                 record = self._executor.execute(job)
-            except OrchestratorError:
-                seconds = round(time.monotonic() - started, 2)
-                self._journal.append(
-                    StepResult(
-                        kind=job.step.kind,
-                        key=job.step.key,
-                        label=job.label,
-                        cached=False,
-                        seconds=seconds,
-                        failed=True,
-                    )
-                )
-                raise
             self.executed.add(record.key)
             self._store.forget_failure(job.step.key)
             if job.reusable:
@@ -102,6 +89,17 @@ class Scheduler:
             StepResult(kind=record.kind, key=record.key, label=job.label, cached=cached, seconds=seconds)
         )
         return record
+
+
+@contextmanager
+def noting_failure(journal: list[StepResult], kind: str, key: str, label: str) -> Iterator[None]:
+    started = time.monotonic()
+    try:
+        yield
+    except OrchestratorError:
+        seconds = round(time.monotonic() - started, 2)
+        journal.append(StepResult(kind=kind, key=key, label=label, cached=False, seconds=seconds, failed=True))
+        raise
 
 
 def drive(main: Callable[[], Coroutine[Any, Any, T]], threads: int) -> T:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from orchestrator import digests
+from orchestrator import digests, files
 
 ABSENT = "absent"
 OUTSIDE = "a link out of the folder"
@@ -31,33 +31,48 @@ class Tree:
         """The present state of what a record once read, looked at just as closely."""
         return {name: self._state(name, was.startswith(("content", "listing"))) for name, was in reads.items()}
 
-    def settle(self, seen: Mapping[str, str], started_ns: int) -> dict[str, str] | None:
-        """Fingerprints for what a step saw. None if any of it changed while the step ran."""
-        reads = {name: self._state(name, how == "read") for name, how in sorted(seen.items())}
-        for name, state in reads.items():
-            if state != OUTSIDE and (state == ABSENT) != (seen[name] == ABSENT):
+    def settle(self, seen: Mapping[str, Collection[str]], started_ns: int) -> dict[str, str] | None:
+        """Fingerprints for what guest/watch_reads.py saw. None if any of it changed while the step ran."""
+        reads = {}
+        for name, learned in sorted(seen.items()):
+            state = self._state(name, content="read" in learned)
+            if not state.startswith("content") and self._is_ours(name):
+                continue
+            contradicted = {"found", "read"} if state == ABSENT else {"absent"}
+            if state != OUTSIDE and contradicted.intersection(learned):
                 return None
-            if state not in (ABSENT, OUTSIDE, "folder") and self._changed_since(name, started_ns):
+            if state not in (ABSENT, OUTSIDE) and self._changed_since(name, state, started_ns):
                 return None
+            reads[name] = state
         return reads
 
-    def _changed_since(self, name: str, started_ns: int) -> bool:
-        if self.visible and name not in self.visible:  # A folder of which the step saw a fixed part.
-            return False
+    def _changed_since(self, name: str, state: str, started_ns: int) -> bool:
+        def touched(path: Path) -> bool:
+            # A time in the future comes from another machine's clock, and says nothing about this step.
+            return started_ns <= path.lstat().st_ctime_ns <= time.time_ns()
+
         try:
-            changed = max(each.st_ctime_ns for each in ((self.root / name).stat(), (self.root / name).lstat()))
+            trail = self._trail(name) or [self.root]
+            # A folder is touched by any new entry. One that was swapped has touched its parent as well.
+            if any(touched(path) and touched(path.parent) for path in trail if path != self.root):
+                return True
+            fixed = state == "folder" or (self.visible is not None and name not in self.visible)
+            return not fixed and touched(trail[-1])
         except OSError:
             return True
-        # A time in the future comes from another machine's clock, and says nothing about this step.
-        return started_ns <= changed <= time.time_ns()
+
+    def _is_ours(self, name: str) -> bool:
+        """Whether it lies in an output folder or a store, which every run changes."""
+        parts = PurePosixPath(name).parts
+        return any(files.is_ours(self.root.joinpath(*parts[:depth])) for depth in range(1, len(parts) + 1))
 
     def _state(self, name: str, content: bool) -> str:
         if not self._shows(name):
             return ABSENT
         try:
-            if (path := self._resolve(name)) is None:
+            if not (trail := self._trail(name)):
                 return OUTSIDE
-            status = path.stat()
+            status = (path := trail[-1]).stat()
             if stat.S_ISDIR(status.st_mode):
                 return f"listing {self._listing(name, path)}" if content else "folder"
             if not content or not stat.S_ISREG(status.st_mode):
@@ -75,21 +90,25 @@ class Tree:
         return self.visible is None or any(PurePosixPath(each).is_relative_to(name) for each in self.visible)
 
     def _listing(self, name: str, path: Path) -> str:
-        shown = (each for each in path.iterdir() if self._shows(f"{name}/{each.name}"))
+        shown = (each for each in path.iterdir() if self._shows(f"{name}/{each.name}") and not files.is_ours(each))
         # The host's Python leaves `__pycache__` about, and an export never uses it.
         return digests.of_json(sorted([each.name, each.is_dir()] for each in shown if each.name != "__pycache__"))
 
-    def _resolve(self, name: str) -> Path | None:
+    def _trail(self, name: str) -> list[Path] | None:
+        """Each folder and link from the root to where `name` leads, or None if it leaves the root."""
         path, pending, links = self.root, list(reversed(PurePosixPath(name).parts)), 0
+        trail = []
         while pending:
             part = pending.pop()
             if part.startswith("/") or (part == ".." and path == self.root) or links > _MAX_LINKS:
                 return None
             if part == "..":
                 path = path.parent
-            elif (path / part).is_symlink():
-                pending += reversed((path / part).readlink().parts)
+                continue
+            trail.append(path / part)
+            if trail[-1].is_symlink():
+                pending += reversed(trail[-1].readlink().parts)
                 links += 1
             else:
-                path /= part
-        return path
+                path = trail[-1]
+        return [*trail, path]

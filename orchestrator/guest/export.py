@@ -60,7 +60,7 @@ def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
     for weight in (*built[0].parameters(), *built[0].buffers()):
         if type(weight.data) is torch.Tensor and weight.dim() == 4:
             weight.data = weight.data.contiguous()
-    return built[0].eval(), _as_inputs(built[1], function)
+    return built[0].eval().requires_grad_(False), _as_inputs(built[1], function)
 
 
 def _own_inputs(function: dict[str, str], example: tensors.Inputs) -> tensors.Inputs:
@@ -182,6 +182,7 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
             with _state_kept(module):
                 module = lowering.quantized(module, tensors.copied(example), calibration)
         exported = torch.export.export(module, tensors.copied(example))
+        quantized = any("quantized_decomposed" in str(node.target) for node in exported.graph.nodes)
         program = lowering.lower(exported, request["backend"])
         with (protocol.OUT / "model.pte").open("wb") as file:
             program.write_to_file(file)
@@ -198,6 +199,7 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         "inputs": count,
         "outputs": len(reference),
         "stateful": bool(program.exported_program().graph_signature.buffers_to_mutate),
+        "quantized": quantized,
         "weak": weak,
     }
 

@@ -6,9 +6,10 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
+import pkgutil
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -41,6 +42,11 @@ class _Finder:
         namespace = importlib.machinery.ModuleSpec(name, None)
         namespace.submodule_search_locations = [str(stem)]
         return namespace
+
+    def iter_modules(self, prefix: str = "") -> Iterator[tuple[str, bool]]:
+        """For `pkgutil`. Here the listing really is an input."""
+        files = importlib.machinery.FileFinder(str(self.folder))
+        yield from pkgutil.iter_importer_modules(files, prefix)  # type: ignore[attr-defined]
 
 
 def prepare(file: str) -> None:

@@ -41,9 +41,11 @@ def expand(manifest: Manifest) -> list[Cell]:
     cells = list(itertools.islice(_cells(manifest), MAX_CELLS + 1))
     if len(cells) > MAX_CELLS:
         raise InputError(f"more than {MAX_CELLS:,} cells", "Split the manifest.", manifest.at())
-    if not cells:
-        remedy = "Widen an experiment's `models`, `exports` or `revisions`."
-        raise InputError("the manifest has no cells", remedy, manifest.at("experiments"))
+    used = {cell.experiment for cell in cells}
+    idle = [name for name in manifest.spec.experiments if name not in used]
+    if idle and not (cells and manifest.revisions_replaced):
+        remedy = "Widen its `models`, `exports` or `revisions`."
+        raise InputError(f"experiment '{idle[0]}' has no cells", remedy, manifest.at("experiments", idle[0]))
     return cells
 
 
@@ -82,7 +84,7 @@ def pair(manifest: Manifest, cells: Sequence[Cell]) -> list[Pair]:
         for cell in cells:
             groups[tuple(getattr(cell, name) for name in others)][getattr(cell, axis)].append(cell)
         found = [each for sides in groups.values() for each in _by_threads(sides[baseline], sides[candidate])]
-        if not found and manifest.revisions == tuple(manifest.spec.revisions):
+        if not found and not manifest.revisions_replaced:
             message = f"'{baseline}' and '{candidate}' have no cells that can be paired"
             raise InputError(message, "Give both sides the same models, exports, revisions and threads.", at)
         for sides in found:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         at = Location(path, data.count(b"\n", 0, error.start) + 1)
         raise InputError("not UTF-8 text", "Save the file as UTF-8.", at) from error
+    # Text pasted from a web page has no-break spaces where its indentation and its `: ` were.
+    text = re.sub(r"^[ \xa0]+|(?<=[:,-])\xa0", lambda found: " " * len(found[0]), text, flags=re.MULTILINE)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -104,6 +107,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputEr
     line = "".join(text.split("\n")[index : index + 1])
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return InputError("indented with a tab", "Indent with spaces.", Location(path, index + 1))
+    if line.lstrip().startswith("```"):
+        return InputError("a Markdown fence is no YAML", "Remove the ``` lines.", Location(path, index + 1))
     remedy = "Check the indentation, brackets and quotes here"
     if error.context_mark and error.context_mark.line != index:
         remedy += f" and from line {error.context_mark.line + 1}"

@@ -54,6 +54,8 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
 
     functions = {key: _function(folder, text, at(key)) for key in ("source", "inputs") if (text := getattr(spec, key))}
     paths = [path for path, _ in functions.values()]
+    if spec.root and not os.path.isdir(_path(folder, spec.root)):  # noqa: PTH112
+        raise InputError(f"'{spec.root}' is not a folder", "Name one that holds the model.", at("root"))
     root = _path(folder, spec.root).resolve() if spec.root else _default_root(folder, paths)
     if outside := [path for path in paths if not path.is_relative_to(root)]:
         raise InputError(f"{outside[0]} is not inside {root}", "Name a folder that holds it.", at("root"))

@@ -102,7 +102,9 @@ def _read_json(path: Path) -> Document:
         data: Any = json.loads(text, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         at = Location(path, error.lineno)
-        raise InputError(f"not valid JSON: {error.msg}", "Check the commas, brackets and quotes.", at) from error
+        raise InputError(
+            f"not valid JSON: {error.msg}", "JSON allows no comment, and no comma before a closing bracket.", at
+        ) from error
     except RecursionError as error:
         raise InputError("nested too deep", "Flatten it.", Location(path)) from error
     # JSON is YAML but for tabs and surrogate escapes, and the YAML reader knows lines and duplicate keys.

@@ -33,6 +33,11 @@ class Manifest:
         given = any(isinstance(model, GivenModel) for model in self.models.values())
         return [*self.spec.exports, *([GIVEN] if given else [])]
 
+    @property
+    def revisions_replaced(self) -> bool:
+        """If so, what names the manifest's own revisions may rightly come to nothing."""
+        return set(self.revisions) != set(self.spec.revisions)
+
     def at(self, *keys: Key) -> Location:
         return self.document.at(*keys)
 
@@ -55,7 +60,7 @@ def load(path: Path, revisions: Sequence[str] = ()) -> Manifest:
     manifest = Manifest(
         document=document,
         spec=spec,
-        revisions=tuple(dict.fromkeys(map(revision_name, revisions))) or tuple(spec.revisions),
+        revisions=tuple(dict.fromkeys(map(revision_name, revisions or spec.revisions))),
         models={name: locate(name, model, document) for name, model in spec.models.items()},
         presets=Presets(path.parent / name for name in spec.presets),
     )

@@ -165,7 +165,7 @@ class ManifestSpec(Section):
 
     model_config = ConfigDict(title="orchestrator manifest")
 
-    revisions: Several[Revision] = Field(default=[])
+    revisions: Annotated[list[Revision], _LISTED, _Also()] = Field(default=[])
     """ExecuTorch releases, such as v1.5.1."""
     models: Annotated[dict[Name, Annotated[ModelSpec, _short_for("source"), _TEXT]], Field(min_length=1)]
     exports: dict[Name, ExportSpec] = Field(default={})

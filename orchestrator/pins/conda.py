@@ -12,6 +12,7 @@ import rattler
 import rattler.exceptions
 import yaml
 
+from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.transport import Transport, redact
@@ -50,7 +51,7 @@ class Conda:
             ],
         )
         try:
-            records = asyncio.run(solving)
+            records = cancellation.abandonable(lambda: asyncio.run(solving))
         except (rattler.exceptions.GatewayError, rattler.exceptions.SolverError) as error:
             raise InfrastructureError(
                 f"could not resolve {', '.join(want.conda)}: {redact(' '.join(str(error).split()))}",

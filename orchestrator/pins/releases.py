@@ -45,7 +45,9 @@ def release(revision: str, torch_is_pinned: bool, at: Location | None) -> Releas
         if not known[revision].sdk:
             raise InputError(f"the wheels of {revision} hold no C++ SDK to build a runner on", usable, at)
         return Release(revision, known[revision].torch)
-    if not re.fullmatch(r"v\d+\.\d+\.\d+", revision) or Version(revision) < max(map(Version, known)):
+    if not re.fullmatch(r"v\d{1,4}\.\d{1,4}\.\d{1,4}", revision, re.ASCII) or Version(revision) < max(
+        map(Version, known)
+    ):
         raise InputError(f"unknown release '{revision}'", usable, at)
     if not torch_is_pinned:
         remedy = f"{usable} For a newer release, name its torch: `pins: {{torch: VERSION}}`."
@@ -54,10 +56,14 @@ def release(revision: str, torch_is_pinned: bool, at: Location | None) -> Releas
 
 
 def torch_version(typed: str, at: Location) -> str:
+    """In one spelling, so that `2.13` and `2.13.0+cpu` are the same pin."""
     try:
-        return Version(typed).public
+        version = Version(typed)
     except InvalidVersion:
         raise InputError(f"'{typed}' is not a torch version", "Write one such as 2.13.0.", at) from None
+    if version.local not in (None, "cpu"):
+        raise InputError(f"exports use torch's CPU build, not '+{version.local}'", f"Write {version.public}.", at)
+    return version.public.replace(version.base_version, f"{version.major}.{version.minor}.{version.micro}", 1)
 
 
 def commit_of(wheel: Path) -> str:

@@ -64,7 +64,9 @@ class Transport:
     def _http_chunks(self, url: str) -> Iterator[bytes]:
         proxies = {"http": self.proxy, "https": self.proxy} if self.proxy else None
         try:
-            with requests.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies) as reply:
+            with cancellation.abandonable(
+                lambda: requests.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies)
+            ) as reply:
                 if not reply.ok:
                     raise _refusal(reply.status_code)(url, f"HTTP {reply.status_code}")
                 with cancellation.stopped_by(reply.raw.shutdown):

@@ -59,18 +59,17 @@ class Wheels:
                 *(["--no-deps"] if want.lone_wheel else []),
                 *([] if self._settings.indexes else ["--no-index"]),
             ]
-            done = subprocess.run(
-                command,
-                input="\n".join(requirements),
-                capture_output=True,
-                text=True,
-                cwd=folder,
-                env=self._uv_settings(),
-            )
-        cancellation.check()
-        if done.returncode:
-            raise _unresolved(want, redact(" ".join(done.stderr.split())))
-        return [self._package(entry, want) for entry in tomllib.loads(done.stdout)["packages"]]
+            pipe, settings = subprocess.PIPE, self._uv_settings()
+            with (
+                subprocess.Popen(
+                    command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, cwd=folder, env=settings
+                ) as solver,
+                cancellation.stopped_by(solver.kill),
+            ):
+                solution, said = solver.communicate("\n".join(requirements))
+        if solver.returncode:
+            raise _unresolved(want, redact(" ".join(said.split())))
+        return [self._package(entry, want) for entry in tomllib.loads(solution)["packages"]]
 
     def _uv_settings(self) -> dict[str, str]:
         """pip's settings in uv's words. They go by environment, since an address may hold a password."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator import progress
 from orchestrator.progress import Activity
-from orchestrator.report.text import printable, size
+from orchestrator.report.text import printable, reader_may_leave, size
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -35,7 +35,7 @@ class _Lines(progress.Listener):
         self._say(f"note   {printable(text)}")
 
     def _say(self, line: str) -> None:
-        with self._lock:
+        with self._lock, reader_may_leave(sys.stderr):
             print(line, file=sys.stderr, flush=True)
 
 

@@ -40,6 +40,7 @@ class Exported:
     references: Mapping[int, Blob] = field(default_factory=dict)
     weak: Mapping[int, str] = field(default_factory=dict)
     stateful: bool = False
+    quantized: bool = False
     torch: str | None = None
 
 
@@ -76,6 +77,7 @@ def exported(record: Record, blobs: Blobs) -> Exported:
         references={index + shift: blob for index, blob in products.numbered(record, "reference/#.npy").items()},
         weak={int(index) + shift: what for index, what in result["weak"].items()},
         stateful=result["stateful"],
+        quantized=result["quantized"],
         torch=result["torch"],
     )
 

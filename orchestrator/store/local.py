@@ -96,6 +96,7 @@ class Store:
 @contextmanager
 def open_store(home: Path, alone: bool = False) -> Iterator[Store]:
     """Any number of processes share a store. One that removes things asks to be `alone`, and waits."""
+    files.make_ours(home)
     folder = home / "store"
     (folder / "tmp").mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a") as lock:

@@ -34,7 +34,7 @@ def lock(
     sections = [want.name for want in locking.with_bases(needed)]
     with open_workspace(selection, locked, offline) as workspace:
         before = lockfile.read(workspace.lock_path)
-        drive(lambda: asyncio.to_thread(workspace.fill_lock, needed, sections if update else ()), 1)
+        workspace.fill_lock(needed, sections if update else ())
         return Locked(
             path=str(workspace.lock_path.resolve()),
             changed=workspace.lock != before,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable
 
-from orchestrator.graph.scheduler import Once, Slots
+from orchestrator.graph.scheduler import Once, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
@@ -44,6 +44,8 @@ class LocalExecutor:
 
     async def _obtain(self, recipe: Recipe) -> None:
         if await asyncio.to_thread(self._adopt, recipe):
+            for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
+                await asyncio.to_thread(self._adopt, ancestor)
             return
         fetching = asyncio.to_thread(self._workspace.supplies.provide, recipe.context.values(), f"image {recipe.name}")
         await asyncio.gather(fetching, *map(self.image, recipe.parents))
@@ -64,8 +66,11 @@ class LocalExecutor:
         from orchestrator.imaging import building
 
         with self._store.working_on(recipe.key):
-            if not self._adopt(recipe):  # Another process may have built it while we waited.
-                self._note(recipe, building.build(recipe, self._workspace.engine(), self._store), cached=False)
+            if self._adopt(recipe):  # Another process built it while we waited.
+                return
+            with noting_failure(self._journal, "image", recipe.key, recipe.name):
+                record = building.build(recipe, self._workspace.engine(), self._store)
+            self._note(recipe, record, cached=False)
 
     def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:
         self._listed.add(recipe.key)

@@ -18,16 +18,20 @@ def judge(
     so_far: CellResult, setup: Setup, model: Exported, record: Record, profile: Profile, blobs: Blobs, cached: bool
 ) -> CellResult:
     """Only a cell that passes gets a cost."""
-    check = outputs.Check(None, None)
+    check, notes = outputs.Check(None, None), [*so_far.notes, *_about_the_check(model)]
     if setup.export:
+        precision = setup.export.precision
+        if precision == "int8" and not model.quantized:
+            precision = "fp32"
+            notes.append("Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.")
         check = outputs.check(
             model.program.main.outputs,
             {index: blobs.path(blob.sha256) for index, blob in products.numbered(record, "output-#.bin").items()},
             {index: blobs.path(blob.sha256) for index, blob in model.references.items()},
-            setup.export.precision,
+            precision,
             setup.export.tolerance,
         )
-    checked = dataclasses.replace(so_far, max_error=check.max_error, notes=(*so_far.notes, *_about_the_check(model)))
+    checked = dataclasses.replace(so_far, max_error=check.max_error, notes=tuple(notes))
     if check.fault:
         remedy = "If the loss comes from the precision and is acceptable, raise the export's `tolerance`."
         return dataclasses.replace(checked, status="failed", reason=check.fault, remedy=remedy)

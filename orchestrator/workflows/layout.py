@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator import digests
+from orchestrator import digests, files
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.cells import Cell
 from orchestrator.workflows.selection import PathLike, Selection, Setup
@@ -42,7 +42,8 @@ def output_folder(out: PathLike | None, selection: Selection) -> Path:
     _check_names(selection)
     folder = Path(out) if out is not None else Path("out", selection.manifest.path.stem)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        for each in (folder.parent, folder) if out is None else (folder,):
+            files.make_ours(each)
     except OSError as error:
         raise InputError(
             f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)

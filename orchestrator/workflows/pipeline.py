@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 
+from orchestrator.errors import OrchestratorError
 from orchestrator.graph.scheduler import Once, Scheduler, Slots
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
@@ -60,7 +61,12 @@ class Pipeline:
     async def _export(self, setup: Setup) -> export.Exported:
         supplies = self._workspace.supplies
         if job := self._workspace.export_job(setup):
-            exported = export.exported(await self.resolve(job), self._store.blobs)
+            try:
+                exported = export.exported(await self.resolve(job), self._store.blobs)
+            except OrchestratorError:  # An earlier export's files would pass for this one's.
+                for path in (self._layout.pte(setup), self._layout.etrecord(setup)):
+                    path.unlink(missing_ok=True)
+                raise
             self._store.add_origin(exported.pte.sha256, job.commit)
         else:
             assert isinstance(setup.model, GivenModel)

@@ -57,12 +57,13 @@ def _comparisons(selection: Selection, cells: dict[Cell, CellResult]) -> Iterato
     for pair in selection.pairs:
         baseline, candidate = cells[pair.baseline], cells[pair.candidate]
         if baseline.cost and candidate.cost:
-            facets = [selection.setups[cell].facets() for cell in (pair.baseline, pair.candidate)]
-            yield comparison.compare(baseline, candidate, facets)
+            before, after = selection.setups[pair.baseline], selection.setups[pair.candidate]
+            yield comparison.compare(baseline, candidate, [before.facets(after), after.facets(before)])
 
 
 async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list[StepResult]) -> dict[Cell, CellResult]:
     selection, layout = workspace.selection, Layout(folder, workspace.catalogue.commit)
+    (folder / saving.RESULTS).unlink(missing_ok=True)  # It speaks of files that are about to be replaced.
     pipeline = Pipeline(workspace, layout, slots, journal)
     runs = {cell: _CellRun(setup, workspace, pipeline, layout) for cell, setup in selection.setups.items()}
     await asyncio.gather(*(each.prepare() if each.is_timed else each.complete() for each in runs.values()))
@@ -86,14 +87,18 @@ class _CellRun:
         self._commit = workspace.catalogue.commit(setup.cell.revision)
         self._pair: tuple[Exported, Built] | None = None
         self.is_timed = setup.settings.target.cost_kind == "measured"
-        pinned = f"torch is pinned to {setup.torch}, in place of the release's own {setup.release.own_torch}."
+        notes = []
+        if setup.pinned_torch and (own := setup.release.own_torch):
+            notes.append(f"torch is pinned to {setup.torch}, in place of the release's own {own}.")
+        if workspace.selection.manifest.spec.source:
+            notes.append("`source` was not used: a release comes from its published wheel.")
         self.result = CellResult(
             **dataclasses.asdict(setup.cell),
             id=setup.cell.id,
             commit=self._commit,
             status="error",
             directory=str(self._folder),
-            notes=(pinned,) if setup.pinned_torch and setup.release.own_torch else (),
+            notes=tuple(notes),
         )
 
     async def complete(self) -> None:

@@ -18,6 +18,7 @@ from orchestrator.results import CellResult, Results
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.targets.target import Target
 
+RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
 _CELL_FILES = (
     *("etdump.etdp", "etdump.json", "operator_stats.csv", "category_stats.csv", "comparison_report.txt"),
@@ -89,7 +90,7 @@ def save_results(results: Results) -> None:
             reports[cells[side].directory or ""].append(text)
     for folder, texts in reports.items():
         files.write_text(Path(folder, "comparison_report.txt"), "\n\n".join(texts))
-    files.write_text(Path(results.directory, "results.json"), json.dumps(results.to_json(), indent=1) + "\n")
+    files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -80,20 +80,20 @@ def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
         log = store.blobs.add([ended.log])
         result, seen = (_json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json"))
         reads = job.tree.settle(seen or {}, started_ns) if job.tree else {}
+        if reads is None and not ended.timed_out:  # A failure, too, may be that of a half-saved file.
+            return None
         if ended.status or result is None or "failure" in result or (job.tree and seen is None):
             message, remedy = _diagnose(job, ended, result or {}, reads or {})
             _remember(job, store, log)
             raise StepFailure(
                 message, f"{remedy} `orchestrator shell {job.step.key[:12]}` opens its container.".strip(), log
             )
-        if reads is None:
-            return None
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
     return Record(
         kind=job.step.kind,
         label=job.label,
         declared=job.step.declared,
-        reads=reads,
+        reads=reads or {},
         outputs=outputs | {"log": log},
         needs=tuple(job.step.inputs.values()),
         seconds=time.monotonic() - started,

@@ -51,11 +51,11 @@ class Setup:
     def pinned_torch(self) -> str | None:
         return self.torch if self.export and self.torch != self.release.own_torch else None
 
-    def facets(self) -> dict[str, object]:
-        """The things in which the sides of a comparison can differ."""
+    def facets(self, other: Setup) -> dict[str, object]:
+        """The things in which it can differ from the other side. A release's own torch is part of the release."""
         return {
             "revision": self.cell.revision,
-            "torch": self.pinned_torch,
+            "torch": self.torch if self.pinned_torch or other.pinned_torch else None,
             "backend": self.export and self.export.backend,
             "precision": self.export and self.export.precision,
             "target": self.settings.target.kind,

@@ -15,8 +15,10 @@ def init(folder: Path) -> list[Path]:
     starter = places.shipped("starter")
     texts = {folder / name: (starter / name).read_text() for name in ("manifest.yaml", "model.py")}
     texts[folder / "manifest.schema.json"] = json.dumps(json_schema(), indent=1) + "\n"
-    if folder.exists() and not folder.is_dir():
-        raise InputError("this is a file", "Name a folder.", Location(folder))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot be a folder: {error.strerror}", "Name another.", Location(folder)) from error
     for path in texts:
         if path.exists():
             raise InputError("already exists, and was left as it is", "Name another folder.", Location(path))

@@ -79,10 +79,14 @@ def plan(
     return tuple(planned)
 
 
-def explain(manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = ()) -> tuple[Explanation, ...]:
-    """For each step, how its inputs differ from those of the nearest earlier one."""
+def explain(
+    manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = (), locked: bool = False
+) -> tuple[Explanation, ...]:
+    """For each step, how its inputs differ from the nearest earlier one's. A run waits on its export and runner."""
     selection = select(manifest, only, revisions)
-    with open_workspace(selection, offline=True) as workspace:
+    with open_workspace(selection, locked, offline=True) as workspace:
+        if locked:
+            workspace.fill_lock(selection.wants())
         survey, records = Survey(workspace), workspace.store.records()
         try:
             steps = {
@@ -100,11 +104,13 @@ def explain(manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence
 def _explanations(
     workspace: Workspace, steps: list[Found], records: list[Record], failed: set[str]
 ) -> Iterator[Explanation]:
-    images = {each.key: each for step in steps for each in workspace.catalogue.by_tag(step.job.step.image).lineage()}
+    built = {each.key: each for each in records if each.kind == "image"}
+    used = [workspace.catalogue.by_tag(step.job.step.image) for step in steps]
+    # An image's parents matter only if it must be built.
+    images = {each.key: each for recipe in used for each in ([recipe] if recipe.key in built else recipe.lineage())}
     for recipe in images.values():
-        own = next((each for each in records if each.key == recipe.key), None)
-        kin = [each for each in records if each.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
-        yield _explanation("image", recipe.name, recipe.key, recipe.declared, None, own, kin, None)
+        kin = [each for each in built.values() if each.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
+        yield _explanation("image", recipe.name, recipe.key, recipe.declared, None, built.get(recipe.key), kin, None)
     for step in steps:
         job = step.job
         why = "It failed last time, and a failure is never reused." if job.step.key in failed else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import TypeVar
 from orchestrator import digests, places, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location, from_os_error
+from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import SourceModel
 from orchestrator.pins import lockfile, locking, releases, wants
@@ -65,6 +67,11 @@ class Workspace:
             raise InputError(
                 f"the lock {state}", "Run `orchestrator lock`, and commit the result.", Location(self.lock_path)
             )
+        drive(lambda: asyncio.to_thread(self._resolve, needed, again, revisions, stale), threads=1)
+
+    def _resolve(
+        self, needed: Sequence[Want], again: Sequence[str], revisions: dict[str, str], stale: list[str]
+    ) -> None:
         with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
             before = lockfile.read(self.lock_path)  # Another process may have added to it.
             lock = copy.deepcopy(before)

@@ -59,10 +59,11 @@ def everything():
 class Accumulator(nn.Module):
     def __init__(self):
         super().__init__()
+        self.gain = nn.Parameter(torch.randn(4))
         self.register_buffer("total", torch.zeros(4))
 
     def forward(self, x):
-        self.total.add_(x)
+        self.total.copy_(self.total + x * self.gain)
         return self.total * 2
 
 
@@ -72,7 +73,7 @@ def stateful():
 
 def weak():
     constant = torch.arange(4.0)
-    return Function(lambda x: (x + 1, x * 0, x * 0 + constant)), (torch.randn(4),)
+    return Function(lambda x: (x.sin(), torch.zeros_like(x), constant.exp())), (torch.randn(4),)
 
 
 def own_inputs():

@@ -8,11 +8,12 @@ import shutil
 import signal
 import sys
 import tarfile
+import threading
 from pathlib import Path
 
 import pytest
 
-from orchestrator import digests
+from orchestrator import cancellation, digests
 from orchestrator.engine import containers, discovery, images, private
 from orchestrator.engine.connection import HOME_LABEL
 from orchestrator.engine.on_demand import OnDemand
@@ -95,6 +96,16 @@ def test_an_image_build_has_no_network_and_a_failed_one_leaves_no_image(engine, 
     built = build(engine, f"FROM {base_image}\n{look}\nRUN false\n", "localhost/orchestrator/test:failed")
     assert "SEEN [(1, 'lo')]" in built.log and built.error
     assert set(engine.api.images(all=True, quiet=True)) == set(before)
+
+
+def test_a_cancelled_image_build_leaves_no_container(engine, base_image):
+    def sleepers():
+        return [each for each in engine.api.containers(all=True) if "sleep 86399" in each["Command"]]
+
+    with cancellation.scope() as cancel, pytest.raises(cancellation.Cancelled):
+        threading.Timer(5, cancel).start()
+        build(engine, f"FROM {base_image}\nRUN sleep 86399\n", "localhost/orchestrator/test:cancelled")
+    assert sleepers() == []
 
 
 def test_a_host_with_no_apt_reads_the_settings_of_debians_image(engine, base_image, tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ def mirror(monkeypatch, tmp_path):
     with serving() as served:
         served.publish_debian(DEBIAN)
         version = {"executorch/version.py": f"git_version: Optional[str] = '{COMMIT}'"}
-        requires = ["numpy", "hypothesis", 'pywin32; sys_platform == "win32"']
+        requires = ["torch==2.15.0", "numpy", "hypothesis", 'pywin32; sys_platform == "win32"']
         for tag in (TAG, "cp311-cp311-macosx_14_0_arm64"):
             served.publish_wheel("executorch", "1.5.1", tag, requires, version)
         for name, number in (("uv", "1"), ("numpy", "2.0"), ("torch", "2.13.0"), ("torch", "2.14.0")):

@@ -33,4 +33,6 @@ def command(as_json: bool, offline: bool, **arguments: Any) -> None:
 
 
 def _brief(value: str | None) -> str:
-    return "nothing" if value is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{52}\b", r"\1", value)
+    return (
+        "nothing" if value is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{52}\b", r"\1", " | ".join(value.splitlines()))
+    )

@@ -19,6 +19,7 @@ from orchestrator.engine.connection import Engine
 from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
 
 _SILENCE_SECONDS = 3600
+_CONTAINER = re.compile(r"^ ---> Running in ([0-9a-f]+)$", re.MULTILINE)
 _LAYER = re.compile(r"^ ?-+> ([0-9a-f]{11,64})$", re.MULTILINE)
 
 
@@ -84,6 +85,12 @@ def _build_messages(engine: Engine, context: IO[bytes], tag: str, architecture: 
 
 def _remove_stages(engine: Engine, log: str) -> None:
     """Earlier stages hold the downloads. The engine refuses to remove the layers of a finished image."""
+    # After a cancelled build the engine removes its container by itself, but a private one stops too soon.
+    for container in _CONTAINER.findall(log)[-1:]:
+        with suppress(*ENGINE_ERRORS):
+            engine.api.remove_container(container, force=True)
+        with suppress(*ENGINE_ERRORS):
+            engine.api.wait(container, timeout=60, condition="removed")
     for layer in reversed(_LAYER.findall(log)):
         with suppress(*ENGINE_ERRORS):
             if not engine.api.inspect_image(layer).get("RepoTags"):

@@ -45,14 +45,15 @@ class Wheels:
 
     def resolve(self, want: Want) -> list[Package]:
         requirements = [want.lone_wheel] if want.lone_wheel else list(want.wheels)
-        if want.torch:
-            requirements.append(self._torch(want))
+        pinned = [self._torch(want)] if want.torch else []
         python, glibc = PLATFORMS[want.release]
         with self._store.scratch() as folder:
             (folder / "without.txt").write_text("\n".join(want.without))
+            (folder / "pinned.txt").write_text("\n".join(pinned))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
+                "--overrides=pinned.txt",  # A pin holds whatever the wheel declares. The image proves the import.
                 "--index-strategy=unsafe-best-match",  # What pip does.
                 f"--python-version={python}",
                 f"--python-platform={MACHINES[want.architecture]}-manylinux_{glibc.replace('.', '_')}",
@@ -66,7 +67,7 @@ class Wheels:
                 ) as solver,
                 cancellation.stopped_by(solver.kill),
             ):
-                solution, said = solver.communicate("\n".join(requirements))
+                solution, said = solver.communicate("\n".join([*requirements, *pinned]))
         if solver.returncode:
             raise _unresolved(want, redact(" ".join(said.split())))
         return [self._package(entry, want) for entry in tomllib.loads(solution)["packages"]]

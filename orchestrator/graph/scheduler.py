@@ -56,7 +56,7 @@ class Slots:
 
 class Scheduler:
     def __init__(self, store: Store, executor: Executor, slots: Slots, journal: list[StepResult]) -> None:
-        self._store, self._executor, self._slots, self._journal = (store, executor, slots, journal)
+        self._store, self._executor, self._slots, self._journal = store, executor, slots, journal
         self._once: Once[Record] = Once()
         self.executed: set[str] = set()
 

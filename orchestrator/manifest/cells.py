@@ -115,7 +115,7 @@ def _axis(manifest: Manifest, compare: CompareSpec, index: int) -> tuple[str, st
 
     baseline, candidate = readings("baseline"), readings("candidate")
     shared = [axis for axis in baseline if axis in candidate]
-    sides, at = (f"'{compare.baseline}' and '{compare.candidate}'", manifest.at("compare", index))
+    sides, at = f"'{compare.baseline}' and '{compare.candidate}'", manifest.at("compare", index)
     if not shared:
         raise InputError(f"{sides} are not of one kind", "Name two experiments, exports or revisions.", at)
     if len(shared) > 1:

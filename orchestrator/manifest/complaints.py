@@ -43,7 +43,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> tuple[list[str | 
 
     if kind == "extra_forbidden":
         known = _keys_under(model.model_json_schema(), keys[:-1])
-        return (keys, f"unknown key '{keys[-1]}' in {parent}", suggest(str(keys[-1]), known))
+        return keys, f"unknown key '{keys[-1]}' in {parent}", suggest(str(keys[-1]), known)
     if kind == "missing":
         return keys, f"{parent} has no '{keys[-1]}'", f"Add `{keys[-1]}:`."
     if isinstance(refusal := context.get("error"), Refusal):

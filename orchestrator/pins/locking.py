@@ -40,7 +40,7 @@ def _lines(lock: Lock, want: Want) -> tuple[str, ...] | None:
     # A section lists only what its base lacks, so it holds for exactly that base.
     if (base := packages(lock, want.base)) is None:
         return None
-    return (*want.lines(), f"base {digests.of_json([each.sha256 for each in base])[:16]}")
+    return *want.lines(), f"base {digests.of_json([each.sha256 for each in base])[:16]}"
 
 
 def _announce(name: str, before: Iterable[Package], after: Iterable[Package]) -> None:

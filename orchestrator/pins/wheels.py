@@ -182,7 +182,7 @@ def _tag_ranks(release: str, machine: str) -> dict[tags.Tag, int]:
         "manylinux1",
         "linux",
     ]
-    platforms, interpreter = ([f"{kind}_{machine}" for kind in kinds], f"cp{python[0]}{python[1]}")
+    platforms, interpreter = [f"{kind}_{machine}" for kind in kinds], f"cp{python[0]}{python[1]}"
     ordered = [
         *tags.cpython_tags(python, [interpreter], platforms),
         *tags.compatible_tags(python, interpreter, platforms),

@@ -27,14 +27,14 @@ def lines(results: Results) -> Iterator[Line]:
     if any(cell.cost and cell.cost.unit == "instructions" for cell in results.cells):
         yield tables.NOT_LATENCY, None
     for revision, commit, torch in _revisions(results.cells):
-        yield (f"{revision} is commit {commit}" + (f", exported with torch {torch}." if torch else "."), None)
+        yield f"{revision} is commit {commit}" + (f", exported with torch {torch}." if torch else "."), None
     statuses = ", ".join(
         f"{count} {status}" for status, count in Counter(cell.status for cell in results.cells).items()
     )
     cached = sum(step.cached for step in results.steps)
     steps = f"{cached} of {counted(len(results.steps), 'step')} came from the cache"
     yield f"{counted(len(results.cells), 'cell')}: {statuses}. {steps}.", None
-    yield (f"Traces, operator tables and results.json are in {_short(results.directory)}", None)
+    yield f"Traces, operator tables and results.json are in {_short(results.directory)}", None
 
 
 def _table(results: Results) -> Iterator[Line]:

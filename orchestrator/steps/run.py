@@ -59,7 +59,7 @@ def job(model: Exported, runner: Built, settings: Settings, catalogue: Catalogue
 
 
 def processes(record: Record, blobs: Blobs, settings: Settings) -> list[Process]:
-    traces, readings = (products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt"))
+    traces, readings = products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt")
     found = []
     for index, runs in enumerate(settings.runs_per_process):
         try:

@@ -17,7 +17,7 @@ class LocalExecutor:
     """Its modules that import the docker SDK are loaded late, to keep a cached run quick."""
 
     def __init__(self, workspace: Workspace, slots: Slots, journal: list[StepResult]) -> None:
-        self._workspace, self._store, self._slots, self._journal = (workspace, workspace.store, slots, journal)
+        self._workspace, self._store, self._slots, self._journal = workspace, workspace.store, slots, journal
         self._images: Once[None] = Once()
         self._listed: set[str] = set()
 

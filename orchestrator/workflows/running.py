@@ -72,7 +72,7 @@ async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list
             await each.measure()
 
     def skipped(cell: Cell) -> CellResult:
-        commit, reason = (workspace.lock.commits.get(cell.revision), selection.skipped[cell])
+        commit, reason = workspace.lock.commits.get(cell.revision), selection.skipped[cell]
         return CellResult(**dataclasses.asdict(cell), id=cell.id, commit=commit, status="skipped", reason=reason)
 
     return {cell: runs[cell].result if cell in runs else skipped(cell) for cell in selection.cells}
@@ -82,7 +82,7 @@ class _CellRun:
     """One cell on its way. `result` holds all that is known so far, so a failure loses none of it."""
 
     def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline, layout: Layout) -> None:
-        self._setup, self._workspace, self._pipeline, self._layout = (setup, workspace, pipeline, layout)
+        self._setup, self._workspace, self._pipeline, self._layout = setup, workspace, pipeline, layout
         self._blobs, self._folder = workspace.store.blobs, layout.run(setup)
         self._commit = workspace.catalogue.commit(setup.cell.revision)
         self._pair: tuple[Exported, Built] | None = None
@@ -111,7 +111,7 @@ class _CellRun:
             saving.clear_cell(self._folder)
             if setup.export is None:
                 await self._check_origin()
-            exporting, building = (self._pipeline.exported(setup), self._pipeline.runner(setup))
+            exporting, building = self._pipeline.exported(setup), self._pipeline.runner(setup)
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
             model = await exporting
             pte = Artifact(path=str(self._layout.pte(setup)), sha256=model.pte.sha256, size=model.pte.size)

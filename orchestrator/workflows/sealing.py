@@ -78,7 +78,7 @@ def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
         started, started_ns = time.monotonic(), time.time_ns()
         ended = containers.run(engine, seal)
         log = store.blobs.add([ended.log])
-        result, seen = (_json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json"))
+        result, seen = _json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json")
         reads = job.tree.settle(seen or {}, started_ns) if job.tree else {}
         if reads is None and not ended.timed_out:  # A failure, too, may be that of a half-saved file.
             return None
@@ -103,7 +103,7 @@ def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
 def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, str]) -> tuple[str, str]:
     what, log = f"the {job.step.kind}", ended.log.decode(errors="replace")
     if ended.timed_out:
-        return (f"{what} went over its time limit of {job.timeout:g} s", "Raise `timeout` in the manifest.")
+        return f"{what} went over its time limit of {job.timeout:g} s", "Raise `timeout` in the manifest."
     for pattern, (message, remedy) in _HOST_FAULTS.items():
         if re.search(pattern, log):
             raise InfrastructureError(f"{message} during {what} of {job.label}", remedy)

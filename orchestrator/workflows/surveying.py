@@ -34,7 +34,7 @@ class Survey:
     def steps(self, setup: Setup) -> list[Found]:
         """A cell's steps as far as they can be known: a run's key needs the outputs of the other two."""
         workspace, blobs = self._workspace, self._workspace.store.blobs
-        exporting, building = (workspace.export_job(setup), self._find(workspace.runner_job(setup)))
+        exporting, building = workspace.export_job(setup), self._find(workspace.runner_job(setup))
         found = [*([self._find(exporting)] if exporting else []), building]
         if not building.record or not (first := found[0].record):
             return found

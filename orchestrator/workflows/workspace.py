@@ -41,7 +41,7 @@ class Workspace:
         """None for a given .pte."""
         if not isinstance(setup.model, SourceModel) or setup.export is None:
             return None
-        cell, image = (setup.cell, self.catalogue.image("export", setup.release.version, setup.torch))
+        cell, image = setup.cell, self.catalogue.image("export", setup.release.version, setup.torch)
         label = f"{cell.revision}/{cell.model}/{cell.export}"
         return export.job(setup.model, setup.export, image, self.supplies, label, self.catalogue.commit(cell.revision))
 
@@ -83,7 +83,7 @@ class Workspace:
                     lock.commits[revision] = releases.commit_of(self.store.blobs.path(wheels[0].sha256))
             if lock != before:
                 lockfile.write(self.lock_path, lock)
-        self.lock, self.catalogue = (lock, Catalogue(lock, self.selection.host, self.supplies))
+        self.lock, self.catalogue = lock, Catalogue(lock, self.selection.host, self.supplies)
 
     def can_renew(self, gone: Gone) -> bool:
         return not self._locked and not self._renewed.issuperset(self._sections_with(gone))

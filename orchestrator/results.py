@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 VERSION = 1
@@ -12,6 +12,8 @@ Status = Literal["passed", "failed", "error", "skipped"]
 Unit = Literal["ms", "instructions", "cycles"]
 CostKind = Literal["measured", "emulated", "estimated"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
+Mode = Literal["timing", "xnntrace"]
+Route = Literal["sdk", "source", "python"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Artifact:
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    """Per inference, after warm-up."""
+    """Per inference, after warm-up. `load` and `first` are medians over the processes, in the same unit."""
 
     unit: Unit
     kind: CostKind
@@ -31,6 +33,31 @@ class Cost:
     samples: tuple[float, ...]
     process_medians: tuple[float, ...]
     cached: bool
+    p90: float | None = None
+    load: float | None = None
+    first: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A phone, a board or a Mac. `identity` is what it says of itself, such as its model and its system's build."""
+
+    kind: str
+    name: str
+    system: str
+    machine: str
+    sme2: bool
+    identity: dict[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """A device's state just before one timed process. What it does not tell is None."""
+
+    celsius: float | None = None
+    thermal_status: int | None = None
+    megahertz: float | None = None
+    waited_seconds: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +74,19 @@ class Operator:
 
 @dataclass(frozen=True, kw_only=True)
 class Runner:
+    """`image` is empty for a runner that no container can hold. `toolchain` names what built it, by version."""
+
     preset: str
     commit: str
     sha256: str
     size: int
     image: str
     path: str
+    route: Route = "sdk"
+    sealed: bool = True
+    stripped_size: int | None = None
+    toolchain: dict[str, str] = field(default_factory=dict, hash=False)
+    install: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +122,13 @@ class CellResult(CellName):
     sme_instructions: int | None = None
     kernels: tuple[str, ...] = ()
     operators: tuple[Operator, ...] = ()
+    uncommitted: tuple[str, ...] = ()
+    mode: Mode = "timing"
+    target: str | None = None
+    device: Device | None = None
+    conditions: tuple[Conditions, ...] = ()
+    peak_memory: int | None = None
+    log: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

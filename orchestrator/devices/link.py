@@ -1,0 +1,65 @@
+"""What can be done on another machine, and the ways in which reaching it fails."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from orchestrator.errors import InfrastructureError
+
+
+@dataclass(frozen=True)
+class Completed:
+    """`output` is stdout and stderr together, clipped in the middle if huge. A signal's status is 128 + its number."""
+
+    status: int
+    output: bytes
+    timed_out: bool
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+class Dropped(InfrastructureError):
+    """The link broke before the work was known to have ended. Trying again may succeed."""
+
+
+class Absent(InfrastructureError):
+    """The device is not there at all, so an optional experiment on it is skipped."""
+
+
+class Unusable(InfrastructureError):
+    """The device is there, but lets nobody in. `state` says why in a word or two."""
+
+    def __init__(self, state: str, message: str, remedy: str) -> None:
+        super().__init__(message, remedy)
+        self.state = state
+
+
+class Full(InfrastructureError):
+    """The device has no room for a file."""
+
+
+class Link(Protocol):
+    """Every method may raise Dropped, and may be called again afterwards."""
+
+    name: str
+
+    def run(
+        self, command: Sequence[str], *, timeout: float, folder: str | None = None, environment: Mapping[str, str] = {}
+    ) -> Completed:
+        """Arguments stay text. The command and its children die at the time limit, with the link, and with us."""
+
+    def push(self, local: Path, remote: str, sha256: str) -> None:
+        """Afterwards `remote` is an executable file with that hash. It is sent only if it was not."""
+
+    def pull(self, remote: str, local: Path) -> None:
+        """`local` appears whole and checked by hash, or not at all."""
+
+    def workspace(self) -> str:
+        """The absolute path of a private folder of ours, which exists."""
+
+    def close(self) -> None: ...

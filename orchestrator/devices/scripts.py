@@ -1,0 +1,123 @@
+"""The shell text that a link sends. It keeps to what dash, a Mac's bash and Android's mksh and toybox share.
+
+Each script ends its output with `finish STATUS`, since neither ssh nor adb tells a crash from a dropped link.
+"""
+
+from __future__ import annotations
+
+import math
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from shlex import join, quote
+
+MISSING, NO_ROOM, DAMAGED, UNWRITABLE = 71, 72, 73, 74
+KILLED = 137
+
+# A process group is not enough: Ninja, for one, gives each child a group of its own.
+# Each process is stopped when found, so that none can fork its way out.
+_SLAY = """
+family() {
+  if [ -r /proc/self/stat ]; then
+    cat /proc/[0-9]*/stat | sed 's/ (.*) . / /'
+  else
+    ps -A -o pid= -o ppid=
+  fi
+}
+slay() {
+  doomed=" $* " known=
+  while [ "$doomed" != "$known" ]; do
+    known=$doomed
+    kill -s STOP $doomed
+    doomed=$(family | {
+      while read -r pid parent _; do
+        case $doomed in *" $pid "*) ;; *" $parent "*) doomed="$doomed$pid " ;; esac
+      done
+      echo "$doomed"
+    })
+  done
+  kill -s KILL $doomed
+}
+"""
+
+_DIGEST = """
+digest() {
+  if command -v sha256sum >/dev/null; then sum=$(sha256sum <"$1"); else sum=$(shasum -a 256 <"$1"); fi
+  echo "${sum%% *}"
+}
+"""
+
+
+def framed(script: str, mark: str) -> bytes:
+    """The braces make the shell read all of it before it starts, so what is sent after `mark` is left for it."""
+    finish = f"finish() {{ printf '%s %03d\\n' {mark} \"$1\"; }}"
+    return f"{{\n{finish}\nprintf %s {mark}\n{script}\nexit\n}} 2>/dev/null\n".encode(errors="surrogateescape")
+
+
+def run(command: Sequence[str], limit: float, folder: str | None, environment: Mapping[str, str]) -> str:
+    """The shell waits for a line from us. `done` lets it go; any other, or the end of input, kills the command.
+
+    `limit` is for a link that goes silent with no end of input.
+    """
+    if odd := [name for name in environment if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        raise ValueError(f"not the name of a variable: {odd[0]!r}")
+    if not command or any("\0" in each for each in (*command, *environment.values(), folder or "")):
+        raise ValueError(f"not a command: {command!r}")
+    steps = [
+        "exec 2>&1",
+        *([f"cd -- {quote(folder)}"] if folder else []),
+        *(f"export {name}={quote(value)}" for name, value in environment.items()),
+        f"exec {join(command)}",
+    ]
+    return f"""{_SLAY}
+( ({" && ".join(steps)}); finish $? ) </dev/null &
+job=$!
+trap '' HUP PIPE
+( sleep {math.ceil(min(limit, 1e8))} && slay $job ) </dev/null >/dev/null &
+timer=$!
+read -r word
+[ "$word" = done ] || {{ slay $job; finish {KILLED}; }}
+kill -s KILL -- -$$ || slay $timer
+"""
+
+
+def prepare(remote: str, sha256: str, size: int) -> str:
+    """0 if the file is there already, MISSING if it can be sent, and NO_ROOM after the free kilobytes."""
+    return f"""{_DIGEST}
+file={quote(remote)} folder={quote(posixpath.dirname(remote) or ".")}
+if [ -f "$file" ] && [ "$(digest "$file")" = {quote(sha256)} ] && chmod 755 "$file"; then finish 0; exit; fi
+mkdir -p "$folder" 2>&1 || {{ finish {UNWRITABLE}; exit; }}
+free=$(df -Pk "$folder" | sed -n '2s/.* \\([0-9][0-9]*\\)  *[0-9][0-9]*% .*/\\1/p')
+if [ -n "$free" ] && [ $((free / 1024)) -lt {(size >> 20) + 1} ]; then echo "$free"; finish {NO_ROOM}; exit; fi
+finish {MISSING}
+"""
+
+
+def receive(remote: str, sha256: str, size: int, unique: str) -> str:
+    """Takes all `size` bytes even if it cannot write them, so that none is left to be read as a command."""
+    partial = posixpath.join(posixpath.dirname(remote), f".{unique}.partial")
+    source = f"head -c {size}" if size else "true"  # A Mac's head refuses a count of 0.
+    return f"""{_DIGEST}
+trap '' HUP PIPE
+file={quote(remote)} partial={quote(partial)}
+if ! {source} | {{ cat >"$partial" || {{ cat >/dev/null; false; }}; }} 2>&1; then status={UNWRITABLE}
+elif [ "$(digest "$partial")" != {quote(sha256)} ]; then status={DAMAGED}
+elif [ ! -d "$file" ] && chmod 755 "$partial" 2>&1 && mv -f "$partial" "$file" 2>&1; then status=0
+else status={UNWRITABLE}
+fi
+rm -f "$partial"
+finish $status
+"""
+
+
+def send(remote: str) -> str:
+    """The file's hash on a line, and then the file."""
+    return f"""{_DIGEST}
+file={quote(remote)}
+if [ -f "$file" ] && digest "$file" && cat <"$file"; then finish 0; else finish {MISSING}; fi
+"""
+
+
+def make_workspace(word: str) -> str:
+    """`word` is shell text of our own, which may name the machine's variables."""
+    return f'folder={word}\n{{ mkdir -p "$folder" && chmod 700 "$folder" && cd "$folder" && pwd; }} 2>&1\nfinish $?'

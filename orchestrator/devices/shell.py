@@ -1,0 +1,181 @@
+"""A link to any machine on which we can start `sh`. Each kind of link adds only how."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from orchestrator import digests, files, progress
+from orchestrator.devices import scripts
+from orchestrator.devices.channel import CHUNK, Channel
+from orchestrator.devices.conversation import Conversation, Ended
+from orchestrator.devices.link import Completed, Dropped, Full
+from orchestrator.errors import InfrastructureError
+
+OUTPUT_LIMIT = 4 << 20
+_GRACE_SECONDS = 20
+_ANNOUNCED_BYTES = 8 << 20
+
+
+class ShellLink(ABC):
+    def __init__(self, name: str, workspace_word: str) -> None:
+        self.name = name
+        self._workspace_word = workspace_word
+        self._workspace: str | None = None
+        self._reached = False
+
+    @abstractmethod
+    def _open(self) -> Channel: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _refusal(self, complaint: str) -> InfrastructureError:
+        """Why no shell started, on a link that has never worked."""
+        return self._dropped(complaint)
+
+    def run(
+        self, command: Sequence[str], *, timeout: float, folder: str | None = None, environment: Mapping[str, str] = {}
+    ) -> Completed:
+        output = _Clipped()
+        with self._talking(scripts.run(command, timeout + _GRACE_SECONDS, folder, environment)) as shell:
+            if (status := shell.status(output.add, timeout)) is not None:
+                with suppress(Ended):  # The result is already whole.
+                    shell.say(b"done\n")
+                return Completed(status, bytes(output), timed_out=False)
+            # Only an answer tells a slow command from a silent link.
+            shell.say(b"stop\n")
+            if shell.status(output.add, _GRACE_SECONDS) is None:
+                raise Ended
+            return Completed(scripts.KILLED, bytes(output), timed_out=True)
+
+    def push(self, local: Path, remote: str, sha256: str) -> None:
+        size = local.stat().st_size
+        status, said = self._ask(scripts.prepare(remote, sha256, size))
+        if status == scripts.MISSING:
+            status, said = self._send(local, remote, sha256, size)
+        if status == scripts.NO_ROOM or "No space left" in said or "quota exceeded" in said:
+            free = f", and {int(said) * 1024 / 1e6:,.1f} MB are free" if said.isdigit() else ""
+            raise Full(
+                f"{self.name} is full: {remote} takes {size / 1e6:,.1f} MB{free}",
+                f"Free some space on it. Everything in {self.workspace()} can be deleted between runs.",
+            )
+        if status == scripts.DAMAGED:
+            if digests.of_file(local) != sha256:
+                raise InfrastructureError(f"{local} changed during the run", "Run it again.")
+            raise self._damaged(remote)
+        if status:
+            raise self._unwritable(remote, said)
+
+    def pull(self, remote: str, local: Path) -> None:
+        with files.replacing(local) as partial, tempfile.TemporaryFile(dir=local.parent) as received:
+            with self._talking(scripts.send(remote)) as shell:
+                status = shell.status(received.write)
+            if status:
+                raise InfrastructureError(f"{self.name} has no readable file {remote}", "Run it again.")
+            received.seek(0)
+            sha256 = received.readline().decode(errors="replace").strip()
+            with partial.open("wb") as file:
+                shutil.copyfileobj(received, file)
+            if digests.of_file(partial) != sha256:
+                raise self._damaged(remote)
+
+    def workspace(self) -> str:
+        if self._workspace is None:
+            status, said = self._ask(scripts.make_workspace(self._workspace_word))
+            if status:
+                raise self._unwritable("our folder", said)
+            self._workspace = said
+        return self._workspace
+
+    def _send(self, local: Path, remote: str, sha256: str, size: int) -> tuple[int | None, str]:
+        output = bytearray()
+        with (
+            _transfer(f"send {remote.rpartition('/')[2]} to {self.name}", size) as activity,
+            local.open("rb") as file,
+            self._talking(scripts.receive(remote, sha256, size, secrets.token_hex(8))) as shell,
+        ):
+            while chunk := file.read(min(CHUNK, size - activity.done_bytes)):
+                shell.say(chunk)
+                activity.done_bytes += len(chunk)
+            if activity.done_bytes < size:
+                return scripts.DAMAGED, ""
+            return shell.status(output.extend), output.decode(errors="replace").strip()
+
+    def _ask(self, script: str) -> tuple[int | None, str]:
+        output = bytearray()
+        with self._talking(script) as shell:
+            return shell.status(output.extend), output.decode(errors="replace").removesuffix("\n")
+
+    @contextmanager
+    def _talking(self, script: str) -> Iterator[Conversation]:
+        channel = self._open()
+        try:
+            shell = Conversation(channel)
+            shell.begin(script)
+            self._reached = True
+            yield shell
+            return
+        except Ended:
+            pass
+        finally:
+            complaint = channel.close()
+        raise self._dropped(complaint) if self._reached else self._refusal(complaint)
+
+    def _dropped(self, complaint: str) -> Dropped:
+        detail = f": {complaint.splitlines()[-1]}" if complaint else ""
+        return Dropped(
+            f"the link to {self.name} dropped{detail}",
+            "Check its cable or network, and that it stays awake. Then run the same command again.",
+        )
+
+    def _damaged(self, remote: str) -> Dropped:
+        return Dropped(
+            f"{remote} was damaged on its way to or from {self.name}",
+            "Try another cable or network, and check that the device has sha256sum or shasum.",
+        )
+
+    def _unwritable(self, what: str, said: str) -> InfrastructureError:
+        kind = Full if "No space left" in said else InfrastructureError
+        return kind(
+            f"{what} cannot be written on {self.name}: {said or 'a folder is in its place'}",
+            "Check the folder's permissions and free space there.",
+        )
+
+
+@contextmanager
+def _transfer(label: str, size: int) -> Iterator[progress.Activity]:
+    """Small files would only clutter the display."""
+    if size < _ANNOUNCED_BYTES:
+        yield progress.Activity(label, size)
+    else:
+        with progress.activity(label, size) as activity:
+            yield activity
+
+
+class _Clipped:
+    """The start and the end of an output, however much is printed."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._left_out = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if len(self._kept) > 2 * OUTPUT_LIMIT:
+            self._clip()
+
+    def _clip(self) -> None:
+        if len(self._kept) > OUTPUT_LIMIT:
+            self._left_out += len(self._kept) - OUTPUT_LIMIT
+            del self._kept[OUTPUT_LIMIT // 2 : -OUTPUT_LIMIT // 2]
+
+    def __bytes__(self) -> bytes:
+        self._clip()
+        gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
+        return bytes(self._kept[: OUTPUT_LIMIT // 2] + gap + self._kept[OUTPUT_LIMIT // 2 :])

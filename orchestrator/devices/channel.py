@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -59,3 +60,53 @@ class ProgramChannel:
         with self._complaints as file:
             file.seek(0)
             return file.read().decode(errors="replace").strip()
+
+
+class PacketChannel:
+    """A socket on which output comes in packets. `header` unpacks to a stream's number and a length.
+
+    adb's shell protocol and an engine's `exec` both number stdout 1 and stderr 2.
+    """
+
+    def __init__(self, connection: socket.socket, header: struct.Struct, packs_input: bool) -> None:
+        connection.settimeout(PATIENCE)
+        self._socket, self._header, self._packs_input = connection, header, packs_input
+        self._unsent = b""
+        self._received, self._complaints = bytearray(), bytearray()
+
+    def send(self, data: bytes) -> int:
+        if not self._packs_input:
+            return self._socket.send(data)
+        # Until its whole packet has gone, the caller offers the same data again.
+        self._unsent = self._unsent or self._header.pack(0, len(data)) + data
+        self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        return 0 if self._unsent else len(data)
+
+    def receive(self) -> bytes:
+        while True:
+            while packet := self._packet():
+                stream, data = packet
+                if stream == 1 and data:
+                    return data
+                if stream == 2:
+                    self._complaints += data
+            if not (more := self._socket.recv(CHUNK)):
+                return b""
+            self._received += more
+
+    def _packet(self) -> tuple[int, bytes] | None:
+        start = self._header.size
+        if len(self._received) < start:
+            return None
+        stream, length = self._header.unpack_from(self._received)
+        if len(self._received) < start + length:
+            return None
+        data = bytes(self._received[start : start + length])
+        del self._received[: start + length]
+        return stream, data
+
+    def close(self) -> str:
+        with suppress(OSError):  # The engine's client holds the same connection, which closing alone leaves open.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+        return self._complaints.decode(errors="replace").strip()

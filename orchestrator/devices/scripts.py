@@ -17,13 +17,7 @@ KILLED = 137
 # A process group is not enough: Ninja, for one, gives each child a group of its own.
 # Each process is stopped when found, so that none can fork its way out.
 _SLAY = """
-family() {
-  if [ -r /proc/self/stat ]; then
-    cat /proc/[0-9]*/stat | sed 's/ (.*) . / /'
-  else
-    ps -A -o pid= -o ppid=
-  fi
-}
+family() { ps -A -o pid,ppid || cat /proc/[0-9]*/stat | sed 's/ (.*) . / /'; }
 slay() {
   doomed=" $* " known=
   while [ "$doomed" != "$known" ]; do

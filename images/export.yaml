@@ -4,6 +4,14 @@ debs:
   - strace # Sees which of the model's files an export reads.
 wheels:
   - uv # Installs the others, and is left out of the finished image.
+shared:
+  - cuda-*
+  - mpmath
+  - networkx
+  - nvidia-*
+  - sympy
+  - torch
+  - triton
 without:
   # For other backends, language models and ExecuTorch's own tests.
   - coremltools

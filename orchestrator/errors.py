@@ -26,7 +26,7 @@ class OrchestratorError(Exception):
 
     def __init__(self, message: str, remedy: str, at: Location | None = None) -> None:
         self.message = f"{at}: {message}" if at else message
-        self.remedy = remedy
+        self.cause, self.remedy, self.at = message, remedy, at
         super().__init__(self.message)
 
 

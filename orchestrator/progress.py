@@ -48,6 +48,15 @@ def reported_to(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    """For work that repeats many times inside one activity. Its notices are still heard."""
+    quiet = Listener()
+    quiet.notice = _listener.get().notice  # type: ignore[method-assign]
+    with reported_to(quiet):
+        yield
+
+
+@contextmanager
 def activity(label: str, total_bytes: int | None = None) -> Iterator[Activity]:
     listener, current = _listener.get(), Activity(label, total_bytes)
     listener.started(current)

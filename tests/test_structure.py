@@ -10,7 +10,7 @@ from orchestrator import results, workflows
 from tests.support import REPO
 
 LAYERS = [
-    "__main__", "cli", "report", "workflows", "steps", "targets", "devices", "analysis", "graph", "pins", "imaging",
+    "__main__", "cli", "report", "workflows", "steps", "targets", "devices", "analysis", "graph", "sources", "pins", "imaging",
     "store", "engine", "manifest", "formats", "results", "files", "places", "digests", "cancellation", "progress",
     "errors", "__init__", "__version__",
 ]  # fmt: skip

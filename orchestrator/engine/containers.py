@@ -82,6 +82,7 @@ def started(engine: Engine, seal: Seal, script: str, tty: bool = False) -> Itera
 @retry_hiccups
 def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
     mounts = [Mount(inside, str(path), type="bind", read_only=True) for inside, path in seal.inputs.items()]
+    mounts += [Mount(inside, str(path), type="bind") for inside, path in seal.writable.items()]
     host = engine.api.create_host_config(
         network_mode="none",
         read_only=True,

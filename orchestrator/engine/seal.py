@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 # The whole environment of a step. Nothing comes from the caller, the engine or the image.
@@ -22,7 +22,10 @@ ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Seal:
-    """`inputs` maps paths in the container to host paths, all read-only. `outputs` is mounted at /out."""
+    """`inputs` maps paths in the container to host paths, all read-only. `outputs` is mounted at /out.
+
+    `writable` maps paths likewise, for folders that the step may write to and that are no outputs.
+    """
 
     image: str
     command: Sequence[str]
@@ -31,6 +34,7 @@ class Seal:
     outputs: Path
     timeout: float
     memory: int | None = None
+    writable: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

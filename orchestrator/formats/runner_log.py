@@ -1,4 +1,4 @@
-"""Finds the cause of a failure in the log of an `executor_runner`."""
+"""What the log of an `executor_runner` says: the cause of a failure, times, and XNNPACK's kernels."""
 
 from __future__ import annotations
 
@@ -34,3 +34,14 @@ def cause(log: str) -> str | None:
         code = int(codes[-1], 16)
         parts.append(f"(error {code:#04x} = {code}, {_ERRORS.get(code, 'unknown to us')})")
     return " ".join(parts) or None
+
+
+def iterations(log: str) -> tuple[float, ...]:
+    """The milliseconds of each inference of the log's last process. Runners before 1.3.1 log none."""
+    found = re.findall(r"Iteration (\d+) of \d+: (\d+(?:\.\d+)?) ms", log)
+    start = max((index for index, (count, _) in enumerate(found) if count == "1"), default=0)
+    return tuple(float(took) for _, took in found[start:])
+
+
+def kernels(log: str) -> tuple[str, ...]:
+    return tuple(sorted(set(re.findall(r"Using [^'\n]{0,80}microkernel '([^'\s]{1,200})'", log))))

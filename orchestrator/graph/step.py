@@ -11,6 +11,7 @@ from typing import Any
 from orchestrator.engine.seal import ENVIRONMENT
 from orchestrator.errors import Failure
 from orchestrator.graph.tree import Tree
+from orchestrator.pins.wants import Interpreter
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import key_of
 
@@ -20,7 +21,8 @@ class Step:
     """Plain JSON with no host path, so any executor can run it. All of it is in the key.
 
     `inputs` maps paths under /in to hashes, and `request` becomes /in/request.json. An image's tag holds
-    the key of its recipe.
+    the key of its recipe. `sources` maps paths to the git commits whose files lie there, read-only, and
+    `writable` lists folders that start empty and are thrown away.
     """
 
     kind: str
@@ -29,6 +31,8 @@ class Step:
     request: Mapping[str, Any]
     inputs: Mapping[str, str]
     environment: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
+    writable: tuple[str, ...] = ()
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:
@@ -40,9 +44,22 @@ class Step:
         return key_of(self.declared)
 
 
+@dataclass(frozen=True, eq=False)
+class Builder:
+    """A Mac reached by ssh, or this host if `destination` is empty. `identity` holds its tools' versions."""
+
+    destination: str
+    python: str
+    interpreter: Interpreter
+    identity: Mapping[str, str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A step, with all that cannot change its outputs. One that is not `reusable` is run every time."""
+    """A step, with all that cannot change its outputs. One that is not `reusable` is run every time.
+
+    One that `compiles` gets the shared ccache. A step with no image runs natively, on `builder`.
+    """
 
     step: Step
     label: str
@@ -50,6 +67,8 @@ class Job:
     timeout: float
     tree: Tree | None = None
     reusable: bool = True
+    compiles: bool = False
+    builder: Builder | None = None
 
 
 class StepFailure(Failure):

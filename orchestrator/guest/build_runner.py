@@ -12,12 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.guest import protocol
+    from orchestrator.guest import protocol, rootfs
 else:
     import protocol
-
-_LOADERS = {"x86_64": "lib64/ld-linux-x86-64.so.2", "aarch64": "lib/ld-linux-aarch64.so.1"}
-_SYSTEM = ["libc.so.6", "libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libpthread.so.0", "librt.so.1", "libstdc++.so.6"]
+    import rootfs
 
 
 def _unpack(machine: str) -> Path:
@@ -57,24 +55,19 @@ def _registered(sdk: Path, libraries: list[str]) -> dict[str, list[str]]:
 def build(request: dict[str, Any]) -> dict[str, Any]:
     machine, libraries = request["machine"], request["libraries"]
     sdks = {each: _unpack(each) for each in {machine, platform.machine()}}
-    root, sdk = protocol.OUT / "root", sdks[machine]
-
-    files = {f"runner/lib/lib{name}.so": sdk / "lib" / f"lib{name}.so" for name in libraries}
-    for name in [*(f"lib/{machine}-linux-gnu/{each}" for each in _SYSTEM), _LOADERS[machine]]:
-        ask = [f"{machine}-linux-gnu-g++", f"-print-file-name={Path(name).name}"]
-        files[name] = Path(subprocess.check_output(ask, text=True).strip())
-    for name, source in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, root / name)
-        (root / name).chmod(0o755)
+    sdk = sdks[machine]
+    for name in libraries:
+        rootfs.add(sdk / "lib" / f"lib{name}.so", f"runner/lib/lib{name}.so")
+    rootfs.add_linux(machine)
 
     flags = ["-Wl,-rpath,$ORIGIN/lib"]
     if hidden := request["hidden_hwcap2"]:
         flags += [f"-DHIDDEN_HWCAP2={hidden:#x}", "-Wl,--export-dynamic-symbol=*getauxval"]
-    _compile("runner.cpp", machine, sdk, libraries, flags, root / "runner/executor_runner")
+    _compile("runner.cpp", machine, sdk, libraries, flags, rootfs.PROGRAM)
 
     commit = re.search(r"git_version.*['\"]([0-9a-f]{40})", (sdk / "version.py").read_text())
-    return {"commit": commit and commit[1], **_registered(sdks[platform.machine()], libraries)}
+    size = rootfs.stripped_size(f"{machine}-linux-gnu-strip", Path("/tmp"))
+    return {"commit": commit and commit[1], "stripped_size": size, **_registered(sdks[platform.machine()], libraries)}
 
 
 if __name__ == "__main__":

@@ -55,7 +55,8 @@ def emulate(request: dict[str, Any]) -> dict[str, Any]:
         ]
 
     print("Emulated: the clock counts instructions, so each `ms` in this log stands for 1,000 of them.")
-    return launch.launch(request, prefix)
+    launch.launch(request, prefix)
+    return {}  # Its peak memory is the emulator's.
 
 
 if __name__ == "__main__":

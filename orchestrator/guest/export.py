@@ -51,7 +51,10 @@ def _as_inputs(value: Any, function: dict[str, str]) -> tensors.Inputs:
 
 
 def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
-    built = user_code.function(function["file"], function["name"])()
+    if function["name"]:
+        built = user_code.function(function["file"], function["name"])()
+    else:  # The convention of Arm's compiler.
+        built = [user_code.function(function["file"], name) for name in ("ModelUnderTest", "ModelInputs")]
     if not (isinstance(built, tuple | list) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise protocol.Failure(
             f"{function['name']}() returned a {type(built).__name__}, not (module, tuple of example inputs)"
@@ -159,6 +162,8 @@ def _write_inputs(program: Any, inputs: tensors.Inputs) -> int:
 def export(request: dict[str, Any]) -> dict[str, Any]:
     precision = request["precision"]
     _settle()
+    if not (user_code.ROOT / request["source"]["file"]).is_file():
+        raise protocol.Failure(f"this commit has no file {request['source']['file']}")
     user_code.prepare(request["source"]["file"])
 
     with _blaming("the model raised"):

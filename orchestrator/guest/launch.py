@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -13,37 +15,64 @@ else:
     import protocol
 
 ROOT = protocol.IN / "root"
+_SET_CHILD_SUBREAPER = 36
 
 
-def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda _: []) -> dict[str, Any]:
-    """`prefix` gives the emulator's command for each process. The runner's log is our own output."""
+def _call(command: list[str]) -> int:
+    """Returns its peak memory. Python's own would count in a child's, so it is forked by a shell, and then adopted."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    environment = os.environ | {"LD_LIBRARY_PATH": f"{ROOT}/runner/lib"}
+    script = 'exec 3<&0; { read -r _ <&3; exec "$@" 3<&-; } &'
+    with subprocess.Popen(["sh", "-c", script, "sh", *command], stdin=subprocess.PIPE, env=environment) as shell:
+        shell.wait()
+    _, status, usage = os.wait4(-1, 0)
+    if status:
+        raise protocol.Failure(f"the runner {protocol.describe_exit(os.waitstatus_to_exitcode(status))}")
+    return usage.ru_maxrss * 1024
+
+
+def _keep_to(mask: int) -> None:
+    cpus, allowed = {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}, os.sched_getaffinity(0)
+    if not cpus <= allowed:
+        raise protocol.Failure(f"the CPU affinity {mask:#x} does not fit this host", f"Its CPUs are {sorted(allowed)}.")
+    os.sched_setaffinity(0, cpus)
+
+
+def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda _: []) -> list[int]:
+    """Each process's peak memory. `prefix` gives the emulator's command for each. The runner's log is our output."""
     inputs = ",".join(f"{protocol.IN}/inputs/{index}.bin" for index in range(request["inputs"]))
     outputs = [f"--output_file={protocol.OUT}/output"]
+    if request["affinity"]:
+        _keep_to(request["affinity"])
 
-    def start(process: int, executions: int, trace: Path, extra: list[str]) -> None:
+    def start(process: int, executions: int, trace: Path, extra: list[str]) -> int:
         command = [
             *prefix(process),
             f"{ROOT}/runner/executor_runner",
             f"--model_path={protocol.IN}/model.pte",
-            f"--method_name={request['method']}",
             f"--cpu_threads={request['threads']}",
             f"--num_executions={executions}",
-            f"--etdump_path={trace}",
+            *([f"--etdump_path={trace}"] if request["traces"] else []),  # Without the tracer the flag is unknown.
             f"--inputs={inputs}",
+            *request["flags"],
             *extra,
         ]
         print("$", *command)
-        if status := subprocess.call(command):
-            raise protocol.Failure(f"the runner {protocol.describe_exit(status)}")
+        return _call(command)
 
     # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
-    if request["stateful"]:
+    if request["check"] == "apart":
         start(-1, 1, Path("/tmp/check.etdp"), outputs)
+    peaks = []
     for process, runs in enumerate(request["runs"]):
-        extra = outputs if process == 0 and not request["stateful"] else []
-        start(process, request["warmup"] + runs, protocol.OUT / f"trace-{process}.etdp", extra)
-    return {}
+        extra = outputs if process == 0 and request["check"] == "first" else []
+        peaks.append(start(process, request["warmup"] + runs, protocol.OUT / f"trace-{process}.etdp", extra))
+    return peaks
+
+
+def measure(request: dict[str, Any]) -> dict[str, Any]:
+    return {"peak_memory": launch(request), "sme2": "sme2" in Path("/proc/cpuinfo").read_text().split()}
 
 
 if __name__ == "__main__":
-    protocol.serve(launch)
+    protocol.serve(measure)

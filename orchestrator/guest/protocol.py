@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import sys
 import traceback
@@ -10,12 +11,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-IN = Path("/in")
-OUT = Path("/out")
+ROOT = Path(os.environ.get("STEP_ROOT", "/"))  # Outside a container, a private folder.
+IN = ROOT / "in"
+OUT = ROOT / "out"
 
 
 class Failure(Exception):
     """What is under test is at fault, and the message says how."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
 
 
 def serve(step: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
@@ -26,7 +32,7 @@ def serve(step: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     except Failure as failure:
         if failure.__cause__:
             traceback.print_exception(failure.__cause__)
-        result = {"failure": str(failure)}
+        result = {"failure": str(failure), "remedy": failure.remedy}
     report(result)
 
 

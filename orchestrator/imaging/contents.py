@@ -22,11 +22,15 @@ MACHINES: dict[Architecture, str] = {"amd64": "x86_64", "arm64": "aarch64"}
 class Contents(Section):
     release: str
     """The Debian release of the image and of its base."""
+    on: str | None = None
+    """The image that it adds to, if not the base."""
     architecture: Architecture | None = None
     """Set when the image cannot follow the host."""
     debs: list[str] = Field(default=[])
     """Debian packages, each optionally followed by the architectures that need it: `name [amd64]`."""
     wheels: list[str] = Field(default=[])
+    shared: list[str] = Field(default=[])
+    """Globs of the wheels that go into the `torch` image below this one, which revisions share."""
     conda: list[str] = Field(default=[])
     without: list[str] = Field(default=[])
     """Wheels and conda packages that the above declare but no step uses."""

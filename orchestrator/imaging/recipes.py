@@ -14,14 +14,14 @@ import jinja2
 
 from orchestrator import digests, places
 
-Registry = Literal["debian", "python", "conda"]
+Registry = Literal["debian", "python", "conda", "vendor"]
 
-_FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda"}
+_FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda", "vendor": "vendor"}
 
 
 @dataclass(frozen=True)
 class Package:
-    """One locked download. `file` is its path on any mirror of its registry."""
+    """One locked download. `file` is its path on any mirror of its registry, or its address at its vendor."""
 
     registry: Registry
     name: str
@@ -32,7 +32,7 @@ class Package:
 
     @property
     def filename(self) -> str:
-        return self.file.rpartition("/")[2]
+        return self.file.partition("?")[0].rpartition("/")[2]
 
 
 @dataclass(frozen=True, eq=False)

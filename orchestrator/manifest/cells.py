@@ -83,7 +83,11 @@ def pair(manifest: Manifest, cells: Sequence[Cell]) -> list[Pair]:
         groups: dict[tuple[str, ...], dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
         for cell in cells:
             groups[tuple(getattr(cell, name) for name in others)][getattr(cell, axis)].append(cell)
-        found = [each for sides in groups.values() for each in _by_threads(sides[baseline], sides[candidate])]
+        found = [
+            each
+            for sides in groups.values()
+            for each in _by_threads(sides[baseline], sides[candidate], compare.threads)
+        ]
         if not found and not manifest.revisions_replaced:
             message = f"'{baseline}' and '{candidate}' have no cells that can be paired"
             raise InputError(message, "Give both sides the same models, exports, revisions and threads.", at)
@@ -92,7 +96,9 @@ def pair(manifest: Manifest, cells: Sequence[Cell]) -> list[Pair]:
     return list(pairs.values())
 
 
-def _by_threads(baselines: list[Cell], candidates: list[Cell]) -> list[tuple[Cell, Cell]]:
+def _by_threads(baselines: list[Cell], candidates: list[Cell], threads: list[int] | None) -> list[tuple[Cell, Cell]]:
+    if threads:
+        return [(a, b) for a, b in itertools.product(baselines, candidates) if [a.threads, b.threads] == threads]
     if len(baselines) == len(candidates) == 1:  # One thread count each: it may be what is compared.
         return [(baselines[0], candidates[0])]
     return [(a, b) for a, b in itertools.product(baselines, candidates) if a.threads == b.threads]
@@ -121,6 +127,6 @@ def _axis(manifest: Manifest, compare: CompareSpec, index: int) -> tuple[str, st
     if len(shared) > 1:
         raise InputError(f"{sides} are both {shared[0]}s and {shared[1]}s", "Rename one pair.", at)
     axis = shared[0]
-    if baseline[axis] == candidate[axis]:
+    if baseline[axis] == candidate[axis] and len(set(compare.threads or ())) < 2:
         raise InputError(f"'{baseline[axis]}' is compared with itself", "Change one side.", at)
     return axis, baseline[axis], candidate[axis]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import os
+import posixpath
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +39,17 @@ class GivenModel:
     path: Path
 
 
-Model = SourceModel | GivenModel
+@dataclass(frozen=True)
+class TreeModel:
+    """Its files are those of the cell's revision."""
+
+    source: Function
+    inputs: Function | None
+
+
+Model = SourceModel | GivenModel | TreeModel
+
+_IN_TREE = "executorch:"
 
 
 def locate(name: str, spec: ModelSpec, document: Document) -> Model:
@@ -46,6 +58,12 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
     def at(key: str) -> Location:
         return document.at("models", name, key)
 
+    if spec.source.startswith(_IN_TREE):
+        if spec.root:
+            raise InputError("a model of the revision's tree takes no `root`", "Remove it.", at("root"))
+        return TreeModel(
+            _in_tree(spec.source, at("source")), _in_tree(spec.inputs, at("inputs")) if spec.inputs else None
+        )
     if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith(".py"):
         if spec.inputs or spec.root:
             key = "inputs" if spec.inputs else "root"
@@ -62,6 +80,14 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
     found = {key: Function(path.relative_to(root).as_posix(), name) for key, (path, name) in functions.items()}
     visible = tuple(sorted({each.file for each in found.values()})) if _holds_home(root) else None
     return SourceModel(root, found["source"], found.get("inputs"), visible)
+
+
+def _in_tree(text: str, at: Location) -> Function:
+    """Without a function, the file follows Arm's convention: it defines ModelUnderTest and ModelInputs."""
+    found = re.fullmatch(rf"{_IN_TREE}([^/].*\.py)(?::(\w+))?", text)
+    if not found or ".." in found[1].split("/"):
+        raise InputError(f"'{text}' names no file of the revision", "Write executorch:FILE.py:FUNCTION.", at)
+    return Function(posixpath.normpath(found[1]), found[2] or "")
 
 
 def _given(path: Path, at: Location) -> GivenModel:

@@ -1,42 +1,75 @@
-"""CMake configure presets, resolved to the variables that they set."""
+"""CMake configure presets, resolved to the variables that they set and the platform that they are for."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BaseModel, BeforeValidator, Field
+from typing import Any
 
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.manifest.document import Document, parse_yaml, read_text
+from orchestrator.manifest import preset_files
+from orchestrator.manifest.macros import Macros, Written
+from orchestrator.manifest.preset_files import Entry
+
+PYTHON = "python"  # No CMake preset: a release wheel's own runtime.
 
 _TRUE = {"ON", "1", "YES", "TRUE", "Y"}
 _FALSE = {"OFF", "0", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
-
-
-class _Declared(BaseModel):
-    name: str
-    hidden: bool = False
-    inherits: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(default=[])
-    toolchain_file: str | None = Field(default=None, alias="toolchainFile")
-    variables: dict[
-        str, Annotated[str | None, BeforeValidator(lambda v: v.get("value") if isinstance(v, dict) else v)]
-    ] = Field(default={}, alias="cacheVariables")
-
-
-class _File(BaseModel):
-    include: list[str] = Field(default=[])
-    presets: list[_Declared] = Field(default=[], alias="configurePresets")
+_MACHINES = {"arm64": "aarch64", "arm64-v8a": "aarch64", "amd64": "x86_64"}
 
 
 @dataclass(frozen=True)
+class Platform:
+    system: str
+    machine: str
+
+    def __str__(self) -> str:
+        return self.machine if self.system == "linux" else f"{self.system} {self.machine}"
+
+    @property
+    def is_apple(self) -> bool:
+        return self.system in ("darwin", "ios")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Preset:
+    """`overrides` names the experiment's own variables. `files` are the user's, by their paths under /in.
+
+    `is_wheels` marks the one that stands for a wheel's own runtime.
+    """
+
     name: str
     variables: Mapping[str, str]
+    overrides: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    generator: str | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
+    on_mac: bool = False
+    is_wheels: bool = False
+
+    def platform(self, host_machine: str) -> Platform:
+        def get(name: str, default: str = "") -> str:
+            value = self.variables.get(name, default).lower()
+            return _MACHINES.get(value, value)
+
+        system = get("CMAKE_SYSTEM_NAME")
+        if system == "android" or get("ANDROID_ABI") or get("CMAKE_TOOLCHAIN_FILE").endswith("android.toolchain.cmake"):
+            return Platform("android", get("ANDROID_ABI", "arm64-v8a"))
+        if self.on_mac:
+            is_ios = system == "ios" or get("PLATFORM").startswith(("os", "simulator"))
+            return Platform("ios" if is_ios else "darwin", get("CMAKE_OSX_ARCHITECTURES", "arm64"))
+        return Platform(system or "linux", get("CMAKE_SYSTEM_PROCESSOR", host_machine))
+
+
+class UnknownPreset(InputError):
+    """It may yet be one of a revision's own."""
+
+    def __init__(self, name: str, message: str, remedy: str, at: Location) -> None:
+        super().__init__(message, remedy, at)
+        self.name = name
 
 
 def switch(value: str) -> bool | None:
@@ -44,77 +77,105 @@ def switch(value: str) -> bool | None:
     return True if value.upper() in _TRUE else False if value.upper() in _FALSE else None
 
 
+@dataclass
+class _Inherited:
+    variables: dict[str, Written | None] = field(default_factory=dict)
+    environment: dict[str, Written | None] = field(default_factory=dict)
+    toolchain: Written | None = None
+    generator: str | None = None
+    condition: tuple[Any, Written] | None = None
+
+    def take(self, other: _Inherited) -> None:
+        self.variables |= other.variables
+        self.environment |= other.environment
+        self.toolchain, self.generator = other.toolchain or self.toolchain, other.generator or self.generator
+        self.condition = other.condition or self.condition
+
+
 class Presets:
-    """Ours, then the user's files in order. A later file's preset replaces an earlier one of that name."""
+    """Of presets with one name the user's wins, a later file's first; then ours; then the revision's."""
 
     def __init__(self, user_files: Iterable[Path] = ()) -> None:
-        self._declared: dict[str, tuple[_Declared, Location]] = {}
-        self._resolved: dict[str, dict[str, str | None]] = {}
-        self._read: set[Path] = set()
-        for path in [*sorted(places.shipped("presets").glob("*.json")), *user_files]:
-            self._add(path)
+        seen: set[Path] = set()
+        paths = [*sorted(places.shipped("presets").glob("*.json")), *user_files]
+        self._entries = {each.declared.name: each for path in paths for each in preset_files.on_host(path, seen)}
 
-    def resolve(self, name: str, overrides: Mapping[str, str], at: Location) -> Preset:
-        usable = [each for each, (declared, _) in self._declared.items() if not declared.hidden]
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def over(self, read: Callable[[str], str | None]) -> Presets:
+        """With a revision's own below these. `read` gives the text of one of its files."""
+        both = copy.copy(self)
+        theirs = preset_files.in_tree(read, "CMakePresets.json", set())
+        both._entries = {each.declared.name: each for each in theirs} | self._entries
+        return both
+
+    def resolve(self, name: str, overrides: Mapping[str, Written], at: Location, for_mac: bool = False) -> Preset:
+        """`for_mac` decides for a preset that could be built anywhere."""
+        usable = [each for each, entry in self._entries.items() if not entry.declared.hidden]
         if name not in usable:
-            raise InputError(f"unknown preset '{name}'", suggest(name, usable), at)
-        variables = {key: value for key, value in self._variables(name, ()).items() if value is not None}
-        return Preset(name, variables | dict(overrides))
+            raise UnknownPreset(name, f"unknown preset '{name}'", suggest(name, [*usable, PYTHON]), at)
+        found = self._inherited(name, (), {})
+        written = found.variables | ({"CMAKE_TOOLCHAIN_FILE": found.toolchain} if found.toolchain else {})
+        variables = {key: value for key, value in (written | dict(overrides)).items() if value}
+        environment = {key: value for key, value in found.environment.items() if value}
+        for system in _build_hosts({key: value.text for key, value in variables.items()}, found.generator, for_mac):
+            macros = Macros(name, found.generator or "Unix Makefiles", system, environment)
+            if found.condition is None or macros.holds(*found.condition):
+                return Preset(
+                    name=name,
+                    variables={key: macros.expand(value) for key, value in variables.items()},
+                    overrides=tuple(overrides),
+                    environment={key: macros.expand(value, (key,)) for key, value in environment.items()},
+                    generator=found.generator,
+                    files=macros.files,
+                    on_mac=system == "Darwin",
+                )
+        raise InputError(
+            f"the `condition` of preset '{name}' does not hold where it would be built", "Use another.", at
+        )
 
-    def _add(self, path: Path) -> None:
-        if path.resolve() in self._read:
-            return
-        self._read.add(path.resolve())
-        document = _read_json(path)
-        file = document.validated(_File)
-        for included in file.include:
-            self._add(path.parent / included)
-        seen: set[str] = set()
-        for index, declared in enumerate(file.presets):
-            at = document.at("configurePresets", index, "name")
-            if declared.name in seen:
-                raise InputError(f"duplicate preset '{declared.name}'", "Rename or remove one of them.", at)
-            seen.add(declared.name)
-            self._declared[declared.name] = (declared, at)
-
-    def _variables(self, name: str, descendants: tuple[str, ...]) -> dict[str, str | None]:
-        if name in self._resolved:
-            return self._resolved[name]
-        declared, at = self._declared[name]
+    def _inherited(self, name: str, descendants: tuple[str, ...], done: dict[str, _Inherited]) -> _Inherited:
+        if name in done:
+            return done[name]
+        entry, found = self._entries[name], _Inherited()
         if name in descendants:
             cycle = " -> ".join((*descendants[descendants.index(name) :], name))
-            raise InputError(f"presets inherit in a cycle: {cycle}", "Remove one `inherits`.", at)
-        variables: dict[str, str | None] = {}
-        for parent in reversed(declared.inherits):  # In CMake, the first parent wins.
-            if parent not in self._declared:
-                raise InputError(f"'{name}' inherits unknown '{parent}'", suggest(parent, self._declared), at)
-            variables |= self._variables(parent, (*descendants, name))
-        variables |= declared.variables
-        if declared.toolchain_file:
-            variables["CMAKE_TOOLCHAIN_FILE"] = declared.toolchain_file
-        self._resolved[name] = variables
-        return variables
+            raise InputError(f"presets inherit in a cycle: {cycle}", "Remove one `inherits`.", entry.at)
+        if len(descendants) > 100:
+            raise InputError("presets inherit more than 100 deep", "Flatten them.", entry.at)
+        for parent in reversed(entry.declared.inherits):  # In CMake, the first parent wins.
+            if parent not in self._entries:
+                raise UnknownPreset(
+                    parent, f"'{name}' inherits unknown '{parent}'", suggest(parent, self._entries), entry.at
+                )
+            found.take(self._inherited(parent, (*descendants, name), done))
+        found.take(_own(entry))
+        if "condition" in entry.declared.model_fields_set and entry.declared.condition is None:
+            found.condition = None
+        done[name] = found
+        return found
 
 
-def _read_json(path: Path) -> Document:
-    text = read_text(path)
-    try:
-        data: Any = json.loads(text, parse_int=str, parse_float=str)
-    except json.JSONDecodeError as error:
-        at = Location(path, error.lineno)
-        raise InputError(
-            f"not valid JSON: {error.msg}", "JSON allows no comment, and no comma before a closing bracket.", at
-        ) from error
-    except RecursionError as error:
-        raise InputError("nested too deep", "Flatten it.", Location(path)) from error
-    # JSON is YAML but for tabs and surrogate escapes, and the YAML reader knows lines and duplicate keys.
-    lines = parse_yaml(text.replace("\t", " ").replace("\\u", "u"), path).lines
-    return Document(path, _as_text(data), lines)
+def _own(entry: Entry) -> _Inherited:
+    def written(text: str | None) -> Written | None:
+        return None if text is None else Written(text, entry.at, entry.folder)
+
+    declared = entry.declared
+    return _Inherited(
+        {key: written(value) for key, value in declared.variables.items()},
+        {key: written(value) for key, value in declared.environment.items()},
+        written(declared.toolchain_file or None),
+        declared.generator,
+        None if declared.condition is None else (declared.condition, Written("", entry.at, entry.folder)),
+    )
 
 
-def _as_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_text(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_as_text(each) for each in value]
-    return str(value).upper() if isinstance(value, bool) else value
+def _build_hosts(variables: Mapping[str, str], generator: str | None, for_mac: bool) -> list[str]:
+    """The systems that could build it, the likeliest first."""
+    system, toolchain = variables.get("CMAKE_SYSTEM_NAME", "").lower(), variables.get("CMAKE_TOOLCHAIN_FILE", "")
+    if system in ("darwin", "ios") or generator == "Xcode" or toolchain.endswith("ios.toolchain.cmake"):
+        return ["Darwin"]
+    if system or toolchain or "ANDROID_ABI" in variables:
+        return ["Linux"]
+    return ["Darwin", "Linux"] if for_mac or "CMAKE_OSX_ARCHITECTURES" in variables else ["Linux", "Darwin"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest.document import Document, Key, read_yaml
-from orchestrator.manifest.models import GivenModel, Model, SourceModel, locate
+from orchestrator.manifest.models import GivenModel, Model, locate
 from orchestrator.manifest.presets import Presets
 from orchestrator.manifest.schema import ManifestSpec, revision_name
 
@@ -76,7 +76,7 @@ def _check_axes(manifest: Manifest) -> None:
         at = manifest.at("exports", GIVEN)
         raise InputError(f"the export name '{GIVEN}' is kept for .pte models", "Rename it.", at)
     for name, model in manifest.models.items():
-        if isinstance(model, SourceModel) and not spec.exports:
+        if not isinstance(model, GivenModel) and not spec.exports:
             remedy = "Add one, such as `exports: {fp32: {backend: xnnpack}}`."
             raise InputError(f"model '{name}' needs an export", remedy, manifest.at("models", name))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
+from packaging.version import InvalidVersion, Version
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -46,8 +47,52 @@ def _path(text: str) -> str:
 
 def revision_name(typed: str) -> str:
     """`1.5.1` and `v1.5.1` are one revision, shown as `v1.5.1`. Anything else stays as typed."""
-    release = re.fullmatch(r"[vV]?(\d+(?:\.\d+)+)", typed.strip())
+    release = re.fullmatch(r"[vV]?(\d+\.\d+\.\d+)", typed.strip(), re.ASCII)
     return f"v{release[1]}" if release else typed.strip()
+
+
+def _version(typed: str) -> str:
+    """In one spelling, so that `2.13` and `2.13.0+cpu` are the same pin."""
+    try:
+        version = Version(typed)
+    except InvalidVersion:
+        raise Refusal(f"'{typed}' is not a version", "Write one such as 2.13.0.") from None
+    if version.local not in (None, "cpu"):
+        raise Refusal(f"only CPU builds are used, not '+{version.local}'", f"Write {version.public}.")
+    return version.public.replace(version.base_version, f"{version.major}.{version.minor}.{version.micro}", 1)
+
+
+def _ndk(typed: str) -> str:
+    if not re.fullmatch(r"r\d+[a-z]?(-beta\d)?", typed.strip().lower(), re.ASCII):
+        raise Refusal(f"'{typed}' is not an NDK release", "Write one such as r28c.")
+    return typed.strip().lower()
+
+
+def _mask(typed: str) -> str:
+    """In one spelling: a hexadecimal mask."""
+    text, mask = typed.replace(" ", "").lower(), 0
+    if re.fullmatch(r"0x[0-9a-f]{1,256}", text):
+        mask = int(text, 16)
+    elif re.fullmatch(r"\d{1,3}(-\d{1,3})?(,\d{1,3}(-\d{1,3})?)*", text, re.ASCII):
+        spans = [[*map(int, each.split("-"))] for each in text.split(",")]
+        mask = sum({1 << cpu for span in spans for cpu in range(span[0], span[-1] + 1)})
+    if not mask:
+        raise Refusal(f"'{typed}' names no CPU", "Write a mask such as 0xf0, or numbers such as 4-7.")
+    return hex(mask)
+
+
+def _flag(text: str) -> str:
+    if not text.isprintable():
+        raise Refusal(f"{text!r} cannot be a flag", "Write it on one line.")
+    if re.match(r"--?(model_path|inputs|output_file|num_executions|cpu_threads|etdump_path)\b", text):
+        raise Refusal(f"{text} is set by the experiment's own keys", "Remove it.")
+    return text
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+/-]*", name, re.ASCII):
+        raise Refusal(f"{name!r} cannot be a CMake variable", "Write its name alone, with no -D and no type.")
+    return name
 
 
 class _Also:
@@ -92,13 +137,24 @@ class Section(BaseModel):
 
 
 class Pins(Section):
-    torch: Annotated[Scalar, AfterValidator(str.strip)] | None = None
-    """The torch version to export with, in place of the release's own."""
+    torch: Annotated[Scalar, AfterValidator(_version)] | None = None
+    """The torch version, in place of the revision's own."""
+    torchao: Annotated[Scalar, AfterValidator(_version)] | None = None
+    """The torchao version to export with."""
+    cmake: Annotated[Scalar, AfterValidator(_version)] | None = None
+    """The CMake version, for builds from source."""
+    ndk: Annotated[str, AfterValidator(_ndk)] | None = None
+    """The Android NDK release, such as r28c."""
+    xnnpack: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A commit, tag or branch of XNNPACK, URL#REF for a fork, or ./folder."""
+    kleidiai: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A commit, tag or branch of KleidiAI, URL#REF for a fork, or ./folder."""
 
 
 class ModelSpec(Section):
     source: PathText
-    """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte."""
+    """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte.
+    executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     root: PathText | None = None
@@ -119,9 +175,11 @@ class ExportSpec(Section):
 
 class TargetSpec(Section):
     kind: Annotated[str, _ANY_CASE]
-    """`container` for wall time on this host, or `qemu` for Arm instruction counts."""
+    """`container`, `qemu`, `adb`, `mac` or `ssh`; or `none` for a preset that is only built."""
     serial: Scalar | None = None
-    """Which device, for a target that is one."""
+    """Which phone, for `adb`."""
+    host: str | None = None
+    """Which machine, for `ssh` and for a `mac` elsewhere: [user@]host or ssh://user@host:port."""
 
 
 class ExperimentSpec(Section):
@@ -137,12 +195,24 @@ class ExperimentSpec(Section):
     """Inferences to discard at the start of each process."""
     timeout: Seconds = 1800
     """Seconds allowed for the run."""
+    budget: Annotated[float, Field(ge=0, le=1_000_000)] = 120
+    """Seconds that a comparison of timings may go on sampling for, until its verdict is clear."""
+    cooling: Annotated[float, Field(ge=0, le=1_000_000)] = 120
+    """Seconds to wait at most, before each process, for a device to cool."""
+    affinity: Annotated[Scalar, AfterValidator(_mask)] | None = None
+    """The CPUs to run on: a mask such as 0xf0, or numbers such as 4-7."""
+    mode: Annotated[Literal["timing", "xnntrace"], _ANY_CASE] = "timing"
+    """`xnntrace` names XNNPACK's micro-kernels and times nothing. It needs a preset that ends in -xnnlog."""
+    args: Annotated[list[Annotated[Scalar, AfterValidator(_flag)]], _LISTED, _Also()] = Field(default=[])
+    """Further flags for the runner."""
     optional: bool = False
     """Skip this experiment when its target is absent."""
     allow_mismatch: bool = False
     """Run a given .pte even if the store knows it only from other commits."""
-    cmake: dict[str, Scalar] = Field(default={})
+    cmake: dict[Annotated[str, AfterValidator(_variable)], Scalar] = Field(default={})
     """Variables set over the preset's."""
+    submodules: Several[str] | None = None
+    """Submodules that the build needs, beyond those that its options are known to."""
     pins: Pins = Pins()
     """Overrides for this experiment alone."""
     models: Several[str] | None = None
@@ -158,6 +228,8 @@ class CompareSpec(Section):
 
     baseline: Scalar
     candidate: Scalar
+    threads: Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=2, max_length=2)] | None = None
+    """Only this thread count of the baseline, against that one of the candidate."""
 
 
 class ManifestSpec(Section):
@@ -166,13 +238,13 @@ class ManifestSpec(Section):
     model_config = ConfigDict(title="orchestrator manifest")
 
     revisions: Annotated[list[Revision], _LISTED, _Also()] = Field(default=[])
-    """ExecuTorch releases, such as v1.5.1."""
+    """Releases, tags, branches, commits, pr/123, pr/123^base, OWNER:BRANCH, URL#BRANCH or ./checkout."""
     models: Annotated[dict[Name, Annotated[ModelSpec, _short_for("source"), _TEXT]], Field(min_length=1)]
     exports: dict[Name, ExportSpec] = Field(default={})
     experiments: Annotated[dict[Name, ExperimentSpec], Field(min_length=1)]
     compare: Annotated[list[CompareSpec], _LISTED, _Also()] = Field(default=[])
-    source: str | None = None
-    """The git URL or path of ExecuTorch. Releases come from their wheels and do not use it."""
+    source: PathText | None = None
+    """The git URL or path of ExecuTorch. By default, upstream."""
     presets: Annotated[list[PathText], _LISTED, _Also()] = Field(default=[])
     """The user's own files in the format of CMakePresets.json."""
     pins: Pins = Pins()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import re
 from dataclasses import dataclass, field
@@ -17,16 +18,23 @@ from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
 from orchestrator.manifest.document import read_yaml
 
-VERSION = 1
+VERSION = 2  # It adds vendors' downloads and substitutes. A lock with neither is written as format 1.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
 _SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
 
 
+class NotLocked(Exception):
+    """The lock has no current answer to something that was asked for."""
+
+
 @dataclass(frozen=True)
 class Section:
+    """`substitutes` names each pin that could not be had, and what stands in for it."""
+
     wants: tuple[str, ...]
     packages: tuple[Package, ...]
+    substitutes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -39,13 +47,14 @@ class _Package(schema.Section):
     registry: Registry
     name: str
     version: str
-    file: Annotated[str, Field(pattern=rf"^({_SEGMENT}/)*{_SEGMENT}$")]
+    file: Annotated[str, Field(pattern=rf"^(({_SEGMENT}/)*{_SEGMENT}|https?://[^\s@]+/{_SEGMENT}(\?[^\s/]*)?)$")]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     size: Annotated[int, Field(ge=0)] = 0
 
 
 class _Section(schema.Section):
     wants: list[str]
+    substitutes: list[str] = Field(default=[])
     packages: list[_Package]
 
 
@@ -70,17 +79,22 @@ def read(path: Path) -> Lock:
     try:
         document = read_yaml(path)
         version = document.data.get("version") if isinstance(document.data, dict) else None
-        parsed = None if re.fullmatch(r"\d+", str(version)) and version != str(VERSION) else document.validated(_Lock)
+        is_unknown = re.fullmatch(r"\d+", str(version)) and version not in map(str, range(1, VERSION + 1))
+        parsed = None if is_unknown else document.validated(_Lock)
     except InputError as error:
         remedy = "Restore the lock from version control, or delete it to resolve everything afresh."
         raise InputError(error.message, remedy) from error
     if parsed is None:
-        message = f"this lock has format {version}, and this version reads format {VERSION}"
+        message = f"this lock has format {version}, and this version reads formats up to {VERSION}"
         raise InputError(message, "Upgrade orchestrator.", document.at("version"))
     return Lock(
         {name: revision.commit for name, revision in parsed.revisions.items()},
         {
-            name: Section(tuple(section.wants), tuple(Package(**dict(each)) for each in section.packages))
+            name: Section(
+                tuple(section.wants),
+                tuple(Package(**dict(each)) for each in section.packages),
+                tuple(section.substitutes),
+            )
             for name, section in parsed.sections.items()
         },
     )
@@ -88,12 +102,16 @@ def read(path: Path) -> Lock:
 
 def write(path: Path, lock: Lock) -> None:
     """Every string is quoted, so that no YAML reader takes a hash or a version for a number."""
-    quote = json.dumps
-    lines = [f"version: {VERSION}", "revisions:" if lock.commits else "revisions: {}"]
+    quote = functools.partial(json.dumps, ensure_ascii=False)
+    sections = lock.sections.values()
+    is_plain = not any(each.substitutes or any(p.registry == "vendor" for p in each.packages) for each in sections)
+    lines = [f"version: {1 if is_plain else VERSION}", "revisions:" if lock.commits else "revisions: {}"]
     lines += [f"  {quote(name)}: {{commit: {quote(commit)}}}" for name, commit in sorted(lock.commits.items())]
     lines.append("sections:" if lock.sections else "sections: {}")
     for name, section in sorted(lock.sections.items()):
         lines += [f"  {quote(name)}:", f"    wants: {quote(section.wants)}"]
+        if section.substitutes:
+            lines.append(f"    substitutes: {quote(section.substitutes)}")
         lines.append("    packages:" if section.packages else "    packages: []")
         for package in section.packages:
             fields = ", ".join(f"{key}: {quote(value)}" for key, value in dataclasses.asdict(package).items())

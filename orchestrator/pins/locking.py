@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from packaging.specifiers import SpecifierSet
+
 from orchestrator import digests, progress
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.lockfile import Lock, Section
@@ -23,15 +25,24 @@ def fill(lock: Lock, wants: Iterable[Want], registries: Registries, again: Itera
     for want in with_bases(wants):
         if want.name not in redo and packages(lock, want) is not None:
             continue
-        in_base = set(lock.sections[want.base.name].packages if want.base else ())
+        in_base = {each for below in with_bases([want])[:-1] for each in lock.sections[below.name].packages}
         resolved = tuple(each for each in registries.resolve(want) if each not in in_base)
         if before := lock.sections.get(want.name):
             _announce(want.name, before.packages, resolved)
-        lock.sections[want.name] = Section(_lines(lock, want) or (), resolved)
+        substitutes = tuple(
+            f"{each.name} {each.version} stands in for {want.pins[each.name]}"
+            for each in resolved
+            if each.name in want.nearest
+            and each.version not in SpecifierSet(f"=={want.pins[each.name]}", prereleases=True)
+        )
+        for each in substitutes:
+            progress.notice(f"A pin cannot be had, so in {want.name} {each}. The lock records that.")
+        lock.sections[want.name] = Section(_lines(lock, want) or (), resolved, substitutes)
 
 
 def with_bases(wants: Iterable[Want]) -> list[Want]:
-    return list(dict.fromkeys(each for want in wants for each in (want.base, want) if each))
+    """Each after those that it builds on."""
+    return list(dict.fromkeys(each for want in wants for each in (*with_bases(filter(None, [want.base])), want)))
 
 
 def _lines(lock: Lock, want: Want) -> tuple[str, ...] | None:

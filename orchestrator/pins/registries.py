@@ -57,6 +57,7 @@ class Registries:
             "debian": want.debs,
             "python": want.wheels or want.lone_wheel,
             "conda": want.conda,
+            "vendor": want.downloads,
         }
         with progress.activity(f"resolve {want.name}"):
             return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(want)]
@@ -104,10 +105,10 @@ class Registries:
                         complaints.append(f"a copy was refused, since {error} as locked")
             except Unavailable as error:
                 complaints.append(str(error))
-        if not complaints:
+        if not complaints and package.registry != "vendor":  # Resolving again would give the same address.
             raise Gone(package)
         raise InfrastructureError(
-            f"could not download {package.filename}: {'; '.join(complaints)}",
+            f"could not download {package.filename}: {'; '.join(complaints) or 'it is not there'}",
             "Check the network, and the mirrors that `orchestrator doctor` lists.",
         )
 
@@ -130,6 +131,10 @@ class Registries:
             from orchestrator.pins.wheels import Wheels
 
             return Wheels(self._store)
+        if registry == "vendor":
+            from orchestrator.pins.vendors import Vendors
+
+            return Vendors(self._store)
         from orchestrator.pins.conda import Conda
 
         return Conda(self._store)

@@ -26,6 +26,7 @@ class _Known(Section):
 class Release:
     revision: str
     own_torch: str | None  # None for a release newer than our table.
+    sdk: bool = True
 
     @property
     def version(self) -> str:
@@ -37,33 +38,21 @@ def _known() -> dict[str, _Known]:
     return read_yaml(places.shipped("images") / "releases.yaml").validated(RootModel[dict[str, _Known]]).root
 
 
-def release(revision: str, torch_is_pinned: bool, at: Location | None) -> Release:
-    """Judges from our own table, so that a typo is caught before anything is downloaded."""
+def release(revision: str, torch_is_pinned: bool, has_source: bool, at: Location | None) -> Release | None:
+    """None for a name to look up in git. Without a `source` of the user's, a mistyped release is caught here."""
     known = _known()
-    usable = f"Use {' or '.join(name for name, each in known.items() if each.sdk)}."
     if revision in known:
-        if not known[revision].sdk:
-            raise InputError(f"the wheels of {revision} hold no C++ SDK to build a runner on", usable, at)
-        return Release(revision, known[revision].torch)
-    if not re.fullmatch(r"v\d{1,4}\.\d{1,4}\.\d{1,4}", revision, re.ASCII) or Version(revision) < max(
-        map(Version, known)
-    ):
-        raise InputError(f"unknown release '{revision}'", usable, at)
-    if not torch_is_pinned:
-        remedy = f"{usable} For a newer release, name its torch: `pins: {{torch: VERSION}}`."
-        raise InputError(f"unknown release '{revision}'", remedy, at)
-    return Release(revision, None)
-
-
-def torch_version(typed: str, at: Location) -> str:
-    """In one spelling, so that `2.13` and `2.13.0+cpu` are the same pin."""
-    try:
-        version = Version(typed)
-    except InvalidVersion:
-        raise InputError(f"'{typed}' is not a torch version", "Write one such as 2.13.0.", at) from None
-    if version.local not in (None, "cpu"):
-        raise InputError(f"exports use torch's CPU build, not '+{version.local}'", f"Write {version.public}.", at)
-    return version.public.replace(version.base_version, f"{version.major}.{version.minor}.{version.micro}", 1)
+        return Release(revision, known[revision].torch, known[revision].sdk)
+    if not re.fullmatch(r"v\d{1,4}\.\d{1,4}\.\d{1,4}", revision, re.ASCII):
+        return None
+    is_newer = Version(revision) > max(map(Version, known))
+    if is_newer and torch_is_pinned:
+        return Release(revision, None)
+    if has_source:
+        return None
+    newer = " For a newer release's wheel, name its torch: `pins: {torch: VERSION}`." * is_newer
+    remedy = f"Use one of {', '.join(known)}, or tags/{revision} to build that tag from source.{newer}"
+    raise InputError(f"unknown release '{revision}'", remedy, at)
 
 
 def commit_of(wheel: Path) -> str:

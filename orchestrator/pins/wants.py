@@ -2,65 +2,156 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.imaging.contents import Architecture, contents
+from orchestrator import digests
+from orchestrator.imaging.contents import MACHINES, Architecture, contents
 
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
 PLATFORMS = {"bookworm": ("3.11", "2.36")}
 
 
 @dataclass(frozen=True)
+class Download:
+    """A vendor's archive. Without `sha256`, the lock takes that of the first download."""
+
+    name: str
+    version: str
+    url: str
+    sha256: str | None
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The Python that wheels must suit. `baseline` is the version of glibc, or of macOS."""
+
+    version: str
+    system: str
+    machine: str
+    baseline: str
+
+
+@dataclass(frozen=True)
 class Want:
-    """`debs` go on top of those of `base`. `lone_wheel` is taken without its dependencies."""
+    """`debs` go on top of those of `base`. `lone_wheel` is taken without its dependencies.
+
+    `torch` and `torchao` hold whatever other wheels declare. Those named in `nearest` may be replaced by the
+    nearest version that can be had. `native` is the Python of a machine on which no image is used.
+    """
 
     name: str
     architecture: Architecture
     release: str
+    image: str | None = None
     base: Want | None = None
     debs: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     torch: str | None = None
+    torchao: str | None = None
+    nearest: tuple[str, ...] = ()
     lone_wheel: str | None = None
+    downloads: tuple[Download, ...] = ()
+    native: Interpreter | None = None
+
+    @property
+    def pins(self) -> dict[str, str]:
+        return {name: version for name, version in (("torch", self.torch), ("torchao", self.torchao)) if version}
+
+    @property
+    def interpreter(self) -> Interpreter:
+        if self.native:
+            return self.native
+        python, glibc = PLATFORMS[self.release]
+        return Interpreter(python, "linux", MACHINES[self.architecture], glibc)
 
     def lines(self) -> list[str]:
         """The request as the lock shows it. A section with other lines is stale."""
         parts = {
-            "release": [self.release],
+            "release": [self.release] if self.release else [],
             "deb": self.debs,
-            "wheel": [*self.wheels, *([f"torch=={self.torch}"] if self.torch else [])],
+            "wheel": [*self.wheels, *(f"{name}=={version}" for name, version in self.pins.items())],
+            "or nearest": self.nearest,
             "lone wheel": [self.lone_wheel] if self.lone_wheel else [],
             "conda": self.conda,
             "without": self.without,
+            "download": [f"{each.name} {each.version} {each.sha256 or 'unchecked'}" for each in self.downloads],
         }
         return [f"{kind} {item}" for kind, items in parts.items() for item in items]
 
 
+@dataclass(frozen=True)
+class Python:
+    """The Python packages that a revision adds to an image."""
+
+    torch: str | None = None
+    torchao: str | None = None
+    nearest: tuple[str, ...] = ()
+    wheels: tuple[str, ...] = ()
+
+    def added_to(self, want: Want, variant: str = "") -> Want:
+        pins = "".join(f"/{name}-{version}" for name in ("torch", "torchao") if (version := getattr(self, name)))
+        # Requests that differ must not share a section, or each would make it stale for the other.
+        rest = f"/{digests.of_json([self.wheels, self.nearest])[:8]}" if self.wheels or self.nearest else ""
+        return dataclasses.replace(
+            want,
+            name=f"{want.name}{variant}{pins}{rest}",
+            wheels=(*want.wheels, *self.wheels),
+            torch=self.torch,
+            torchao=self.torchao,
+            nearest=self.nearest,
+        )
+
+
 def base(release: str, architecture: Architecture) -> Want:
     debs = tuple(contents("base").debs_for(architecture))
-    return Want(f"{architecture}/base/{release}", architecture, release, debs=debs)
+    return Want(f"{architecture}/base/{release}", architecture, release, "base", debs=debs)
 
 
-def image(name: str, host: Architecture, executorch: str | None = None, torch: str | None = None) -> Want:
+def image(name: str, host: Architecture) -> Want:
     declared = contents(name)
     architecture = declared.architecture or host
     if name == "base":
         return base(declared.release, architecture)
     return Want(
-        name=f"{architecture}/{name}" + (f"/v{executorch}/torch-{torch}" if executorch else ""),
+        name=f"{architecture}/{name}",
         architecture=architecture,
         release=declared.release,
-        base=base(declared.release, architecture),
+        image=name,
+        base=image(declared.on, architecture) if declared.on else base(declared.release, architecture),
         debs=tuple(declared.debs_for(architecture)),
-        wheels=(*declared.wheels, *([f"executorch=={executorch}"] if executorch else [])),
+        wheels=tuple(declared.wheels),
         conda=tuple(declared.conda),
         without=tuple(declared.without),
-        torch=torch,
     )
+
+
+def with_stages(want: Want) -> list[Want]:
+    """All that must be locked for an image, the images that it is built in included."""
+    stages: Sequence[str] = contents(want.image).stages if want.image else ()
+    return [*(each for stage in stages for each in with_stages(image(stage, want.architecture))), want]
+
+
+def release_export(version: str, host: Architecture, python: Python) -> Want:
+    plain = image("export", host)
+    return python.added_to(dataclasses.replace(plain, wheels=(*plain.wheels, f"executorch=={version}")), f"/v{version}")
 
 
 def sdk(version: str, architecture: Architecture) -> Want:
     name, release = f"{architecture}/sdk/v{version}", contents("toolchain").release
     return Want(name, architecture, release, lone_wheel=f"executorch=={version}")
+
+
+def download(archive: Download) -> Want:
+    """It is the same file for any host."""
+    name = f"any/{archive.name}/{archive.version}/{digests.of_json([archive.url, archive.sha256])[:8]}"
+    return Want(name, "amd64", "", downloads=(archive,))
+
+
+def native(interpreter: Interpreter, python: Python) -> Want:
+    name = f"{interpreter.system}-{interpreter.machine}/native/python-{interpreter.version}"
+    return python.added_to(Want(name, "amd64", "", wheels=tuple(contents("source").wheels), native=interpreter))

@@ -16,6 +16,7 @@ import uv
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from orchestrator import cancellation, digests, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
@@ -23,7 +24,7 @@ from orchestrator.imaging.contents import MACHINES
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins import pip_settings
 from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact
-from orchestrator.pins.wants import PLATFORMS, Want
+from orchestrator.pins.wants import Interpreter, Want
 from orchestrator.store.local import Store
 
 
@@ -45,8 +46,12 @@ class Wheels:
 
     def resolve(self, want: Want) -> list[Package]:
         requirements = [want.lone_wheel] if want.lone_wheel else list(want.wheels)
-        pinned = [self._torch(want)] if want.torch else []
-        python, glibc = PLATFORMS[want.release]
+        python = want.interpreter
+        versions = {
+            name: self._nearest(name, pin, python) if name in want.nearest else pin for name, pin in want.pins.items()
+        }
+        pinned = [self._torch(pin, python) if name == "torch" else f"{name}=={pin}" for name, pin in versions.items()]
+        platform = "apple-darwin" if python.system == "darwin" else f"manylinux_{python.baseline.replace('.', '_')}"
         with self._store.scratch() as folder:
             (folder / "without.txt").write_text("\n".join(want.without))
             (folder / "pinned.txt").write_text("\n".join(pinned))
@@ -55,12 +60,12 @@ class Wheels:
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
                 "--overrides=pinned.txt",  # A pin holds whatever the wheel declares. The image proves the import.
                 "--index-strategy=unsafe-best-match",  # What pip does.
-                f"--python-version={python}",
-                f"--python-platform={MACHINES[want.architecture]}-manylinux_{glibc.replace('.', '_')}",
+                f"--python-version={python.version}",
+                f"--python-platform={python.machine}-{platform}",
                 *(["--no-deps"] if want.lone_wheel else []),
                 *([] if self._settings.indexes else ["--no-index"]),
             ]
-            pipe, settings = subprocess.PIPE, self._uv_settings()
+            pipe, settings = subprocess.PIPE, self._uv_settings() | {"MACOSX_DEPLOYMENT_TARGET": python.baseline}
             with (
                 subprocess.Popen(
                     command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, cwd=folder, env=settings
@@ -86,21 +91,46 @@ class Wheels:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
         return inherited | {name: value for name, value in chosen.items() if value}
 
-    def _torch(self, want: Want) -> str:
-        """PyTorch's own CPU build, where it is on offer."""
-        wanted = Requirement(f"torch=={want.torch}+cpu").specifier
+    def _torch(self, version: str, python: Interpreter) -> str:
+        """PyTorch's own CPU build, where it is on offer. A Mac's only build is one."""
+        if python.system == "darwin":
+            return f"torch=={version}"
+        wanted = Requirement(f"torch=={version}+cpu").specifier
         try:
-            for link in self._links("torch", cpu_torch=True):
-                if _rank(_filename(link), want) is not None and parse_wheel_filename(_filename(link))[1] in wanted:
+            for link, offered in self._offers("torch", python):
+                if offered in wanted:
                     return f"torch @ {link}"
         except Unavailable as error:
-            progress.notice(f"Could not look everywhere for torch {want.torch}+cpu: {error}")
-        progress.notice(f"Using the default build of torch {want.torch}, which may take gigabytes of CUDA libraries.")
-        return f"torch=={want.torch}"
+            progress.notice(f"Could not look everywhere for torch {version}+cpu: {error}")
+        progress.notice(f"Using the default build of torch {version}, which may take gigabytes of CUDA libraries.")
+        return f"torch=={version}"
+
+    def _nearest(self, project: str, pin: str, python: Interpreter) -> str:
+        """The pin itself; else the first release after it, which is what a nightly became; else the last before."""
+        wanted, offered = Version(Version(pin).public), set()
+        try:
+            for _, version in self._offers(project, python):
+                offered.add(Version(version.public))
+                if wanted in offered:
+                    return str(wanted)
+        except Unavailable as error:
+            if not offered:
+                raise InfrastructureError(
+                    f"could not list {project}: {error}", "Check the network and pip's settings."
+                ) from error
+        releases = sorted(each for each in offered if not each.is_prerelease)
+        return str(next((each for each in releases if each > wanted), releases[-1] if releases else wanted))
+
+    def _offers(self, project: str, python: Interpreter) -> Iterator[tuple[str, Version]]:
+        for link in self._links(project, cpu_torch=project == "torch"):
+            if _rank(_filename(link), python) is not None:
+                name, version, *_ = parse_wheel_filename(_filename(link))
+                if name == project:
+                    yield link, version
 
     def _package(self, entry: dict[str, Any], want: Want) -> Package:
         offers = {_filename(_url(each)): each for each in entry.get("wheels") or [entry["archive"]]}
-        file = min((rank, name) for name in offers if (rank := _rank(name, want)) is not None)[1]
+        file = min((rank, name) for name in offers if (rank := _rank(name, want.interpreter)) is not None)[1]
         url, size = _url(offers[file]), offers[file].get("size", 0)
         if url.startswith("file:"):
             size = local_path(url).stat().st_size
@@ -162,27 +192,31 @@ def _may_exist(url: str) -> bool:
     return not url.startswith("file:") or local_path(url).exists()
 
 
-def _rank(filename: str, want: Want) -> int | None:
+def _rank(filename: str, python: Interpreter) -> int | None:
     """Lower suits the image better. None does not suit it at all."""
     try:
         offered = parse_wheel_filename(filename)[3]
     except InvalidWheelFilename:
         return None
-    ranks = _tag_ranks(want.release, MACHINES[want.architecture])
+    ranks = _tag_ranks(python)
     return min((ranks[tag] for tag in offered if tag in ranks), default=None)
 
 
 @functools.cache
-def _tag_ranks(release: str, machine: str) -> dict[tags.Tag, int]:
-    python, glibc = (tuple(map(int, version.split("."))) for version in PLATFORMS[release])
-    kinds = [
-        *(f"manylinux_2_{minor}" for minor in range(glibc[1], 4, -1)),
-        "manylinux2014",
-        "manylinux2010",
-        "manylinux1",
-        "linux",
-    ]
-    platforms, interpreter = [f"{kind}_{machine}" for kind in kinds], f"cp{python[0]}{python[1]}"
+def _tag_ranks(target: Interpreter) -> dict[tags.Tag, int]:
+    python, (major, minor) = (tuple(map(int, version.split("."))) for version in (target.version, target.baseline))
+    if target.system == "darwin":
+        platforms = list(tags.mac_platforms((major, minor), target.machine.replace("aarch64", "arm64")))
+    else:
+        kinds = [
+            *(f"manylinux_2_{each}" for each in range(minor, 4, -1)),
+            "manylinux2014",
+            "manylinux2010",
+            "manylinux1",
+            "linux",
+        ]
+        platforms = [f"{kind}_{target.machine}" for kind in kinds]
+    interpreter = f"cp{python[0]}{python[1]}"
     ordered = [
         *tags.cpython_tags(python, [interpreter], platforms),
         *tags.compatible_tags(python, interpreter, platforms),

@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
 from orchestrator import places
 from orchestrator.imaging import recipes
 from orchestrator.imaging.contents import Architecture, contents
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.pins import locking, wants
-from orchestrator.pins.lockfile import Lock
+from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.wants import Want
 from orchestrator.steps.supplies import Supplies
 
 
-class NotLocked(Exception):
-    """The lock has no current answer to something that was asked for."""
-
-
-def wants_of(image: str, host: Architecture, executorch: str | None = None, torch: str | None = None) -> list[Want]:
-    """All that must be locked for an image, the images that it is built in included."""
-    own = wants.image(image, host, executorch, torch)
-    return [*(each for stage in contents(image).stages for each in wants_of(stage, own.architecture)), own]
+def wants_of(image: str, host: Architecture) -> list[Want]:
+    """All that must be locked for an image that no revision has a say in."""
+    return wants.with_stages(wants.image(image, host))
 
 
 class Catalogue:
     def __init__(self, lock: Lock, host: Architecture, supplies: Supplies) -> None:
         self.host, self.supplies = host, supplies
         self._lock = lock
-        self._recipes: dict[Want, Recipe] = {}
-
-    def commit(self, revision: str) -> str:
-        if revision not in self._lock.commits:
-            raise NotLocked(revision)
-        return self._lock.commits[revision]
+        self._recipes: dict[object, Recipe] = {}
 
     def packages(self, want: Want) -> tuple[Package, ...]:
         if (locked := locking.packages(self._lock, want)) is None:
@@ -40,36 +33,67 @@ class Catalogue:
             self.supplies.package(package)
         return locked
 
-    def image(self, name: str, executorch: str | None = None, torch: str | None = None) -> Recipe:
-        commit = self.commit(f"v{executorch}") if executorch else None
-        return self._recipe(name, wants.image(name, self.host, executorch, torch), commit)
+    def substitutes(self, want: Want) -> tuple[str, ...]:
+        section = self._lock.sections.get(want.name)
+        return section.substitutes if section else ()
+
+    def image(self, name: str) -> Recipe:
+        return self.recipe(wants.image(name, self.host))
 
     def by_tag(self, tag: str) -> Recipe:
         return next(recipe for recipe in self._recipes.values() if recipe.tag == tag)
 
-    def _recipe(self, name: str, want: Want, commit: str | None = None) -> Recipe:
-        if want in self._recipes:
-            return self._recipes[want]
-        declared, packages = contents(name), self.packages(want)
-        parents = {"base": self._recipe("base", want.base)} if want.base else {}
-        parents |= {stage: self._recipe(stage, wants.image(stage, want.architecture)) for stage in declared.stages}
-        dockerfile = recipes.render(
-            name,
-            contents=declared,
-            release=want.release,
-            architecture=want.architecture,
-            images=parents,
-            versions={package.name: package.version for package in packages if package.registry != "debian"},
-            commit=commit,
-        )
-        self._recipes[want] = Recipe(
+    def recipe(self, want: Want, commit: str | None = None) -> Recipe:
+        """`commit` is for an image that holds ExecuTorch itself."""
+        if want not in self._recipes:
+            assert want.image
+            declared, packages = contents(want.image), self.packages(want)
+            parents = {"base": self.recipe(want.base)} if want.base else {}
+            parents |= {stage: self.recipe(wants.image(stage, want.architecture)) for stage in declared.stages}
+            versions = _versions(packages)
+            if declared.shared:
+                lower = [
+                    each
+                    for each in packages
+                    if each.registry == "debian" or any(fnmatchcase(each.name, glob) for glob in declared.shared)
+                ]
+                parents["torch"] = self._new("torch", want, lower, parents, versions=_versions(lower))
+                packages = tuple(each for each in packages if each not in lower)
+            self._recipes[want] = self._new(
+                want.image, want, packages, parents, commit, declared.guests, contents=declared, versions=versions
+            )
+        return self._recipes[want]
+
+    def with_ndk(self, toolchain: Want, ndk: Want) -> Recipe:
+        if (toolchain, ndk) not in self._recipes:
+            parent, packages = self.recipe(toolchain), self.packages(ndk)
+            self._recipes[toolchain, ndk] = self._new(
+                "ndk", toolchain, packages, {"base": parent}, parent=parent, ndk=packages[0]
+            )
+        return self._recipes[toolchain, ndk]
+
+    def _new(
+        self,
+        name: str,
+        want: Want,
+        packages: Sequence[Package],
+        parents: dict[str, Recipe],
+        commit: str | None = None,
+        guests: Sequence[str] = (),
+        **values: object,
+    ) -> Recipe:
+        platform = {"release": want.release, "architecture": want.architecture, "python": want.interpreter.version}
+        return Recipe(
             name=name,
             architecture=want.architecture,
-            dockerfile=dockerfile,
-            packages=packages,
-            files={guest: self.supplies.file(places.guest(guest)) for guest in declared.guests},
+            dockerfile=recipes.render(name, images=parents, commit=commit, **platform, **values),
+            packages=tuple(packages),
+            files={guest: self.supplies.file(places.guest(guest)) for guest in guests},
             parents=tuple(parents.values()),
             bootstrap=want.base is None,
             commit=commit,
         )
-        return self._recipes[want]
+
+
+def _versions(packages: Sequence[Package]) -> dict[str, str]:
+    return {package.name: package.version for package in packages if package.registry != "debian"}

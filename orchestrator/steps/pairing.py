@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from orchestrator.errors import Failure
 from orchestrator.formats.pte import Program
 from orchestrator.steps.runner import Built
+from orchestrator.store.blobs import Blobs
+
+_QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 
 
 def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> str | None:
@@ -23,14 +26,12 @@ def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> s
     )
 
 
-def check_needs(program: Program, runner: Built) -> None:
-    if backends := sorted(set(program.main.delegates) - runner.backends):
+def check_needs(program: Program, runner: Built, blobs: Blobs) -> None:
+    if backends := runner.lacks(program.main.delegates, blobs):
         hint = "Set EXECUTORCH_BUILD_XNNPACK=ON in the preset, or export" if "XnnpackBackend" in backends else "Export"
         raise Failure(f"the runner lacks the backend {', '.join(backends)}", f"{hint} with another backend.")
-    if operators := sorted(set(program.main.operators) - runner.operators):
+    if operators := runner.lacks(program.main.operators, blobs):
         remedy = "No build option supplies it: use other operators in the model, or a newer revision."
-        if any(name.startswith("quantized_decomposed::") for name in set(operators)) and not any(
-            name.startswith("quantized_decomposed::") for name in runner.operators
-        ):
+        if any(name.startswith("quantized_decomposed::") for name in operators) and runner.lacks([_QUANTIZE], blobs):
             remedy = "Set EXECUTORCH_BUILD_KERNELS_QUANTIZED=ON in the preset."
         raise Failure(f"the runner lacks the operator{'s' * (len(operators) > 1)} {', '.join(operators)}", remedy)

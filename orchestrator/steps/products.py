@@ -24,7 +24,7 @@ def numbered(record: Record, pattern: str) -> dict[int, Blob]:
 
 def check_commit(record: Record, blobs: Blobs, locked: str) -> None:
     """A step that uses a wheel reports the wheel's own commit, so a lock cannot mislabel a pair."""
-    if (found := result(record, blobs).get("commit", locked)) != locked:
+    if (found := result(record, blobs).get("commit") or locked) != locked:
         raise Failure(
             f"the {record.kind} comes from commit {found}, but the lock says {locked}",
             "Mend the lock with `orchestrator lock --update`.",

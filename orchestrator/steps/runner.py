@@ -1,77 +1,115 @@
-"""The runner step: a release's C++ SDK to an `executor_runner`, and that as an image."""
+"""The runner step, by any route: what a build must offer, what it makes, and that as an image."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import mmap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job
 from orchestrator.imaging import recipes
-from orchestrator.imaging.contents import MACHINES, Architecture
+from orchestrator.imaging.contents import architecture_of
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.pins import wants
+from orchestrator.manifest.presets import Platform, switch
 from orchestrator.pins.wants import Want
+from orchestrator.results import Route
 from orchestrator.steps import products
-from orchestrator.steps.catalogue import Catalogue, wants_of
-from orchestrator.steps.sdk import FEATURES, SdkBuild
+from orchestrator.steps.catalogue import Catalogue
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
 PROGRAM = "root/runner/executor_runner"
-_TIMEOUT = 1800
+SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
 
 
-@dataclass(frozen=True)
+class Build(Protocol):
+    """One way to one runner."""
+
+    @property
+    def route(self) -> Route: ...
+
+    @property
+    def platform(self) -> Platform: ...
+
+    @property
+    def features_off(self) -> tuple[str, ...]:
+        """Those of SME and SME2 that it turns off."""
+
+    @property
+    def facets(self) -> Mapping[str, object]:
+        """All else in which it can differ from the other side of a comparison."""
+
+    @property
+    def wants(self) -> list[Want]: ...
+
+    def job(self, catalogue: Catalogue, label: str) -> Job: ...
+
+
+@dataclass(frozen=True, kw_only=True)
 class Built:
-    """`files` is a root file system under `root/`, with the runner and every library that it loads."""
+    """`files` lie under `root/`: the runner and every library that it loads, for Linux as a whole root file system.
+
+    `registered` is None where only the runner's own bytes can tell. `image` is the one that it needs to run in, if any.
+    """
 
     commit: str
     files: Mapping[str, Blob]
-    backends: frozenset[str]
-    operators: frozenset[str]
+    installed: Mapping[str, Blob]
+    registered: frozenset[str] | None
+    traces: bool
+    logs_kernels: bool
+    stripped_size: int | None
+    toolchain: Mapping[str, str]
+    notes: tuple[str, ...]
+    image: str | None
+
+    def lacks(self, names: Iterable[str], blobs: Blobs) -> list[str]:
+        """Backends and operators register under their names, so a name that is nowhere in a runner is not in it."""
+        missing = set(names) - (self.registered or set())
+        for path, blob in self.files.items() if self.registered is None else ():
+            if missing and blob.size and path.startswith("root/runner/"):
+                with (
+                    blobs.path(blob.sha256).open("rb") as file,
+                    mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+                ):
+                    missing = {name for name in missing if data.find(name.encode() + b"\0") < 0}
+        return sorted(missing)
 
 
-def _sdks(version: str, build: SdkBuild, host: Architecture) -> list[Want]:
-    """The host's own, too: it is the one that can be asked what it registers."""
-    return [wants.sdk(version, architecture) for architecture in dict.fromkeys((host, build.architecture))]
+def features_off(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Both are on unless set."""
+    return tuple(name for name in (SME, SME2) if not switch(variables.get(name, "ON")))
 
 
-def needs(version: str, build: SdkBuild, host: Architecture) -> list[Want]:
-    return [*wants_of("toolchain", host), *_sdks(version, build, host)]
-
-
-def job(version: str, build: SdkBuild, catalogue: Catalogue, label: str) -> Job:
-    image, inputs = (
-        catalogue.image("toolchain"),
-        catalogue.supplies.guests("build_runner.py", "runner.cpp", "registry.cpp"),
-    )
-    for want in _sdks(version, build, catalogue.host):
-        inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
-    step = Step(
-        kind="runner",
-        image=image.tag,
-        command=("python3", "/in/guest/build_runner.py"),
-        request={
-            "machine": build.machine,
-            "libraries": list(build.libraries),
-            "hidden_hwcap2": sum(FEATURES[name] for name in build.features_off),
-        },
-        inputs=inputs,
-    )
-    return Job(step=step, label=label, commit=catalogue.commit(f"v{version}"), timeout=_TIMEOUT)
+def has_sme2(build: Build) -> bool:
+    return build.platform.machine == "aarch64" and SME2 not in build.features_off
 
 
 def built(record: Record, blobs: Blobs, commit: str) -> Built:
     result = products.result(record, blobs)
-    files = {name: blob for name, blob in record.outputs.items() if name.startswith("root/")}
-    return Built(commit, files, frozenset(result["backends"]), frozenset(result["operators"]))
+    return Built(
+        commit=commit,
+        files={name: blob for name, blob in record.outputs.items() if name.startswith("root/")},
+        installed={name: blob for name, blob in record.outputs.items() if name.startswith("install/")},
+        registered=frozenset([*result["backends"], *result["operators"]]) if "operators" in result else None,
+        traces=result.get("traces", True),
+        logs_kernels=result.get("logs_kernels", False),
+        stripped_size=result.get("stripped_size"),
+        toolchain=result.get("toolchain", {}),
+        notes=tuple(result.get("notes", ())),
+        image=record.declared["image"] if result.get("needs_image") else None,
+    )
 
 
-def image(runner: Built, preset: str, build: SdkBuild) -> Recipe:
-    """The finished runner, copied into an image."""
+def image(runner: Built, preset: str, platform: Platform) -> Recipe | None:
+    """The finished runner, copied into an image. None for one that no container can hold."""
+    architecture = architecture_of(platform.machine)
+    if runner.image or not runner.files or not architecture or platform.system not in ("linux", "android"):
+        return None
     return Recipe(
         name=f"runner-{preset}",
-        architecture=build.architecture,
+        architecture=architecture,
         dockerfile=recipes.render("runner", commit=runner.commit, preset=preset, toolchain=None),
         packages=(),
         files={name: blob.sha256 for name, blob in runner.files.items()},
@@ -84,12 +122,11 @@ def self_building_image(job: Job, preset: str, catalogue: Catalogue) -> Recipe:
     """The same image for a plain `docker build`, which has no step before it to do the compiling."""
     toolchain = catalogue.by_tag(job.step.image)
     inputs = {**job.step.inputs, "request.json": catalogue.supplies.json(job.step.request)}
+    dockerfile = recipes.render("runner", commit=job.commit, preset=preset, toolchain=toolchain, step=job.step)
     return Recipe(
         name=f"runner-{preset}",
         architecture=toolchain.architecture,
-        dockerfile=recipes.render(
-            "runner", commit=job.commit, preset=preset, toolchain=toolchain, command=job.step.command
-        ),
+        dockerfile=dockerfile,
         packages=(),
         files={f"in/{name}": sha256 for name, sha256 in inputs.items()},
         parents=(toolchain,),

@@ -1,21 +1,27 @@
-"""What a preset means for a runner on a release's prebuilt libraries. No variable is ever ignored."""
+"""A runner on a release's prebuilt libraries, for a preset that they can honour in full."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator.errors import InputError, Location
+from orchestrator.graph.step import Job, Step
 from orchestrator.imaging.contents import MACHINES, Architecture, architecture_of
-from orchestrator.manifest.presets import Preset, switch
+from orchestrator.manifest.presets import Platform, Preset, switch
+from orchestrator.pins import wants
+from orchestrator.pins.wants import Want
+from orchestrator.results import Route
+from orchestrator.steps.catalogue import Catalogue, wants_of
+from orchestrator.steps.runner import SME, SME2, features_off
 
 _ALWAYS = ("executorch", "executorch_etdump", "executorch_threadpool", "executorch_kernels_optimized")
 # Switches that leave a library out. As in CMake, they are off unless set.
-LIBRARIES = {
+_LIBRARIES = {
     "EXECUTORCH_BUILD_XNNPACK": "executorch_backend_xnnpack",
     "EXECUTORCH_BUILD_KERNELS_QUANTIZED": "executorch_kernels_quantized",
 }
-# Switches that hide CPU features from XNNPACK, with their bits in AT_HWCAP2. They are on unless set.
-FEATURES = {"XNNPACK_ENABLE_ARM_SME": 1 << 23, "XNNPACK_ENABLE_ARM_SME2": 1 << 37 | 1 << 38}
+# Switches that hide CPU features from XNNPACK, with their bits in AT_HWCAP2.
+_FEATURES = {SME: 1 << 23, SME2: 1 << 37 | 1 << 38}
 # How the libraries were built. A preset can only agree.
 _BUILT_WITH: dict[str, str | bool] = {
     "CMAKE_BUILD_TYPE": "release",
@@ -27,48 +33,68 @@ _BUILT_WITH: dict[str, str | bool] = {
     "EXECUTORCH_ENABLE_LOGGING": True,
     "EXECUTORCH_XNNPACK_ENABLE_KLEIDI": True,
 }
-_PROCESSOR = "CMAKE_SYSTEM_PROCESSOR"
+_TIMEOUT = 1800
 
 
-@dataclass(frozen=True)
-class SdkBuild:
-    architecture: Architecture
-    libraries: tuple[str, ...]
-    features_off: tuple[str, ...]
-
-    @property
-    def machine(self) -> str:
-        return MACHINES[self.architecture]
-
-    @property
-    def sme2(self) -> bool:
-        return self.architecture == "arm64" and "XNNPACK_ENABLE_ARM_SME2" not in self.features_off
-
-    @property
-    def without_sme(self) -> bool:
-        return set(self.features_off) == set(FEATURES)
-
-
-def build_for(preset: Preset, host: Architecture, at: Location) -> SdkBuild:
-    variables = preset.variables
-    for name, value in variables.items():
-        if name in LIBRARIES or name in FEATURES:
+def obstacle(preset: Preset) -> str | None:
+    """The first setting that needs a build from source. None is ever ignored."""
+    for name, value in preset.variables.items():
+        if name in _LIBRARIES or name in _FEATURES:
             honoured = switch(value) is not None
-        elif name == _PROCESSOR:
+        elif name == "CMAKE_SYSTEM_PROCESSOR":
             honoured = architecture_of(value) is not None
         else:
             honoured = name in _BUILT_WITH and _BUILT_WITH[name] in (value.lower(), switch(value))
         if not honoured:
-            raise InputError(
-                f"a release's prebuilt libraries cannot honour {name}={value}, set for preset '{preset.name}'",
-                f"Remove it. What can be switched ON or OFF: {', '.join([*LIBRARIES, *FEATURES])}.",
-                at,
-            )
-    architecture = architecture_of(variables.get(_PROCESSOR, host)) or host
-    return SdkBuild(
-        architecture=architecture,
-        libraries=(*_ALWAYS, *(library for name, library in LIBRARIES.items() if switch(variables.get(name, "")))),
-        features_off=tuple(
-            name for name in FEATURES if architecture == "arm64" and not switch(variables.get(name, "ON"))
-        ),
-    )
+            return name
+    return "a Mac" if preset.on_mac else "the preset's environment" if preset.environment else None
+
+
+@dataclass(frozen=True)
+class SdkBuild:
+    version: str
+    commit: str
+    host: Architecture
+    preset: Preset
+    route: Route = "sdk"
+
+    @property
+    def platform(self) -> Platform:
+        return self.preset.platform(MACHINES[self.host])
+
+    @property
+    def features_off(self) -> tuple[str, ...]:
+        return features_off(self.preset.variables)
+
+    @property
+    def facets(self) -> Mapping[str, bool]:
+        return {name: bool(switch(self.preset.variables.get(name, ""))) for name in _LIBRARIES}
+
+    @property
+    def wants(self) -> list[Want]:
+        return [*wants_of("toolchain", self.host), *self._sdks]
+
+    @property
+    def _sdks(self) -> list[Want]:
+        """The host's own, too: it is the one that can be asked what it registers."""
+        architectures = dict.fromkeys((self.host, architecture_of(self.platform.machine) or self.host))
+        return [wants.sdk(self.version, each) for each in architectures]
+
+    def job(self, catalogue: Catalogue, label: str) -> Job:
+        inputs = catalogue.supplies.guests("build_runner.py", "rootfs.py", "runner.cpp", "registry.cpp")
+        for want in self._sdks:
+            inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
+        step = Step(
+            kind="runner",
+            image=catalogue.image("toolchain").tag,
+            command=("python3", "/in/guest/build_runner.py"),
+            request={
+                "machine": self.platform.machine,
+                "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.facets[name])],
+                "hidden_hwcap2": sum(
+                    _FEATURES[name] for name in self.features_off if self.platform.machine == "aarch64"
+                ),
+            },
+            inputs=inputs,
+        )
+        return Job(step=step, label=label, commit=self.commit, timeout=_TIMEOUT)

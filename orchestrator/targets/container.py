@@ -1,15 +1,11 @@
 """Wall time, in a container on this host."""
 
+from orchestrator.manifest.presets import Platform
 from orchestrator.targets.target import Target
 
 TARGET = Target(
     kind="container",
+    fits=lambda platform, host: platform == Platform("linux", host),
     image="base",
     guests=("launch.py",),
-    unit="ms",
-    cost_kind="measured",
-    runs=50,
-    warmup=5,
-    machine=lambda host: host,
-    processes=lambda threads: 5,
 )

@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from orchestrator.manifest.presets import Platform
 from orchestrator.results import CostKind, Unit
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
     kind: str
-    image: str
-    guests: tuple[str, ...]
-    """The program that starts the runner, and then those that it imports."""
-    unit: Unit
-    cost_kind: CostKind
-    runs: int
-    warmup: int
-    machine: Callable[[str], str]
-    """Given the host's machine, the one that a runner must be built for."""
-    processes: Callable[[int], int]
+    fits: Callable[[Platform, str], bool]
+    """Whether it could run a runner for this platform, given the host's machine."""
+    image: str | None = None
+    """Where the runner is started. None for a device."""
+    guests: tuple[str, ...] = ()
+    """The program that starts the runner there, and then those that it imports."""
+    chosen_by: str | None = None
+    """The key of the manifest's target that says which device is meant."""
+    unit: Unit = "ms"
+    cost_kind: CostKind = "measured"
+    runs: int = 50
+    warmup: int = 5
+    processes: Callable[[int], int] = lambda threads: 5
     """Given the thread count, how many processes to spread the runs over, at most."""

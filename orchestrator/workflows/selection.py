@@ -2,106 +2,118 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.errors import InputError, suggest
-from orchestrator.imaging.contents import MACHINES, Architecture, host_architecture
-from orchestrator.manifest import cells, reader
+from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.imaging.contents import Architecture, host_architecture
+from orchestrator.manifest import cells, reader, revisions
 from orchestrator.manifest.cells import Cell, Pair
-from orchestrator.manifest.models import Model
+from orchestrator.manifest.models import Model, TreeModel
+from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
-from orchestrator.manifest.schema import ExperimentSpec, ExportSpec
+from orchestrator.manifest.revisions import Checkout, Ref
+from orchestrator.manifest.schema import ExperimentSpec, ExportSpec, Pins
 from orchestrator.pins import releases
 from orchestrator.pins.releases import Release
-from orchestrator.pins.wants import Want
-from orchestrator.steps import run, runner, sdk
-from orchestrator.steps.catalogue import wants_of
-from orchestrator.steps.sdk import SdkBuild
-from orchestrator.targets import OUT_OF_REACH, TARGETS
-from orchestrator.targets.target import Target
+from orchestrator.pins.upstream import upstream
+from orchestrator.sources.parts import Replacement
+from orchestrator.steps import run
+from orchestrator.workflows import experiments
 
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """All that a cell's names stand for. `export` is None for a given .pte."""
+    """All that a cell's names stand for. `export` is None for a given .pte, and `preset` for the revision's own."""
 
     cell: Cell
-    release: Release
-    torch: str
+    revision: Release | Ref | Checkout
+    pins: Pins
+    replacements: Mapping[str, Replacement]
     model: Model
     export: ExportSpec | None
     experiment: ExperimentSpec
-    build: SdkBuild
+    preset: Preset | None
     settings: run.Settings
 
-    def wants(self, host: Architecture) -> list[Want]:
-        version = self.release.version
-        return [
-            *runner.needs(version, self.build, host),
-            *(wants_of("export", host, version, self.torch) if self.export else []),
-            *wants_of(self.settings.target.image, host),
-        ]
-
     @property
-    def pinned_torch(self) -> str | None:
-        return self.torch if self.export and self.torch != self.release.own_torch else None
-
-    def facets(self, other: Setup) -> dict[str, object]:
-        """The things in which it can differ from the other side. A release's own torch is part of the release."""
-        return {
-            "revision": self.cell.revision,
-            "torch": self.torch if self.pinned_torch or other.pinned_torch else None,
-            "backend": self.export and self.export.backend,
-            "precision": self.export and self.export.precision,
-            "target": self.settings.target.kind,
-            "machine": self.build.machine,
-            "SME2": self.build.features_off,
-            **{name: library in self.build.libraries for name, library in sdk.LIBRARIES.items()},
-            "threads": self.cell.threads,
-            "warmup": self.settings.warmup,
-        }
+    def pinned(self) -> dict[str, str]:
+        """The pins that change its export. A release's own torch is none, even if it is written out."""
+        own = self.revision.own_torch if isinstance(self.revision, Release) else None
+        chosen = {"torch": self.pins.torch if self.pins.torch != own else None, "torchao": self.pins.torchao}
+        return {name: version for name, version in chosen.items() if version and self.export}
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Each of `cells` is in either `setups` or `skipped`, which says why."""
+    """Each of `cells` is in `setups`, or in `skipped` or `errors`, which say why not."""
 
     manifest: Manifest
     host: Architecture
+    source: str
     cells: list[Cell]
     setups: dict[Cell, Setup]
     skipped: dict[Cell, str]
     pairs: list[Pair]
+    errors: dict[Cell, OrchestratorError] = field(default_factory=dict)
 
-    def wants(self) -> list[Want]:
-        distinct = {(s.release, s.torch, s.export is None, s.build, s.settings.target): s for s in self.setups.values()}
-        return list(dict.fromkeys(want for setup in distinct.values() for want in setup.wants(self.host)))
+    @functools.cached_property
+    def distinct(self) -> list[Setup]:
+        """One of each kind that needs other tools."""
+        kinds = {
+            (each.cell.revision, each.cell.experiment, each.export is None, isinstance(each.model, TreeModel)): each
+            for each in self.setups.values()
+        }
+        return list(kinds.values())
+
+    def without(self, skipped: Mapping[Cell, str], errors: Mapping[Cell, OrchestratorError] = {}) -> Selection:
+        setups = {cell: setup for cell, setup in self.setups.items() if cell not in skipped and cell not in errors}
+        return dataclasses.replace(
+            self,
+            setups=setups,
+            skipped={**self.skipped, **skipped},
+            errors={**self.errors, **errors},
+            pairs=[pair for pair in self.pairs if pair.baseline in setups and pair.candidate in setups],
+        )
 
 
-def select(path: PathLike, only: Sequence[str] = (), revisions: Sequence[str] = ()) -> Selection:
+def select(
+    path: PathLike, only: Sequence[str] = (), revisions: Sequence[str] = (), presets: Sequence[PathLike] = ()
+) -> Selection:
     """Any fault in the manifest is raised here, whichever cells are selected."""
-    manifest, host = reader.load(Path(path), _several(revisions)), host_architecture()
-    experiments = {name: _experiment(manifest, name, host) for name in manifest.spec.experiments}
+    preset_files = [Path(presets)] if isinstance(presets, str | os.PathLike) else [*map(Path, presets)]
+    manifest, host = reader.load(Path(path), _several(revisions), preset_files), host_architecture()
     everything = cells.expand(manifest)
+    first: dict[tuple[str, str], Setup | str] = {}
     setups, skipped = {}, {}
     for cell in everything:
-        if isinstance(usable := experiments[cell.experiment], str):
-            skipped[cell] = usable
+        if (kind := (cell.revision, cell.experiment)) not in first:
+            first[kind] = _setup(manifest, cell, host)
+        if isinstance(like := first[kind], str):
+            skipped[cell] = like
         else:
-            setups[cell] = _setup(manifest, cell, *usable)
+            setups[cell] = dataclasses.replace(
+                like,
+                cell=cell,
+                model=manifest.models[cell.model],
+                export=manifest.spec.exports.get(cell.export),
+                settings=dataclasses.replace(like.settings, threads=cell.threads),
+            )
     pairs = [pair for pair in cells.pair(manifest, everything) if {pair.baseline, pair.candidate} <= setups.keys()]
     for pair in pairs:
-        _check_units(pair, setups)
+        _check_sides(pair, setups)
     chosen = cells.select(everything, _several(only))
     setups = {cell: setups[cell] for cell in chosen if cell in setups}
     return Selection(
         manifest=manifest,
         host=host,
+        source=_source(manifest),
         cells=chosen,
         setups=setups,
         skipped={cell: skipped[cell] for cell in chosen if cell in skipped},
@@ -113,67 +125,69 @@ def _several(values: Sequence[str]) -> Sequence[str]:
     return [values] if isinstance(values, str) else values
 
 
-def _experiment(manifest: Manifest, name: str, host: Architecture) -> tuple[SdkBuild, Target] | str:
-    """What the experiment builds and where it runs, or why it is skipped."""
-    experiment = manifest.spec.experiments[name]
-    kind, at = experiment.target.kind, manifest.at("experiments", name, "target")
-    if kind in OUT_OF_REACH:
-        absent = f"this version cannot reach target '{kind}'"
+def _source(manifest: Manifest) -> str:
+    typed = manifest.spec.source
+    return revisions.address(typed, manifest.path.parent, manifest.at("source")) if typed else upstream().url
+
+
+def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
+    """Or why the cell is skipped."""
+    experiment, at = manifest.spec.experiments[cell.experiment], manifest.revision_at(cell.revision)
+    pins = manifest.spec.pins.model_copy(update=experiment.pins.model_dump(exclude_none=True))
+    release = releases.release(cell.revision, pins.torch is not None, manifest.spec.source is not None, at)
+    # A path on the command line is relative to where it was typed.
+    revision = release or revisions.parse(cell.revision, manifest.path.parent if at else Path(), at)
+    try:
+        target = experiments.target_of(manifest, cell.experiment)
+        preset = experiments.own_preset(manifest, cell.experiment, host, from_git=release is None)
+    except experiments.Elsewhere as elsewhere:
         if experiment.optional:
-            return absent
-        raise InputError(absent, f"Use {' or '.join(TARGETS)}, or mark the experiment `optional: true`.", at)
-    if kind not in TARGETS:
-        raise InputError(f"unknown target '{kind}'", suggest(kind, TARGETS), at)
-    if experiment.target.serial is not None:
-        raise InputError(f"target '{kind}' is no device, and takes no `serial`", "Remove it.", at)
-
-    preset_at = manifest.at("experiments", name, "preset")
-    preset = manifest.presets.resolve(experiment.preset, experiment.cmake, preset_at)
-    build = sdk.build_for(preset, host, manifest.at("experiments", name, "cmake") if experiment.cmake else preset_at)
-    target = TARGETS[kind]
-    if (runs := target.machine(MACHINES[host])) == build.machine:
-        return build, target
-    mismatch = f"preset '{preset.name}' builds for {build.machine}, but target '{kind}' runs {runs} here"
-    if experiment.optional and target.machine(build.machine) == build.machine:  # It would on another host.
-        return mismatch
-    others = [each.kind for each in TARGETS.values() if each.machine(MACHINES[host]) == build.machine]
-    remedy = f"Use a preset for {runs}" + (f", or target {' or '.join(others)}." if others else ".")
-    raise InputError(mismatch, remedy, at)
-
-
-def _setup(manifest: Manifest, cell: Cell, build: SdkBuild, target: Target) -> Setup:
-    experiment = manifest.spec.experiments[cell.experiment]
-    pinned = None
-    if experiment.pins.torch is not None:
-        pinned = releases.torch_version(
-            experiment.pins.torch, manifest.at("experiments", cell.experiment, "pins", "torch")
+            return elsewhere.cause
+        raise
+    if preset and preset.is_wheels and not release:
+        message = f"preset '{preset.name}' is a release wheel's own runtime, and '{cell.revision}' is no release"
+        raise InputError(
+            message, "Use a preset such as linux-x86_64.", manifest.at("experiments", cell.experiment, "preset")
         )
-    elif manifest.spec.pins.torch is not None:
-        pinned = releases.torch_version(manifest.spec.pins.torch, manifest.at("pins", "torch"))
-    release = releases.release(cell.revision, pinned is not None, manifest.revision_at(cell.revision))
+    replacements = {}
+    for name in ("xnnpack", "kleidiai"):
+        if typed := getattr(pins, name):
+            section = ("experiments", cell.experiment) if getattr(experiment.pins, name) else ()
+            replacements[name] = (
+                typed,
+                revisions.parse(typed, manifest.path.parent, manifest.at(*section, "pins", name)),
+            )
+    traces_kernels = experiment.mode == "xnntrace"
     return Setup(
         cell=cell,
-        release=release,
-        torch=pinned or release.own_torch or "",
+        revision=revision,
+        pins=pins,
+        replacements=replacements,
         model=manifest.models[cell.model],
-        export=manifest.spec.exports.get(cell.export),
+        export=None,
         experiment=experiment,
-        build=build,
+        preset=preset,
         settings=run.Settings(
             target=target,
             threads=cell.threads,
-            runs=experiment.runs or target.runs,
-            warmup=target.warmup if experiment.warmup is None else experiment.warmup,
+            # Kernels are chosen once, when the model is loaded.
+            runs=1 if traces_kernels else experiment.runs or target.runs,
+            warmup=0 if traces_kernels else target.warmup if experiment.warmup is None else experiment.warmup,
             timeout=experiment.timeout,
+            affinity=int(experiment.affinity, 16) if experiment.affinity else None,
+            arguments=tuple(experiment.args),
         ),
     )
 
 
-def _check_units(pair: Pair, setups: dict[Cell, Setup]) -> None:
-    before, after = (setups[cell].settings.target.unit for cell in (pair.baseline, pair.candidate))
+def _check_sides(pair: Pair, setups: dict[Cell, Setup]) -> None:
+    sides = [setups[cell] for cell in (pair.baseline, pair.candidate)]
+    before, after = (
+        "kernel names" if each.experiment.mode == "xnntrace" else each.settings.target.unit for each in sides
+    )
     if before != after:
         raise InputError(
             f"'{pair.baseline.experiment}' is in {before} and '{pair.candidate.experiment}' in {after}: no ratio",
-            "Compare experiments on the same kind of target.",
+            "Compare experiments on the same kind of target, and in the same mode.",
             pair.at,
         )

@@ -1,0 +1,19 @@
+# Turns a model into a .pte with the Python code of a commit's own tree, which is mounted. The commit adds its
+# torch and torchao to the wheels.
+release: bookworm
+debs:
+  - strace
+wheels:
+  - flatbuffers
+  - numpy
+  - packaging
+  - pandas
+  - py-cpuinfo
+  - pyyaml
+  - requests
+  - ruamel.yaml
+  - tabulate
+  - uv
+shared: [cuda-*, mpmath, networkx, nvidia-*, sympy, torch, triton]
+imports:
+  - torchao.quantization.pt2e.quantize_pt2e

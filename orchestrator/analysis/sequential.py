@@ -1,0 +1,42 @@
+"""An interval for a ratio of timings that holds however often it is looked at.
+
+Each round times one process of either side, in an order drawn by lot. If the sides are alike, which of the two is
+faster is then a fair coin's toss, whatever heat and other load do meanwhile. So the interval is that of a sign test
+on the rounds' ratios. Its statistic is a martingale, which by Ville's inequality reaches 1 / RISK with a chance of
+at most RISK, at any round at all.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+RISK = 0.01
+MIN_ROUNDS = 10  # The fewest that can give an interval.
+MAX_ROUNDS = 200
+
+
+def orders(sides: Sequence[T]) -> Iterator[list[T]]:
+    """One order for each round. They are not seeded: a fixed pattern could keep step with a load."""
+    lot = random.SystemRandom()
+    for _ in range(MAX_ROUNDS):
+        yield lot.sample(sides, len(sides))
+
+
+def interval(baseline: Sequence[float], candidate: Sequence[float]) -> tuple[float, float] | None:
+    """For the median ratio of a round. The two list each round's process medians. None if there are too few."""
+    ratios = sorted(before / after for before, after in zip(baseline, candidate, strict=False))
+    rounds = len(ratios)
+    # A ratio is ruled out if so few rounds lie on one side of it.
+    few = [count for count in range(rounds // 2) if _evidence(count, rounds) >= -math.log(RISK)]
+    return (ratios[few[-1]], ratios[-1 - few[-1]]) if few else None
+
+
+def _evidence(heads: int, tosses: int) -> float:
+    """The log of how much likelier the tosses are under Jeffreys' mixture of all coins than under a fair one."""
+    mixture = math.lgamma(heads + 0.5) + math.lgamma(tosses - heads + 0.5) - math.lgamma(tosses + 1) - math.log(math.pi)
+    return mixture + tosses * math.log(2)

@@ -1,0 +1,149 @@
+"""Configures, builds and installs a tree with CMake, and reads back what it really compiled."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from orchestrator.guest import compiling, protocol, rootfs
+else:
+    import compiling
+    import protocol
+    import rootfs
+
+BUILD = compiling.WORK / "cmake"
+INSTALL = compiling.WORK / "install"
+_UNUSED = re.compile(r"Manually-specified variables were not used by the project:\s*\n((?: {4}\S+\n)+)")
+
+
+def _is_on(value: str) -> bool:
+    return value.upper() in ("ON", "1", "YES", "TRUE", "Y")
+
+
+def _configure(request: dict[str, Any], settings: dict[str, str]) -> list[str]:
+    """Returns the preset's variables that CMake did not use."""
+    variables = {"PYTHON_EXECUTABLE": sys.executable, **request["defaults"]}
+    if kleidiai := compiling.kleidiai():
+        variables["KLEIDIAI_SOURCE_DIR"] = str(kleidiai)
+    if (fbjni := protocol.IN / "downloads/fbjni").exists():  # CMake downloads it only if it is not there.
+        (folder := BUILD / "extension/android/third-party/fbjni").mkdir(parents=True)
+        shutil.copyfile(fbjni, folder / "fbjni.aar")
+    variables |= request["variables"] | {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", "CMAKE_INSTALL_PREFIX": str(INSTALL)}
+    command = [
+        *("cmake", "-S", str(compiling.SOURCE), "-B", str(BUILD)),
+        *([f"-G{request['generator']}"] if request["generator"] else []),
+        *(f"-D{name}={compiling.placed(value)}" for name, value in sorted(variables.items())),
+    ]
+    warnings = _UNUSED.findall(compiling.run("configuring", command, settings))
+    unused = warnings[-1].split() if warnings else []
+    if ignored := [name for name in unused if name in request["overrides"]]:
+        raise protocol.Failure(
+            f"CMake did not use the variable {', '.join(ignored)}", "Check its spelling under `cmake`."
+        )
+    return [name for name in unused if name in request["variables"]]
+
+
+def _cache() -> dict[str, str]:
+    return dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(errors="replace"), re.MULTILINE))
+
+
+def _defines(name: str) -> set[str]:
+    """The values that XNNPACK's files are compiled with. On one command line the last counts."""
+    found = set()
+    for path in (BUILD / "compile_commands.json", *BUILD.glob("*.xcodeproj/project.pbxproj")):
+        for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
+            found.update(re.findall(rf"(?:-D|\W){name}=(\d+)", line)[-1:])
+    return found
+
+
+def _check_sme(request: dict[str, Any], cache: dict[str, str], compiler: str) -> None:
+    """XNNPACK turns these off for a processor or a compiler that it finds unfit, and says nothing."""
+    if not _is_on(cache.get("EXECUTORCH_BUILD_XNNPACK", "")):
+        return
+    for feature in ("SME2", "SME"):
+        name, compiled = f"XNNPACK_ENABLE_ARM_{feature}", _defines(f"XNN_ENABLE_ARM_{feature}")
+        # On Arm the default counts as a request. Elsewhere only the preset's own word does.
+        asked = (cache if request["machine"] == "aarch64" else request["variables"]).get(name)
+        if asked is not None and _is_on(asked) and compiled != {"1"}:
+            raise protocol.Failure(
+                f"the build silently lost {feature}: {name} is ON, but {compiler} for {request['machine']} "
+                f"would compile XNNPACK with XNN_ENABLE_ARM_{feature}={'/'.join(sorted(compiled)) or 'unset'}",
+                "It needs arm64, and Clang 18 (NDK r27) or GCC 10. Or turn it OFF in the preset.",
+            )
+        if asked is not None and not _is_on(asked) and "1" in compiled:
+            raise protocol.Failure(f"{name} is OFF, but XNNPACK would be compiled with {feature}")
+
+
+def _compiler() -> str:
+    text = "".join(path.read_text(errors="replace") for path in BUILD.glob("CMakeFiles/*/CMakeCXXCompiler.cmake"))
+    return " ".join(re.findall(r'set\(CMAKE_CXX_COMPILER_(?:ID|VERSION) "([^"]*)"', text))
+
+
+def _libraries(program: Path, system: str) -> list[str]:
+    """The file names of the shared libraries that it asks for."""
+    if system == "darwin":
+        return re.findall(r"@rpath/(\S+)", subprocess.check_output(["otool", "-L", program], text=True))
+    return re.findall(r"\(NEEDED\).*\[(.*)\]", subprocess.check_output(["readelf", "-d", program], text=True))
+
+
+def _gather(program: Path, system: str, machine: str) -> None:
+    rootfs.add(program, "runner/executor_runner")
+    own = {path.name: path for pattern in ("*.so*", "*.dylib") for path in sorted(BUILD.rglob(pattern))}
+    if system == "android":
+        own |= {
+            path.name: path
+            for path in Path("/opt/ndk").glob(f"toolchains/*/*/*/sysroot/usr/lib/{machine}-*/libc++_shared.so")
+        }
+    pending, seen = _libraries(program, system), set()
+    while pending:
+        if (name := pending.pop()) in own and name not in seen:
+            rootfs.add(own[name], f"runner/lib/{name}")
+            pending += _libraries(own[name], system)
+        seen.add(name)
+    if system == "linux":
+        rootfs.add_linux(machine, seen - own.keys())
+
+
+def build(request: dict[str, Any]) -> dict[str, Any]:
+    settings = compiling.environment(request["environment"])
+    unused = _configure(request, settings)
+    cache, compiler = _cache(), _compiler()
+    _check_sme(request, cache, compiler)
+    configuration = ["--config", cache.get("CMAKE_BUILD_TYPE") or "Release"]
+    try:
+        compiling.run("compiling", ["cmake", "--build", str(BUILD), *configuration, "-j", compiling.jobs()], settings)
+    finally:
+        compiling.report_ccache()
+    compiling.run("installing", ["cmake", "--install", str(BUILD), *configuration], settings)
+    if INSTALL.is_dir():
+        shutil.copytree(INSTALL, protocol.OUT / "install", ignore_dangling_symlinks=True)
+
+    places = (BUILD / "executor_runner", BUILD / configuration[1] / "executor_runner")
+    if program := next((path for path in places if path.is_file()), None):
+        _gather(program, request["system"], request["machine"])
+    elif request["runs"]:
+        raise protocol.Failure(
+            "the build made no executor_runner", "Set EXECUTORCH_BUILD_EXECUTOR_RUNNER=ON, or `target: none`."
+        )
+    cmake = ".".join(cache.get(f"CMAKE_CACHE_{part}_VERSION", "") for part in ("MAJOR", "MINOR", "PATCH"))
+    toolchain = {**request.get("builder", {}), "compiler": compiler, "cmake": cmake}
+    if request["system"] == "android":
+        toolchain["ndk"] = "".join(
+            re.findall(r"Pkg\.Revision *= *(\S+)", Path("/opt/ndk/source.properties").read_text())
+        )
+    return {
+        "traces": _is_on(cache.get("EXECUTORCH_ENABLE_EVENT_TRACER", "")),
+        "logs_kernels": "5" in _defines("XNN_LOG_LEVEL"),
+        "stripped_size": program and rootfs.stripped_size(cache.get("CMAKE_STRIP") or "strip", compiling.WORK),
+        "toolchain": toolchain,
+        "notes": [f"CMake did not use the preset's {', '.join(unused)}."] if unused else [],
+    }
+
+
+if __name__ == "__main__":
+    protocol.serve(build)

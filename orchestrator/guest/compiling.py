@@ -1,0 +1,88 @@
+"""What every build of a tree shares: its places, ccache, the downloads, and a failed command's first error."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.guest import protocol
+else:
+    import protocol
+
+SOURCE = protocol.ROOT / "src/executorch"
+WORK = protocol.ROOT / "build"
+_STATS = WORK / "ccache.log"
+_ERROR = re.compile(
+    r"^(CMake Error.*(?:\n  .*){0,3}|.*\b(?:fatal error|error|Error):.*|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
+    re.MULTILINE,
+)
+
+
+def jobs() -> str:
+    return os.environ.get("BUILD_JOBS") or str(os.cpu_count() or 1)
+
+
+def placed(text: str) -> str:
+    return text.replace("@ROOT@", str(protocol.ROOT).rstrip("/")).replace("@PATH@", os.environ["PATH"])
+
+
+def environment(own: Mapping[str, str]) -> dict[str, str]:
+    settings = {"CMAKE_BUILD_PARALLEL_LEVEL": jobs()}
+    if "CCACHE_DIR" in os.environ and shutil.which("ccache"):
+        # As variables of the environment, they reach the builds of flatc and flatcc inside ours.
+        settings |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "ASM")}
+        # Each build's tree is freshly written, and ccache would distrust files that new.
+        settings |= {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime", "CCACHE_STATSLOG": str(_STATS)}
+        settings |= {"CCACHE_TEMPDIR": str(WORK / "ccache")}
+    return {**os.environ, **settings, **{name: placed(value) for name, value in own.items()}}
+
+
+def run(doing: str, command: Sequence[str], settings: Mapping[str, str], folder: Path = WORK) -> str:
+    """Its output goes to the log as it comes, and is returned."""
+    print("$", *command)
+    lines = []
+    with subprocess.Popen(
+        command, cwd=folder, env=settings, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
+        for line in process.stdout or ():
+            lines.append(line.decode(errors="replace"))
+            print(lines[-1], end="")
+    output = "".join(lines)
+    if process.returncode:
+        first = _ERROR.search(output)
+        cause = " ".join(first[1].split()) if first else f"it {protocol.describe_exit(process.returncode)}"
+        raise protocol.Failure(f"{doing} failed: {cause.replace(f'{SOURCE}/', '')[:500]}")
+    return output
+
+
+def kleidiai() -> Path | None:
+    """Unpacked, if it was handed in."""
+    if not (archive := protocol.IN / "downloads/kleidiai").exists():
+        return None
+    folder = WORK / "unpacked"
+    try:
+        shutil.unpack_archive(archive, folder, "zip" if zipfile.is_zipfile(archive) else "tar")
+    except (OSError, tarfile.TarError) as error:
+        raise protocol.Failure(f"KleidiAI's archive cannot be unpacked: {error}") from error
+    entries = list(folder.iterdir())
+    return (entries[0] if len(entries) == 1 and entries[0].is_dir() else folder).rename(WORK / "kleidiai")
+
+
+def report_ccache() -> None:
+    """In the log alone: which files missed is no part of the result."""
+    entries = _STATS.read_text(errors="replace").split("# ")[1:] if _STATS.exists() else []
+    missed = sorted(each.partition("\n")[0].removeprefix(f"{SOURCE}/") for each in entries if "\ncache_miss" in each)
+    hits = sum("cache_hit\n" in each for each in entries)
+    if missed or hits:
+        print(
+            f"ccache had {hits} of {hits + len(missed)} files."
+            + f" Compiled: {' '.join(missed)}" * (0 < len(missed) <= 20)
+        )

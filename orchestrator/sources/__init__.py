@@ -1,0 +1,1 @@
+"""ExecuTorch from git: revisions to commits, one bare mirror, and what a commit's own files say."""

@@ -1,0 +1,93 @@
+"""From a tag, branch, commit or pull request to the one commit that it names."""
+
+from __future__ import annotations
+
+import difflib
+import re
+
+from orchestrator.errors import InputError
+from orchestrator.manifest.revisions import FORMS, Ref
+from orchestrator.sources import git
+from orchestrator.sources.mirror import Mirror
+
+# Most commits are on these. Upstream has thousands of other branches, which are fetched only if need be.
+_SEARCHES = (["HEAD", "refs/heads/release/*", "refs/tags/*"], ["refs/heads/*"])
+
+
+def url_of(ref: Ref, source: str) -> str:
+    """A fork named by its owner lies beside the source: `.../OWNER/executorch`."""
+    if ref.owner:
+        return re.sub(r"[^/:]+(?=/[^/]+/?$)", ref.owner, source)
+    return ref.url or source
+
+
+def resolve(mirror: Mirror, url: str, ref: Ref, start: str | None = None) -> str:
+    """Afterwards the mirror has the commit. `start` is what `ref.name` is locked to, if it is."""
+    commit = start or _named(mirror, url, ref.name)
+    if not mirror.fetch(url, commit, f"{ref.name} from {git.without_secrets(url)}"):
+        raise _unknown(mirror, url, ref.name)
+    if not ref.steps:
+        return commit
+    mirror.fetch_history(url, [commit])
+    found = _merge_base(mirror, url, ref.name, commit) if ref.steps == "^base" else mirror.lookup(commit + ref.steps)
+    if not found:
+        raise InputError(f"{ref.name} has no ancestor {ref.steps}", "Name a commit of its history.")
+    mirror.mark_whole(found)
+    return found
+
+
+def _named(mirror: Mirror, url: str, name: str) -> str:
+    if re.fullmatch(r"[0-9a-fA-F]{40}", name):
+        return name.lower()
+    if request := re.fullmatch(r"pr/(\d+)", name):
+        places = [f"refs/pull/{request[1]}/head", f"refs/merge-requests/{request[1]}/head"]
+    elif name == "HEAD" or name.startswith("refs/"):
+        places = [name]
+    else:
+        places = (
+            [f"refs/{name}"] if name.startswith(("tags/", "heads/")) else [f"refs/tags/{name}", f"refs/heads/{name}"]
+        )
+    refs = mirror.refs(url, *places, *(f"{each}^{{}}" for each in places))
+    found = {refs[place]: place for place in places if place in refs}
+    if re.fullmatch(r"[0-9a-fA-F]{4,39}", name):
+        found |= {commit: f"commit {commit}" for commit in _starting_with(mirror, url, name.lower(), not found)}
+    if len(found) > 1:
+        message = f"revision '{name}' is ambiguous: it names {' and '.join(found.values())}"
+        raise InputError(message, "Write the one that you mean in full.")
+    if not found:
+        raise _unknown(mirror, url, name)
+    return next(iter(found))
+
+
+def _starting_with(mirror: Mirror, url: str, prefix: str, thoroughly: bool) -> list[str]:
+    """Among this source's own commits. The mirror also holds those of forks and submodules."""
+    for wanted in _SEARCHES if thoroughly else _SEARCHES[:1]:
+        history = mirror.text("rev-list", f"--glob={mirror.fetch_history(url, wanted)}").split()
+        if found := [commit for commit in history if commit.startswith(prefix)]:
+            for commit in found:
+                mirror.mark_whole(commit)
+            return found
+    return []
+
+
+def _merge_base(mirror: Mirror, url: str, name: str, head: str) -> str | None:
+    """An open pull request has a trial merge, whose first parent is the branch that it is aimed at."""
+    number = name.removeprefix("pr/")
+    merges = [f"refs/pull/{number}/merge", f"refs/merge-requests/{number}/merge"]
+    refs = mirror.refs(url, *merges, "HEAD")
+    place = next((each for each in (*merges, "HEAD") if each in refs), None)
+    if place is None:
+        return None
+    mirror.fetch_history(url, [refs[place]])
+    branch = refs[place] + ("" if place == "HEAD" else "^1")
+    # A merged request is part of its branch. Its base is then where it left the branch's own line.
+    line = set(mirror.text("rev-list", "--first-parent", branch).split())
+    own = mirror.text("rev-list", "--topo-order", head).split()
+    return next((commit for commit in own[1:] if commit in line), None)
+
+
+def _unknown(mirror: Mirror, url: str, name: str) -> InputError:
+    names = [each.split("/", 2)[2] for each in mirror.refs(url, "refs/heads/*", "refs/tags/*")]
+    close = difflib.get_close_matches(name, names, n=1)
+    remedy = f"Did you mean '{close[0]}'?" if close else f"Write {FORMS}."
+    return InputError(f"unknown revision '{name}': {git.without_secrets(url)} does not have it", remedy)

@@ -1,0 +1,73 @@
+"""The files and submodules of one commit."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+
+from orchestrator.errors import InputError
+from orchestrator.sources import git
+from orchestrator.sources.mirror import Mirror
+
+# Given an address, a commit and a label, makes sure that the mirror has that commit.
+Obtain = Callable[[str, str, str], None]
+
+
+class Tree:
+    def __init__(self, mirror: Mirror, commit: str, url: str, obtain: Obtain) -> None:
+        self.commit, self.url = commit, url
+        self._mirror, self._obtain = mirror, obtain
+        self._texts: dict[str, str | None] = {}
+        self._submodules: dict[str, Tree] = {}
+
+    def text(self, path: str) -> str | None:
+        if path not in self._texts:
+            data = self._mirror.read(self.commit, path)
+            self._texts[path] = data if data is None else data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return self._texts[path]
+
+    @functools.cached_property
+    def links(self) -> dict[str, str]:
+        """The commit that is recorded for each submodule."""
+        return self._mirror.gitlinks(f"refs/whole/{self.commit}")
+
+    def submodule(self, path: str) -> Tree:
+        """At its recorded commit. git names content by hash, so that is all that it can be."""
+        if path not in self._submodules:
+            url = self.url_of(path) or ""
+            self._obtain(url, self.links[path], f"submodule {path}")
+            self._submodules[path] = Tree(self._mirror, self.links[path], url, self._obtain)
+        return self._submodules[path]
+
+    def submodules(self, patterns: Iterable[str]) -> Iterator[tuple[str, Tree]]:
+        """Those that match. A pattern that ends in `/**` also takes the submodules inside its matches."""
+        patterns = list(patterns)
+        for path in sorted(self.links):
+            if matches := [each for each in patterns if fnmatchcase(path, each.removesuffix("/**"))]:
+                yield path, (inner := self.submodule(path))
+                if any(each.endswith("/**") for each in matches):
+                    yield from ((f"{path}/{name}", tree) for name, tree in inner.submodules(["*/**"]))
+
+    def url_of(self, path: str) -> str | None:
+        url = self._urls.get(path)
+        if url and url.startswith(("./", "../")):
+            start = re.match(r"\w+://[^/]*|[^/]*:|", self.url)
+            assert start
+            return start[0] + posixpath.normpath(f"{self.url[start.end() :]}/{url}")
+        # As git does: a repository from elsewhere must not reach into this host's own.
+        if url and (re.match(r"-|\w+::", url) or (git.is_local(url) and not git.is_local(self.url))):
+            raise InputError(f"submodule {path} has the address {url!r}, which is not followed", "Mend .gitmodules.")
+        return url
+
+    @functools.cached_property
+    def _urls(self) -> dict[str, str]:
+        try:
+            listing = self._mirror.text("config", "--blob", f"refs/whole/{self.commit}:.gitmodules", "--list", "-z")
+        except git.GitFailed:
+            return {}
+        settings = {key: value for key, _, value in (each.partition("\n") for each in listing.split("\0"))}
+        paths = {key.removesuffix(".path"): value for key, value in settings.items() if key.endswith(".path")}
+        return {path.rstrip("/"): settings[f"{name}.url"] for name, path in paths.items() if f"{name}.url" in settings}

@@ -1,0 +1,45 @@
+"""Preset `python`: a release wheel's own runtime, behind a script with the runner's flags."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.graph.step import Job, Step
+from orchestrator.imaging.contents import MACHINES
+from orchestrator.manifest.presets import Platform
+from orchestrator.pins.wants import Want
+from orchestrator.results import Route
+from orchestrator.steps.catalogue import Catalogue
+from orchestrator.steps.exporters import Exporter
+
+_TIMEOUT = 600
+
+
+@dataclass(frozen=True)
+class PythonBuild:
+    wheel: Exporter
+    route: Route = "python"
+    features_off: tuple[str, ...] = ()
+
+    @property
+    def platform(self) -> Platform:
+        return Platform("linux", MACHINES[self.wheel.want.architecture])
+
+    @property
+    def facets(self) -> Mapping[str, object]:
+        return {}
+
+    @property
+    def wants(self) -> list[Want]:
+        return self.wheel.wants
+
+    def job(self, catalogue: Catalogue, label: str) -> Job:
+        step = Step(
+            kind="runner",
+            image=self.wheel.image(catalogue).tag,
+            command=("python3", "/in/guest/prove_python.py"),
+            request={},
+            inputs=catalogue.supplies.guests("prove_python.py", "python_runner.py"),
+        )
+        return Job(step=step, label=label, commit=self.wheel.commit, timeout=_TIMEOUT)

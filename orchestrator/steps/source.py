@@ -1,0 +1,87 @@
+"""The stock `executor_runner`, from a commit's tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.graph.step import Job
+from orchestrator.manifest.macros import NDK
+from orchestrator.manifest.presets import Platform, Preset, switch
+from orchestrator.pins.wants import Want
+from orchestrator.results import Route
+from orchestrator.sources.parts import Parts
+from orchestrator.steps.catalogue import Catalogue
+from orchestrator.steps.runner import SME, SME2, features_off
+from orchestrator.steps.toolchains import Toolchain
+
+# A preset file turns the runner off, and the runner needs the others.
+_FOR_THE_RUNNER = (
+    "EXECUTOR_RUNNER",
+    "EXTENSION_DATA_LOADER",
+    "EXTENSION_EVALUE_UTIL",
+    "EXTENSION_FLAT_TENSOR",
+    "EXTENSION_RUNNER_UTIL",
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SourceBuild:
+    """`options` are the preset's variables over those of its preset file. Without `runs`, libraries are enough."""
+
+    preset: Preset
+    platform: Platform
+    options: Mapping[str, str]
+    parts: Parts
+    toolchain: Toolchain
+    runs: bool
+    route: Route = "source"
+
+    @property
+    def features_off(self) -> tuple[str, ...]:
+        return features_off(self.options)
+
+    @property
+    def facets(self) -> Mapping[str, object]:
+        variables = {name: value for name, value in self.preset.variables.items() if name not in (SME, SME2)}
+        plain = {name: value if switch(value) is None else switch(value) for name, value in variables.items()}
+        return {
+            **plain,
+            **{f"${name}": value for name, value in self.preset.environment.items()},
+            **self.parts.replaced,
+        }
+
+    @property
+    def wants(self) -> list[Want]:
+        return self.toolchain.wants(self.parts)
+
+    def job(self, catalogue: Catalogue, label: str) -> Job:
+        request = {
+            "system": self.platform.system,
+            "machine": self.platform.machine,
+            "generator": self.preset.generator,
+            "defaults": self._defaults() | self.parts.variables,
+            "variables": dict(self.preset.variables),
+            "overrides": sorted(self.preset.overrides),
+            "environment": dict(self.preset.environment),
+            "runs": self.runs,
+        }
+        files = {name: catalogue.supplies.file(path) for name, path in self.preset.files.items()}
+        return self.toolchain.job(
+            catalogue, "runner", label, self.parts, ("build_source.py", "rootfs.py"), request, files
+        )
+
+    def _defaults(self) -> dict[str, str]:
+        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in _FOR_THE_RUNNER if self.runs}
+        if self.platform.system == "android":
+            return defaults | {
+                "CMAKE_TOOLCHAIN_FILE": f"{NDK}/build/cmake/android.toolchain.cmake",
+                "ANDROID_ABI": "arm64-v8a",
+            }
+        if self.platform.system == "linux" and "CMAKE_TOOLCHAIN_FILE" not in self.preset.variables:
+            # Not CC and CXX: flatc and flatcc are built too, with the default compiler, to run here.
+            prefix = f"{self.platform.machine}-linux-gnu"
+            defaults |= {"CMAKE_C_COMPILER": f"{prefix}-gcc", "CMAKE_CXX_COMPILER": f"{prefix}-g++"}
+            # CMake takes the processor only along with the system, and leaves it empty with the system alone.
+            defaults |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.platform.machine}
+        return defaults

@@ -1,0 +1,67 @@
+"""Where a tree is compiled: in an image, or natively on a machine that no image can stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.graph.step import Builder, Job, Step
+from orchestrator.pins import wants
+from orchestrator.pins.upstream import upstream
+from orchestrator.pins.wants import Interpreter, Want
+from orchestrator.sources.parts import TREE, Parts
+from orchestrator.steps.catalogue import Catalogue
+
+_TIMEOUT = 6 * 3600
+
+
+@dataclass(frozen=True, eq=False)
+class Toolchain:
+    """`want` is an image, or with a `builder` the wheels of that machine's Python environment."""
+
+    want: Want
+    ndk: Want | None = None
+    builder: Builder | None = None
+
+    def wants(self, parts: Parts) -> list[Want]:
+        return [*wants.with_stages(self.want), *filter(None, [self.ndk]), *map(wants.download, parts.downloads)]
+
+    def job(
+        self,
+        catalogue: Catalogue,
+        kind: str,
+        label: str,
+        parts: Parts,
+        guests: Sequence[str],
+        request: Mapping[str, Any],
+        inputs: Mapping[str, str] = {},
+    ) -> Job:
+        inputs = {**inputs, **catalogue.supplies.guests(*guests, "compiling.py")}
+        for download in parts.downloads:
+            inputs[f"downloads/{download.name}"] = catalogue.packages(wants.download(download))[0].sha256
+        if self.builder:
+            wheels = [each for each in catalogue.packages(self.want) if each.name != "uv"]
+            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels} | catalogue.supplies.guests(
+                "native.py"
+            )
+            request = {**request, "builder": dict(self.builder.identity)}
+            image, command = "", ("native.py", guests[0])
+        else:
+            image = (catalogue.with_ndk(self.want, self.ndk) if self.ndk else catalogue.recipe(self.want)).tag
+            command = ("python3", f"/in/guest/{guests[0]}")
+        written = [
+            f"{TREE}/{path}" for path in upstream().written if f"{TREE}/{path}".rpartition("/")[0] in parts.sources
+        ]
+        step = Step(
+            kind=kind,
+            image=image,
+            command=command,
+            request=request,
+            inputs=inputs,
+            sources=parts.sources,
+            writable=("/build", *written),
+        )
+        return Job(
+            step=step, label=label, commit=parts.sources[TREE], timeout=_TIMEOUT, compiles=True, builder=self.builder
+        )

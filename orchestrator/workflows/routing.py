@@ -1,0 +1,221 @@
+"""The way from each cell's revision to its export and its runner: by a release's wheel, or from source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from orchestrator.errors import InputError
+from orchestrator.graph.step import Builder
+from orchestrator.imaging.contents import MACHINES
+from orchestrator.manifest.models import TreeModel
+from orchestrator.manifest.presets import Platform, Preset
+from orchestrator.manifest.revisions import Checkout
+from orchestrator.pins import wants
+from orchestrator.pins.releases import Release
+from orchestrator.pins.upstream import upstream
+from orchestrator.pins.wants import Python, Want
+from orchestrator.sources import parts, pinned
+from orchestrator.sources.checkouts import Snapshot
+from orchestrator.sources.history import History, NotFetched, blaming
+from orchestrator.sources.trees import Tree
+from orchestrator.steps import exporters, sdk
+from orchestrator.steps.exporters import Exporter
+from orchestrator.steps.package import PackageBuild
+from orchestrator.steps.python import PythonBuild
+from orchestrator.steps.runner import Build
+from orchestrator.steps.source import SourceBuild
+from orchestrator.steps.toolchains import Toolchain
+from orchestrator.targets import NONE
+from orchestrator.workflows import experiments
+from orchestrator.workflows.selection import Selection, Setup
+
+_CMAKE = ">=3.29,<4"  # It serves every release.
+
+
+class Routes:
+    """Each answer is worked out once. One that needs what `history` may not reach raises NotLocked."""
+
+    def __init__(self, selection: Selection, history: History, wheel_commit: Callable[[Release], str]) -> None:
+        self._selection, self._manifest, self._host = selection, selection.manifest, selection.host
+        self._history, self._wheel_commit = history, wheel_commit
+        self._builds: dict[tuple[str, str], Build] = {}
+        self._exporters: dict[tuple[str, str], Exporter] = {}
+        self._builders: dict[str | None, Builder] = {}
+
+    def commit(self, setup: Setup) -> str:
+        name, revision = setup.cell.revision, setup.revision
+        with self._blaming_revision(setup):
+            if isinstance(revision, Release):
+                return self._history.locked(name, lambda: self._wheel_commit(revision))
+            return self._history.commit(name, revision, self._selection.source)
+
+    def snapshot(self, setup: Setup) -> Snapshot | None:
+        return self._history.snapshot(setup.revision.path) if isinstance(setup.revision, Checkout) else None
+
+    def tree(self, setup: Setup) -> Tree:
+        with self._blaming_revision(setup):
+            if isinstance(setup.revision, Release):
+                return self._history.tree(self.commit(setup), self._selection.source, setup.cell.revision)
+            return self._history.tree_of(setup.cell.revision, setup.revision, self._selection.source)
+
+    def exporter(self, setup: Setup) -> Exporter:
+        if isinstance(setup.model, TreeModel):
+            self.tree(setup)
+        if (key := (setup.cell.revision, setup.cell.experiment)) not in self._exporters:
+            commit, python = self.commit(setup), self._python(setup, exports=True)
+            if isinstance(setup.revision, Release):
+                self._exporters[key] = exporters.of_release(setup.revision.version, commit, self._host, python)
+            else:
+                self._exporters[key] = exporters.of_tree(self.tree(setup).commit, self._host, python)
+        return self._exporters[key]
+
+    def build(self, setup: Setup) -> Build:
+        if (key := (setup.cell.revision, setup.cell.experiment)) not in self._builds:
+            with blaming(self._manifest.at("experiments", setup.cell.experiment, "preset")):
+                self._builds[key] = self._prebuilt(setup) or self._from_source(setup)
+        return self._builds[key]
+
+    def package(self, setup: Setup, kind: str) -> PackageBuild:
+        tree = self.tree(setup)
+        with self._blaming_revision(setup):
+            everything = parts.everything(tree)
+        requires = [
+            str(each)
+            for each in pinned.requirements(tree, "build-system", "requires")
+            if each.name not in ("cmake", "torch")
+        ]
+        python = self._python(setup, exports=False, more=requires if kind == "wheel" else [])
+        if kind == "wheel":
+            return PackageBuild(kind, everything, Toolchain(python.added_to(wants.image("wheel", self._host))))
+        everything.downloads.clear()  # Their scripts do their own downloading.
+        builder = self._builder(None) if kind == "aar" else self._mac(setup, "an xcframework")
+        return PackageBuild(kind, everything, Toolchain(wants.native(builder.interpreter, python), builder=builder))
+
+    def notes(self, setup: Setup, substitutes: Callable[[Want], tuple[str, ...]]) -> list[str]:
+        """Each way in which the cell is not plainly its revision."""
+        build, notes = self.build(setup), []
+        if (snapshot := self.snapshot(setup)) and (changed := snapshot.uncommitted):
+            names = ", ".join(changed[:3]) + f" and {len(changed) - 3} more" * (len(changed) > 3)
+            notes.append(f"This is commit {(snapshot.head or '')[:12]} with uncommitted changes to {names}.")
+        notes += self._overrides(setup, build)
+        used = [*build.wants, *(self.exporter(setup).wants if setup.export else [])]
+        notes += dict.fromkeys(f"{each}, which cannot be had." for want in used for each in substitutes(want))
+        if isinstance(build, SourceBuild):
+            notes += [
+                f"{name} is pinned to commit {commit[:12]}, in place of the revision's own."
+                for name, commit in build.parts.replaced.items()
+            ]
+            if build.toolchain.builder:
+                notes.append("The runner was built natively, so its build was not sealed.")
+            version = build.toolchain.want.interpreter.version
+            with suppress(InvalidSpecifier):
+                if version not in SpecifierSet(asked := pinned.pin(self.tree(setup), "python") or ""):
+                    notes.append(f"Python {version} stands in for {asked}, which cannot be had.")
+        elif self._manifest.spec.source and not isinstance(setup.model, TreeModel):
+            notes.append("`source` was not used: a release comes from its published wheel.")
+        return notes
+
+    def _overrides(self, setup: Setup, build: Build) -> Iterator[str]:
+        chosen = dict(setup.pinned)
+        if isinstance(build, SourceBuild):
+            used = ("torch", "cmake", *(["ndk"] if build.toolchain.ndk else []))
+            chosen |= {name: version for name in used if (version := getattr(setup.pins, name))}
+        for name, version in chosen.items():
+            if isinstance(setup.revision, Release) and name in ("torch", "torchao"):
+                whose, own = "release", setup.revision.own_torch if name == "torch" else ""
+            else:
+                whose, own = "revision", pinned.pin(self.tree(setup), name)
+            if own not in (None, version):
+                yield f"{name} is pinned to {version}, in place of the {whose}'s own {own}".rstrip() + "."
+
+    def _prebuilt(self, setup: Setup) -> Build | None:
+        release, preset = setup.revision, setup.preset
+        if preset and preset.is_wheels:
+            return PythonBuild(self.exporter(setup))
+        if not (isinstance(release, Release) and release.sdk and preset) or sdk.obstacle(preset):
+            return None
+        build = sdk.SdkBuild(release.version, self.commit(setup), self._host, preset)
+        replaced = ("xnnpack" in setup.replacements and build.facets["EXECUTORCH_BUILD_XNNPACK"]) or (
+            "kleidiai" in setup.replacements and parts.uses_kleidiai(preset.variables, build.platform)
+        )
+        return None if replaced else build
+
+    def _from_source(self, setup: Setup) -> Build:
+        if setup.preset and setup.preset.on_mac:  # Before a tree is fetched for nothing.
+            self._mac(setup, f"preset '{setup.preset.name}'")
+        tree = self.tree(setup)
+        preset = setup.preset or experiments.preset_of(
+            self._manifest, setup.cell.experiment, self._manifest.presets.over(tree.text), self._host
+        )
+        platform = preset.platform(MACHINES[self._host])
+        toolchain = self._toolchain(setup, tree, preset, platform)
+        return SourceBuild(
+            preset=preset,
+            platform=platform,
+            options=parts.options(tree, preset),
+            parts=parts.needed(
+                self._history, tree, preset, platform, setup.experiment.submodules or (), setup.replacements
+            ),
+            toolchain=toolchain,
+            runs=setup.settings.target is not NONE,
+        )
+
+    def _toolchain(self, setup: Setup, tree: Tree, preset: Preset, platform: Platform) -> Toolchain:
+        python = self._python(setup, exports=False)
+        if platform.is_apple:
+            builder = self._mac(setup, f"preset '{preset.name}'")
+            return Toolchain(wants.native(builder.interpreter, python), builder=builder)
+        if platform.system != "android":
+            return Toolchain(python.added_to(wants.image("source", self._host)))
+        if not (ndk := setup.pins.ndk or pinned.pin(tree, "ndk")):
+            raise InputError(f"{setup.cell.revision} names no NDK", "Name one: `pins: {ndk: r28c}`.")
+        # Google builds the Linux NDK for amd64 alone, so on arm64 its image is emulated.
+        return Toolchain(python.added_to(wants.image("source", "amd64")), wants.download(upstream().ndk(ndk)))
+
+    def _python(self, setup: Setup, exports: bool, more: list[str] | None = None) -> Python:
+        """What the user or our table says is exact. What a tree says may be a nightly that is long gone."""
+        chosen = {"torch": setup.pins.torch, "torchao": setup.pins.torchao if exports else None}
+        nearest, wheels = [], list(more or ())
+        if isinstance(setup.revision, Release):
+            chosen["torch"] = chosen["torch"] or setup.revision.own_torch
+        else:
+            for name in ("torch", "torchao") if exports else ("torch",):
+                # Of a range, its start: the version of the commit's own day.
+                if not chosen[name] and (
+                    own := re.match(r"(?:>=|~=)?(\d[\w.+]*)", pinned.pin(self.tree(setup), name) or "")
+                ):
+                    chosen[name] = own[1].partition("+")[0]
+                    nearest.append(name)
+            if not chosen["torch"]:
+                with self._blaming_revision(setup):
+                    raise InputError(f"{setup.cell.revision} names no torch", "Name one: `pins: {torch: VERSION}`.")
+            wheels += ["torchao"] if exports and not chosen["torchao"] else []
+        if not exports:
+            cmake = setup.pins.cmake or pinned.pin(self.tree(setup), "cmake") or _CMAKE
+            wheels.append(f"cmake=={cmake}" if cmake[0].isdigit() else f"cmake{cmake}")
+        return Python(chosen["torch"], chosen["torchao"], tuple(nearest), tuple(wheels))
+
+    def _mac(self, setup: Setup, what: str) -> Builder:
+        experiment = setup.experiment if setup.settings.target.chosen_by == "host" else None
+        if (destination := experiments.mac_of(experiment)) is not None:
+            return self._builder(destination)
+        if self._history.reach == "nothing":
+            raise NotFetched("Mac")
+        raise InputError(f"{what} is built on a Mac, and this host is none", experiments.NO_MAC)
+
+    def _builder(self, mac: str | None) -> Builder:
+        """A Mac, or with None this host for Android."""
+        from orchestrator.workflows import natively
+
+        if mac not in self._builders:
+            if mac and self._history.reach == "nothing":
+                raise NotFetched("Mac")
+            self._builders[mac] = natively.android_host() if mac is None else natively.mac(mac)
+        return self._builders[mac]
+
+    def _blaming_revision(self, setup: Setup) -> AbstractContextManager[None]:
+        return blaming(self._manifest.revision_at(setup.cell.revision))

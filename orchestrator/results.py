@@ -220,3 +220,54 @@ class Explanation:
     cached: bool
     reason: str
     changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOperator:
+    """An operator of the exported graph. `module` is its place in the model, and `line` is `FILE:NUMBER`."""
+
+    name: str
+    module: str | None
+    line: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One instruction of the program: its rows, as indices into `operators`, and what it was exported from.
+
+    An ETRecord does not see inside a delegate, so all of a delegate call's rows share its `sources`.
+    """
+
+    instruction: int
+    backend: str | None
+    operators: tuple[int, ...]
+    sources: tuple[SourceOperator, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalyzedCell(CellResult):
+    """A run as its trace tells it. A name that nothing records is empty, and an unknown `threads` is 0."""
+
+    trace: str
+    unit_assumed: bool
+    etrecord: str | None = None
+    calls: tuple[Call, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut:
+    trace: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """`directory` is None when nothing was written."""
+
+    cells: tuple[AnalyzedCell, ...]
+    comparisons: tuple[Comparison, ...]
+    left_out: tuple[LeftOut, ...]
+    directory: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **dataclasses.asdict(self)}

@@ -10,7 +10,7 @@ from orchestrator import results, workflows
 from tests.support import REPO
 
 LAYERS = [
-    "__main__", "cli", "report", "workflows", "steps", "targets", "devices", "analysis", "graph", "pins", "imaging",
+    "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "analysis", "graph", "pins", "imaging",
     "store", "engine", "manifest", "formats", "results", "files", "places", "digests", "cancellation", "progress",
     "errors", "__init__", "__version__",
 ]  # fmt: skip
@@ -61,7 +61,8 @@ def test_the_public_functions_keep_their_arguments():
         "plan": {"locked"},
         "explain": {"locked"},
     }
-    assert set(workflows.__all__) == set(promised)
+    assert set(workflows.__all__) == {*promised, "analyze"}
+    assert {"path", "candidate", "etrecord", "out"} <= set(inspect.signature(workflows.analyze).parameters)
     for name, arguments in promised.items():
         assert common | arguments <= set(inspect.signature(getattr(workflows, name)).parameters), name
 

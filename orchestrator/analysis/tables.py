@@ -78,7 +78,7 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
             [
                 ["baseline", baseline.id],
                 ["candidate", candidate.id],
-                ["differing in", ", ".join(comparison.differences) or "nothing"],
+                ["differing in", ", ".join(comparison.differences) or "nothing that is recorded"],
                 [
                     "cost",
                     f"{measure(baseline.cost)} per inference"

@@ -9,7 +9,21 @@ from typing import NoReturn
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import build, doctor, explain, init, inspect, lock, matrix, plan, render, schema, shell, store
+from orchestrator.cli import (
+    analyze,
+    build,
+    doctor,
+    explain,
+    init,
+    inspect,
+    lock,
+    matrix,
+    plan,
+    render,
+    schema,
+    shell,
+    store,
+)
 from orchestrator.cli.printing import refuse
 from orchestrator.errors import InputError, OrchestratorError, from_os_error
 from orchestrator.report import listeners
@@ -25,7 +39,7 @@ def cli() -> None:
     """
 
 
-for module in (build, doctor, explain, init, inspect, lock, matrix, plan, render, schema, shell, store):
+for module in (analyze, build, doctor, explain, init, inspect, lock, matrix, plan, render, schema, shell, store):
     cli.add_command(module.command)
 
 

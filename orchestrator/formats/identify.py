@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.errors import InputError, Location
-from orchestrator.formats import etdump, pte
+from orchestrator.formats import etdump, etrecord, pte
 from orchestrator.formats.flatbuffer import Bytes, Damaged
 
 T = TypeVar("T")
@@ -64,6 +64,10 @@ def read_pte(path: Path) -> pte.Program:
 
 def read_etdump(path: Path) -> etdump.Trace:
     return _read(path, "etdump", etdump.parse)
+
+
+def read_etrecord(path: Path) -> dict[str, dict[int, etrecord.Instruction]]:
+    return _read(path, "etrecord", lambda _: etrecord.parse(path))
 
 
 def _read(path: Path, expected: str, parse: Callable[[Bytes], T]) -> T:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report.text import counted
+from orchestrator.report import wording
+from orchestrator.report.text import counted, size
 from orchestrator.results import CellResult, Comparison, Results
 
 Line = tuple[str, str | None]  # Text, and its colour in a terminal.
@@ -18,39 +19,38 @@ _TOP_OPERATORS = 4
 
 def lines(results: Results) -> Iterator[Line]:
     cells = {cell.id: cell for cell in results.cells}
-    yield from _table(results)
+    yield from table(results.cells, results.comparisons)
+    yield from _timings(results.cells)
     for comparison in results.comparisons:
         yield "", None
         yield from _operators(comparison, cells[comparison.baseline], cells[comparison.candidate])
+    yield from _kernels(results.cells)
     yield from _failures(results.cells)
     yield "", None
-    if any(cell.cost and cell.cost.unit == "instructions" for cell in results.cells):
-        yield tables.NOT_LATENCY, None
+    yield from ((caveat, None) for caveat in wording.caveats(results.cells))
     for revision, commit, torch in _revisions(results.cells):
         yield f"{revision} is commit {commit}" + (f", exported with torch {torch}." if torch else "."), None
-    statuses = ", ".join(
-        f"{count} {status}" for status, count in Counter(cell.status for cell in results.cells).items()
-    )
+    for experiment, device in dict.fromkeys((c.experiment, c.device) for c in results.cells if c.device):
+        yield f"{experiment} ran on {wording.device(device)}.", None
     cached = sum(step.cached for step in results.steps)
     steps = f"{cached} of {counted(len(results.steps), 'step')} came from the cache"
-    yield f"{counted(len(results.cells), 'cell')}: {statuses}. {steps}.", None
-    yield f"Traces, operator tables and results.json are in {_short(results.directory)}", None
+    yield f"{wording.tally(results.cells)}. {steps}.", None
+    yield f"Open {short(results.directory)}/report.html. Traces, tables and results.json are beside it.", None
 
 
-def _table(results: Results) -> Iterator[Line]:
+def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Iterator[Line]:
     against: dict[str, list[str]] = defaultdict(list)
-    for comparison in results.comparisons:
+    for comparison in comparisons:
         against[comparison.candidate].append(tables.outcome(comparison))
-    measures = {tables.measure(cell.cost) for cell in results.cells if cell.cost}
+    measures = {tables.measure(cell.cost) for cell in cells if cell.cost}
     shared = next(iter(measures)) if len(measures) == 1 else None
-    notes = list(dict.fromkeys(note for cell in results.cells for note in cell.notes))
+    notes = list(dict.fromkeys(note for cell in cells for note in cell.notes))
 
     rows = [["cell", "status", shared or "cost", "SME", "delegated", "max error", "vs baseline"]]
-    for cell in results.cells:
+    for cell in cells:
         cost = tables.amount(cell.cost.median, cell.cost.unit) if cell.cost else "-"
         if cell.cost:
             cost += ("" if shared else f" {tables.measure(cell.cost)}") + " (cached)" * cell.cost.cached
-        error = "unchecked" if cell.status == "passed" else "-"
         rows.append(
             [
                 cell.id,
@@ -58,15 +58,41 @@ def _table(results: Results) -> Iterator[Line]:
                 cost,
                 tables.amount(cell.sme_instructions, "instructions"),
                 "-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}",
-                error if cell.max_error is None else f"{cell.max_error:.1e}",
+                wording.check(cell),
                 "; ".join(against[cell.id]),
             ]
         )
-    align = "<<>>>><" if results.comparisons else "<<>>>>"
+    align = "<<>>>><" if comparisons else "<<>>>>"
     header, *body = tables.columns([row[: len(align)] for row in rows], align)
     yield header, "bold"
-    yield from ((line, _COLOURS.get(cell.status)) for line, cell in zip(body, results.cells, strict=True))
+    yield from ((line, _COLOURS.get(cell.status)) for line, cell in zip(body, cells, strict=True))
     yield from ((f"[{number}] {note}", "yellow") for number, note in enumerate(notes, 1))
+
+
+def _timings(cells: Sequence[CellResult]) -> Iterator[Line]:
+    rows = [
+        [
+            cell.id,
+            *(tables.amount(each, cost.unit) for each in (cost.load, cost.first, cost.median, cost.p90)),
+            wording.label(cost),
+            "-" if cell.peak_memory is None else size(cell.peak_memory),
+        ]
+        for cell in cells
+        if (cost := cell.cost) and cost.kind == "measured" and (cost.p90 is not None or cell.peak_memory is not None)
+    ]
+    if rows:
+        header, *body = tables.columns(
+            [["cell", "load", "first", "median", "p90", "in", "peak memory"], *rows], "<>>>><>"
+        )
+        yield from (("", None), (header, "bold"), *((line, None) for line in body))
+
+
+def _kernels(cells: Sequence[CellResult]) -> Iterator[Line]:
+    for group in wording.kernel_traces(cells).values():
+        yield "", None
+        for cell in group:
+            yield f"{cell.id} chose {counted(len(cell.kernels), 'kernel')}", "bold"
+            yield from ((f"  {kernel}", None) for kernel in cell.kernels)
 
 
 def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResult) -> Iterator[Line]:
@@ -113,18 +139,13 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
 
 
 def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
-    """Cells with one cause share one message."""
-    causes: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
-    for cell in cells:
-        if cell.reason:
-            causes[cell.status, cell.reason].append(cell)
-    for (status, reason), (first, *others) in causes.items():
+    for first, *others in wording.causes(cells):
         yield "", None
         yield (
-            f"{status}: {first.id}" + (f" and {counted(len(others), 'more cell')}" if others else ""),
-            _COLOURS[status],
+            f"{first.status}: {first.id}" + (f" and {counted(len(others), 'more cell')}" if others else ""),
+            _COLOURS[first.status],
         )
-        yield from ((f"  {text}", None) for text in (reason, first.remedy) if text)
+        yield from ((f"  {text}", None) for text in (first.reason, first.remedy) if text)
 
 
 def _revisions(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, str]]:
@@ -135,5 +156,5 @@ def _revisions(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, str]]:
     return ((revision, commit, " and ".join(sorted(used))) for (revision, commit), used in torches.items())
 
 
-def _short(folder: str) -> str:
+def short(folder: str) -> str:
     return min(folder, os.path.relpath(folder), key=len)

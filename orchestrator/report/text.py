@@ -19,6 +19,8 @@ def reader_may_leave(stream: TextIO) -> Iterator[None]:
 
 def printable(text: str) -> str:
     """A model's own message may hold escape codes, which must not reach the terminal as such."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
 
 

@@ -1,11 +1,12 @@
-"""The Python API: one function for each command that works on a manifest.
+"""The Python API: one function for each command that works on a manifest, and `analyze`.
 
 What `__all__` names here, with `orchestrator.results` and `orchestrator.errors`, keeps working from
 release to release. Every other module is internal.
 """
 
+from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.building import build, lock, render
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
 
-__all__ = ["build", "explain", "lock", "matrix", "plan", "render"]
+__all__ = ["analyze", "build", "explain", "lock", "matrix", "plan", "render"]

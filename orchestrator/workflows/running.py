@@ -135,8 +135,8 @@ class _CellRun:
             measured = profile(processes, setup.settings.warmup, setup.settings.target.unit)
             cached = not self._pipeline.was_executed(record)
             result = judge(self.result, setup, model, record, measured, self._blobs, cached)
-            trace = record.outputs[f"trace-{measured.process}.etdp"]
-            saving.save_cell(result, processes[measured.process].trace, trace, setup.settings.target, self._blobs)
+            left = saving.process_files(record)
+            saving.save_cell(result, processes, left, measured.process, setup.settings, self._blobs)
             self.result = result
 
     async def _check_origin(self) -> None:

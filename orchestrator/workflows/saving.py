@@ -2,86 +2,126 @@
 
 from __future__ import annotations
 
-import csv
-import dataclasses
-import io
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.analysis import operators, tables
-from orchestrator.analysis.profile import TICKS_PER_UNIT
-from orchestrator.formats.etdump import Trace
-from orchestrator.results import CellResult, Results
+from orchestrator.analysis import tables
+from orchestrator.analysis.profile import TICKS_PER_UNIT, Process
+from orchestrator.formats import legend
+from orchestrator.report import junit, markdown, page, sheets
+from orchestrator.results import Analysis, CellResult, Results
+from orchestrator.steps import products
+from orchestrator.steps.run import Settings
 from orchestrator.store.blobs import Blob, Blobs
-from orchestrator.targets.target import Target
+from orchestrator.store.records import Record
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
-_CELL_FILES = (
-    *("etdump.etdp", "etdump.json", "operator_stats.csv", "category_stats.csv", "comparison_report.txt"),
-    *(RUNNER_LOG, "export.log", "build.log"),
-)
+TRACE = "etdump.etdp"
+OTHER_TRACES = "processes"
+
+_REPORTS: dict[str, Callable[[Results], str]] = {
+    "report.html": page.render,
+    "results.csv": sheets.matrix,
+    "summary.md": markdown.render,
+}
+_JUNIT = "junit.xml"
+RESULT_FILES = (RESULTS, *_REPORTS, _JUNIT)
+
+_COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
+_TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
+_CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log")
+
+
+@dataclass(frozen=True)
+class ProcessFiles:
+    trace: Blob
+    readings: Blob | None = None
+
+
+def process_files(record: Record) -> list[ProcessFiles]:
+    """What each process of a run left, in order."""
+    traces, readings = products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt")
+    return [ProcessFiles(traces[index], readings.get(index)) for index in sorted(traces)]
 
 
 def clear_cell(folder: Path) -> None:
     """So that an earlier run's trace is never taken for this one's. The user's own files stay."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name in _CELL_FILES:
-        (folder / name).unlink(missing_ok=True)
+    for path in (*(folder / name for name in _CELL_FILES), *folder.glob(f"{OTHER_TRACES}/trace-*.etdp")):
+        path.unlink(missing_ok=True)
 
 
-def save_cell(cell: CellResult, trace: Trace, trace_file: Blob, target: Target, blobs: Blobs) -> None:
-    folder = Path(cell.directory or "")
-    blobs.copy(trace_file.sha256, folder / "etdump.etdp")
-    if (cost := cell.cost) is None:
-        return
-    clock = {"unit": target.unit, "kind": target.cost_kind, "ticks_per_unit": TICKS_PER_UNIT[target.unit]}
-    files.write_text(folder / "etdump.json", json.dumps(clock | dataclasses.asdict(trace)) + "\n")
-    labels = [cost.unit, cost.kind]
-    _write_csv(
-        folder / "operator_stats.csv",
-        [
-            "position",
-            "operator",
-            "category",
-            "delegated",
-            "cost",
-            "unit",
-            "kind",
-            "share",
-            "sme_instructions",
-            "kernels",
-        ],
-        (
-            [
-                index,
-                each.name,
-                each.category,
-                each.delegated,
-                each.cost,
-                *labels,
-                round(each.cost / cost.median, 6),
-                each.sme_instructions,
-                " ".join(each.kernels),
-            ]
-            for index, each in enumerate(cell.operators)
-        ),
+def save_cell(
+    cell: CellResult,
+    processes: Sequence[Process],
+    left: Sequence[ProcessFiles],
+    median: int,
+    settings: Settings,
+    blobs: Blobs,
+) -> None:
+    """Saves the cell's tables, and all that `analyze` needs to make them again.
+
+    `left` holds the files of each of `processes`, and `median` is the index of the one with the median inference.
+    """
+    folder, target = Path(cell.directory or ""), settings.target
+    saved = []
+    for index, (process, own) in enumerate(zip(processes, left, strict=True)):
+        name = TRACE if index == median else f"{OTHER_TRACES}/trace-{index}.etdp"
+        blobs.copy(own.trace.sha256, folder / name)
+        readings = blobs.path(own.readings.sha256).read_text() if own.readings else None
+        saved.append(legend.SavedProcess(trace=name, runs=process.runs, readings=readings))
+    about = legend.Legend(
+        unit=target.unit,
+        kind=target.cost_kind,
+        ticks_per_unit=TICKS_PER_UNIT[target.unit],
+        cell=cell.id,
+        threads=cell.threads,
+        program=Path(cell.pte.path).name if cell.pte else None,
+        no_cost=why_no_cost(cell),
+        warmup=settings.warmup,
+        processes=tuple(saved),
     )
-    counts = Counter(each.category for each in cell.operators)
-    _write_csv(
-        folder / "category_stats.csv",
-        ["category", "operators", "cost", "unit", "kind", "share"],
-        (
-            [name, counts[name], total, *labels, round(total / cost.median, 6)]
-            for name, total in operators.by_category(cell.operators).items()
-        ),
-    )
+    files.write_text(folder / "etdump.json", legend.text(about, processes[median].trace))
+    _save_tables(cell)
+
+
+def why_no_cost(cell: CellResult) -> str | None:
+    if cell.status != "passed":
+        return f"its run did not pass ({cell.reason})"
+    return "it comes from a kernel trace, whose logging slows it" if cell.mode == "xnntrace" else None
 
 
 def save_results(results: Results) -> None:
+    _save_reports(results)
+    files.write_text(Path(results.directory, _JUNIT), junit.render(results))
+    files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
+
+
+def save_analysis(analysis: Analysis, folder: Path) -> None:
+    """There is no junit.xml, since nothing was tested."""
+    for cell in analysis.cells:
+        own = Path(cell.directory or "")
+        for name in (_COMPARISON, _SOURCES):
+            (own / name).unlink(missing_ok=True)
+        _save_tables(cell)
+        if cell.calls:
+            files.write_text(own / _SOURCES, sheets.source_operators(cell))
+    _save_reports(Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder)))
+    files.write_text(folder / "analysis.json", json.dumps(analysis.to_json(), indent=1) + "\n")
+
+
+def _save_tables(cell: CellResult) -> None:
+    if cell.cost:
+        for name, render in _TABLES.items():
+            files.write_text(Path(cell.directory or "", name), render(cell.operators, cell.cost))
+
+
+def _save_reports(results: Results) -> None:
     cells = {cell.id: cell for cell in results.cells}
     reports: dict[str, list[str]] = defaultdict(list)
     for each in results.comparisons:
@@ -89,16 +129,6 @@ def save_results(results: Results) -> None:
         for side in (each.baseline, each.candidate):
             reports[cells[side].directory or ""].append(text)
     for folder, texts in reports.items():
-        files.write_text(Path(folder, "comparison_report.txt"), "\n\n".join(texts))
-    files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *([_inert(each) for each in row] for row in rows)])
-    files.write_text(path, text.getvalue())
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        files.write_text(Path(folder, _COMPARISON), "\n\n".join(texts))
+    for name, render in _REPORTS.items():
+        files.write_text(Path(results.directory, name), render(results))

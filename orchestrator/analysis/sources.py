@@ -1,0 +1,41 @@
+"""Ties a cell's operators to the operators of the model that they were exported from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from orchestrator.analysis.operators import Row, rows
+from orchestrator.formats.etdump import Block
+from orchestrator.formats.etrecord import Instruction
+from orchestrator.results import Call, Operator
+
+
+def calls(
+    operators: Sequence[Operator], inferences: Iterable[Block], methods: Iterable[Mapping[int, Instruction]]
+) -> tuple[Call, ...] | None:
+    """None if no method of the ETRecord fits. A trace does not name its method, so the first that fits is taken."""
+    names = [each.name for each in operators]
+    taken_apart = next(each for each in map(rows, inferences) if [row.name for row in each] == names)
+    indices: dict[int, list[int]] = defaultdict(list)
+    for index, row in enumerate(taken_apart):
+        if row.call:
+            indices[row.call.instruction].append(index)
+    for method in methods:
+        if all(_fits(taken_apart[own[0]], method.get(number)) for number, own in indices.items()):
+            return tuple(
+                Call(
+                    instruction=number,
+                    backend=method[number].backend,
+                    operators=tuple(own),
+                    sources=method[number].sources,
+                )
+                for number, own in indices.items()
+                if number in method
+            )
+    return None
+
+
+def _fits(row: Row, instruction: Instruction | None) -> bool:
+    """Lowering adds kernels of its own, which have no entry. A delegate always has one."""
+    return row.delegated == bool(instruction and instruction.backend)

@@ -1,0 +1,111 @@
+"""Results as Markdown, for a pull request or a CI job's summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from orchestrator.analysis import tables
+from orchestrator.report import logs, wording
+from orchestrator.report.text import printable, size
+from orchestrator.results import CellResult, Results
+
+_LOG_LINES = 20
+# Markup, GitHub's additions to it, and what starts a link. An underscore inside a word is none of these.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)")
+
+
+def render(results: Results) -> str:
+    cells = results.cells
+    blocks = [
+        "# ExecuTorch results",
+        " ".join([f"{wording.tally(cells)}.", *wording.caveats(cells)]),
+        *_section("Comparisons", list(_comparisons(results))),
+        *_section("Cells", list(_cells(cells))),
+        *_section(
+            "Where the cost goes", _bullets([f"{c.id}: {text}" for c in cells if (text := wording.remaining(c))])
+        ),
+        *_section("Kernel traces", list(_kernels(cells))),
+        *_section("Cells that did not pass", list(_failures(cells))),
+        *_section("Sources", _bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _comparisons(results: Results) -> Iterator[str]:
+    cells = {cell.id: cell for cell in results.cells}
+    rows, notes = [], []
+    for each in results.comparisons:
+        before, after = cells[each.baseline], cells[each.candidate]
+        assert before.cost and after.cost
+        rows.append([before.id, after.id, tables.outcome(each), wording.label(before.cost, after.cost)])
+        notes += [f"{after.id}: {note}" for note in each.notes]
+    if rows:
+        yield _table(["Baseline", "Candidate", "Baseline over candidate", "In"], rows, "<<<<")
+    yield from _bullets(notes)
+
+
+def _cells(cells: Sequence[CellResult]) -> Iterator[str]:
+    def timing(name: str) -> list[str]:
+        return [tables.amount(getattr(c.cost, name), c.cost.unit) if c.cost else "-" for c in cells]
+
+    columns: dict[str, list[str]] = {
+        "Cell": [cell.id for cell in cells],
+        "Status": [cell.status for cell in cells],
+        "Median": timing("median"),
+        "p90": timing("p90"),
+        "First": timing("first"),
+        "Load": timing("load"),
+        "In": [wording.label(cell.cost) if cell.cost else wording.figure(cell) for cell in cells],
+        "Peak memory": ["-" if cell.peak_memory is None else size(cell.peak_memory) for cell in cells],
+        "Delegated": ["-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}" for cell in cells],
+        "Max error": [wording.check(cell) for cell in cells],
+    }
+    shown = {name: values for name, values in columns.items() if set(values) != {"-"}}
+    align = "".join("<" if name in ("Cell", "Status", "In") else ">" for name in shown)
+    yield _table(list(shown), list(zip(*shown.values(), strict=True)), align)
+    yield from _bullets([f"{cell.id}: {note}" for cell in cells for note in cell.notes])
+
+
+def _kernels(cells: Sequence[CellResult]) -> Iterator[str]:
+    for group in wording.kernel_traces(cells).values():
+        yield from _bullets([f"{cell.id} chose {', '.join(cell.kernels) or 'no named kernel'}" for cell in group])
+
+
+def _failures(cells: Sequence[CellResult]) -> Iterator[str]:
+    for group in wording.causes(cells):
+        first = group[0]
+        yield f"**{first.status}:** {_text(', '.join(cell.id for cell in group))}"
+        yield from (_text(each) for each in (first.reason, first.remedy) if each)
+        if log := logs.tail(first, _LOG_LINES):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", log))])
+            yield f"{fence}text\n{log}\n{fence}"
+
+
+def _sources(cell: CellResult) -> Iterator[str]:
+    if cell.commit:
+        changed = f", with uncommitted changes to {', '.join(cell.uncommitted)}" if cell.uncommitted else ""
+        yield f"{cell.revision} is commit {cell.commit}{changed}."
+    if cell.torch:
+        yield f"{cell.revision} exported with torch {cell.torch}."
+    if cell.device:
+        yield f"{cell.experiment} ran on {wording.device(cell.device)}."
+    if cell.runner and not cell.runner.sealed:
+        yield f"The build of {cell.runner.preset} was not sealed."
+
+
+def _section(title: str, blocks: Sequence[str]) -> list[str]:
+    return [f"## {title}", *blocks] if blocks else []
+
+
+def _bullets(lines: Sequence[str]) -> list[str]:
+    return ["\n".join(f"- {_text(line)}" for line in lines)] if lines else []
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
+    rule = ["---:" if side == ">" else "---" for side in align]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *(map(_text, row) for row in rows)))
+
+
+def _text(text: str) -> str:
+    return text if text == "-" else _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split("\n")).strip())

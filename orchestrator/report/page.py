@@ -1,0 +1,107 @@
+"""Results as one HTML page that needs nothing else: no network, and no script but for sorting."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import TYPE_CHECKING
+
+from orchestrator import __version__
+from orchestrator.analysis import tables
+from orchestrator.analysis.operators import by_category
+from orchestrator.report import charts, logs, text, wording
+from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+@dataclass(frozen=True)
+class _Side:
+    name: str
+    cell: CellResult
+    cost: Cost
+    categories: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Study:
+    """A comparison, or a cell that is in none. Each of `rows` holds one operator as each side has it."""
+
+    title: str
+    sides: list[_Side]
+    rows: Sequence[Sequence[Operator | None]]
+    comparison: Comparison | None = None
+
+    @property
+    def costs(self) -> list[Cost]:
+        return [side.cost for side in self.sides]
+
+    @property
+    def categories(self) -> list[str]:
+        return list(dict.fromkeys(name for side in self.sides for name in side.categories))
+
+    @property
+    def costliest_first(self) -> list[tuple[int, Sequence[Operator | None]]]:
+        """By the last side, since what remains is what there is to work on."""
+        return sorted(enumerate(self.rows), key=lambda item: -last.cost if (last := item[1][-1]) else 0)
+
+
+def render(results: Results) -> str:
+    programs: dict[tuple[str, str, str], list[CellResult]] = defaultdict(list)
+    for cell in results.cells:
+        programs[cell.revision, cell.model, cell.export].append(cell)
+    script = _asset("sort.js")
+    return _template().render(
+        results=results,
+        programs=programs,
+        numbers={cell.id: number for number, cell in enumerate(results.cells)},
+        studies=list(_studies(results)),
+        axis=charts.RatioAxis.around(results.comparisons),
+        style=_asset("style.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _studies(results: Results) -> Iterator[_Study]:
+    cells = {cell.id: cell for cell in results.cells}
+    for each in results.comparisons:
+        baseline, candidate = cells[each.baseline], cells[each.candidate]
+        shared, before, after = wording.sides(baseline, candidate)
+        sides = [_side(before, baseline), _side(after, candidate)]
+        yield _Study(shared, sides, tables.matched(each, baseline, candidate), each)
+    compared = {name for each in results.comparisons for name in (each.baseline, each.candidate)}
+    for cell in results.cells:
+        if cell.cost and cell.id not in compared:
+            yield _Study(cell.id, [_side(cell.experiment, cell)], [[operator] for operator in cell.operators])
+
+
+def _side(name: str, cell: CellResult) -> _Side:
+    assert cell.cost
+    return _Side(name, cell, cell.cost, by_category(cell.operators))
+
+
+def _asset(name: str) -> str:
+    return resources.files("orchestrator.report").joinpath("assets", name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+    )
+    environment.globals.update(charts=charts, logs=logs, tables=tables, text=text, wording=wording, version=__version__)
+    return environment.get_template("page.html.j2")

@@ -1,0 +1,135 @@
+"""Results as CSV: the whole matrix, and one cell's operators and categories."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from orchestrator.analysis.operators import by_category
+from orchestrator.report.text import printable
+from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Results
+
+_NAMES = ("id", "revision", "commit", "model", "export", "experiment", "threads", "mode", "target", "status")
+_COST = ("unit", "kind", "cached", "median", "p90", "load", "first")
+_FACTS = ("peak_memory", "max_error", "delegated_share", "sme_instructions")
+_MATRIX = (
+    *(*_NAMES, *_COST, "samples", "processes", *_FACTS, "baseline", "baseline_cached", "ratio", "ratio_low"),
+    *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
+    *("runner_sha256", "uncommitted", "reason", "notes"),
+)
+
+
+def matrix(results: Results) -> str:
+    """A row for each cell, and another for each further baseline that it is held against."""
+    cells = {cell.id: cell for cell in results.cells}
+    against: dict[str, list[Comparison]] = defaultdict(list)
+    for comparison in results.comparisons:
+        against[comparison.candidate].append(comparison)
+    rows = []
+    for cell in results.cells:
+        for extra in [_compared(each, cell, cells[each.baseline]) for each in against[cell.id]] or [{}]:
+            row = _cell(cell) | extra
+            rows.append([row.get(name) for name in _MATRIX])
+    return _table(_MATRIX, rows)
+
+
+def operator_stats(operators: Sequence[Operator], cost: Cost) -> str:
+    return _table(
+        [
+            "position",
+            "operator",
+            "category",
+            "delegated",
+            "cost",
+            "unit",
+            "kind",
+            "share",
+            "sme_instructions",
+            "kernels",
+        ],
+        (
+            [
+                index,
+                each.name,
+                each.category,
+                each.delegated,
+                *_share(each.cost, cost),
+                each.sme_instructions,
+                " ".join(each.kernels),
+            ]
+            for index, each in enumerate(operators)
+        ),
+    )
+
+
+def category_stats(operators: Sequence[Operator], cost: Cost) -> str:
+    counts = Counter(each.category for each in operators)
+    return _table(
+        ["category", "operators", "cost", "unit", "kind", "share"],
+        ([name, counts[name], *_share(total, cost)] for name, total in by_category(operators).items()),
+    )
+
+
+def source_operators(cell: AnalyzedCell) -> str:
+    """A row for each source operator. `first` and `last` are the positions in operator_stats.csv that its call has."""
+    return _table(
+        ["instruction", "backend", "first", "last", "source", "module", "line"],
+        (
+            [call.instruction, call.backend, call.operators[0], call.operators[-1], each.name, each.module, each.line]
+            for call in cell.calls
+            for each in call.sources
+        ),
+    )
+
+
+def _share(part: float, whole: Cost) -> list[object]:
+    """The columns `cost`, `unit`, `kind` and `share`."""
+    return [part, whole.unit, whole.kind, round(part / whole.median, 6) if whole.median else None]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *([_inert(each) for each in row] for row in rows)])
+    return text.getvalue()
+
+
+def _cell(cell: CellResult) -> dict[str, object]:
+    row = {name: getattr(cell, name) for name in (*_NAMES, *_FACTS, "torch", "reason")}
+    row |= {
+        "kernels": " ".join(cell.kernels),
+        "uncommitted": "; ".join(cell.uncommitted),
+        "notes": " ".join(cell.notes),
+    }
+    if cost := cell.cost:
+        row |= {name: getattr(cost, name) for name in _COST}
+        row |= {"samples": len(cost.samples), "processes": len(cost.process_medians)}
+    if cell.device:
+        row |= {"device": cell.device.name, "device_sme2": cell.device.sme2}
+    if cell.pte:
+        row["pte_sha256"] = cell.pte.sha256
+    if runner := cell.runner:
+        row |= {"preset": runner.preset, "route": runner.route, "sealed": runner.sealed, "runner_sha256": runner.sha256}
+    return row
+
+
+def _compared(comparison: Comparison, candidate: CellResult, baseline: CellResult) -> dict[str, object]:
+    low, high = comparison.interval or (None, None)
+    return {
+        "baseline": baseline.id,
+        "baseline_cached": baseline.cost and baseline.cost.cached,
+        "ratio": comparison.ratio,
+        "ratio_low": low,
+        "ratio_high": high,
+        "verdict": comparison.verdict,
+        "notes": " ".join((*candidate.notes, *comparison.notes)),
+    }
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

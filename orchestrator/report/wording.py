@@ -1,0 +1,156 @@
+"""What the reports say of a cell, worded once so that every format agrees."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.analysis import tables
+from orchestrator.analysis.operators import by_category
+from orchestrator.report.text import counted, size
+from orchestrator.results import AnalyzedCell, CellResult, Cost, Device
+
+_ROUTES = {"sdk": "on the release's C++ SDK", "source": "from source", "python": "the wheel's Python runtime"}
+
+
+def label(*costs: Cost) -> str:
+    """What must stand beside figures taken from these costs."""
+    measures = " and ".join(dict.fromkeys(map(tables.measure, costs)))
+    cached = {cost.cached for cost in costs}
+    return measures + ("" if True not in cached else ", cached" if len(cached) == 1 else ", one side cached")
+
+
+def figure(cell: CellResult) -> str:
+    """A cell's cost with its label, or why it has none."""
+    if cell.cost:
+        return f"{tables.amount(cell.cost.median, cell.cost.unit)} {label(cell.cost)}"
+    if cell.status != "passed":
+        return "no cost"
+    return "kernel trace, not timed" if cell.mode == "xnntrace" else "the runner gave no timings"
+
+
+def median(cell: CellResult) -> str:
+    assert cell.cost
+    processes = len(cell.cost.process_medians)
+    among = f" in {processes:,} process{'es' * (processes > 1)}" if processes else ""
+    return f"{figure(cell)}; the median of {counted(len(cell.cost.samples), 'inference')}{among}"
+
+
+def check(cell: CellResult) -> str:
+    if cell.max_error is not None:
+        return f"{cell.max_error:.1e}"
+    return "unchecked" if cell.status == "passed" else "-"
+
+
+def tally(cells: Sequence[CellResult]) -> str:
+    statuses = Counter(cell.status for cell in cells)
+    return f"{counted(len(cells), 'cell')}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
+
+
+def caveats(cells: Iterable[CellResult]) -> list[str]:
+    costs = [cell.cost for cell in cells if cell.cost]
+    applies = {
+        tables.NOT_LATENCY: any(cost.unit == "instructions" for cost in costs),
+        "An estimated figure comes from a model of the hardware. Nothing was timed.": any(
+            cost.kind == "estimated" for cost in costs
+        ),
+    }
+    return [text for text, needed in applies.items() if needed]
+
+
+def sides(baseline: CellResult, candidate: CellResult) -> tuple[str, str, str]:
+    """What two ids share, and what is left of each."""
+    left, right = baseline.id.split("/"), candidate.id.split("/")
+    if len(left) != len(right) or left == right:
+        return "", baseline.id, candidate.id
+    parts = list(zip(left, right, strict=True))
+    return (
+        "/".join(a for a, b in parts if a == b),
+        "/".join(a for a, b in parts if a != b),
+        "/".join(b for a, b in parts if a != b),
+    )
+
+
+def remaining(cell: CellResult) -> str | None:
+    """Where a cell's cost goes, and so where to look next. None if it has no operators."""
+    if not (cell.cost and cell.cost.median and cell.operators):
+        return None
+    total = cell.cost.median
+    categories = [
+        f"{name} {cost / total:.0%}" for name, cost in by_category(cell.operators).items() if cost >= total / 100
+    ]
+    top = max(cell.operators, key=lambda each: each.cost)
+    sentences = [
+        f"Of {figure(cell)}: {', '.join(categories)}.",
+        f"The costliest operator is {top.name}, at {top.cost / total:.0%}.",
+    ]
+    if with_sme := sum(each.cost for each in cell.operators if each.sme_instructions):
+        sentences.append(f"Work that uses no SME instruction takes {1 - with_sme / total:.0%}.")
+    if cell.delegated_share is not None and cell.delegated_share < 0.95:
+        sentences.append(f"{1 - cell.delegated_share:.0%} lies outside any delegate.")
+    return " ".join(sentences)
+
+
+def causes(cells: Iterable[CellResult]) -> list[list[CellResult]]:
+    """The cells that did not pass. Those with one cause are together, so that it is told once."""
+    found: dict[tuple[str, str | None], list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        if cell.status != "passed":
+            found[cell.status, cell.reason].append(cell)
+    return list(found.values())
+
+
+def kernel_traces(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
+    """The passed `xnntrace` cells. Those of one program are together, since they are the sides to compare."""
+    found: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        if cell.mode == "xnntrace" and cell.status == "passed":
+            found[f"{cell.revision}/{cell.model}/{cell.export}"].append(cell)
+    return found
+
+
+def device(each: Device) -> str:
+    return f"{each.name} ({each.kind}, {each.system} on {each.machine}, {'with' if each.sme2 else 'without'} SME2)"
+
+
+def origin(cell: CellResult) -> list[tuple[str, str]]:
+    """What a cell's numbers came from, as far as it is known."""
+    return [(name, value) for name, value in (*_software(cell), *_measurement(cell)) if value]
+
+
+def _software(cell: CellResult) -> Iterator[tuple[str, str | None]]:
+    yield "Commit", cell.commit and f"{cell.commit} ({cell.revision})"
+    yield "Uncommitted files", ", ".join(cell.uncommitted)
+    yield "Exported with", cell.torch and f"torch {cell.torch}"
+    yield "Program", f"{size(cell.pte.size)}, SHA-256 {cell.pte.sha256}" if cell.pte else None
+    if runner := cell.runner:
+        sealed = "built in a sealed container" if runner.sealed else "not sealed"
+        stripped = "" if runner.stripped_size is None else f" ({size(runner.stripped_size)} stripped)"
+        yield "Runner", f"{runner.preset}, {_ROUTES[runner.route]}, {sealed}"
+        yield "Runner's file", f"{size(runner.size)}{stripped}, SHA-256 {runner.sha256}"
+        yield "Runner's image", runner.image
+        yield "Toolchain", ", ".join(f"{name} {version}" for name, version in runner.toolchain.items())
+
+
+def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
+    yield "Target", cell.target
+    yield "Threads", str(cell.threads or "")
+    if cell.device:
+        yield "Device", device(cell.device)
+        yield "Device's identity", "; ".join(f"{name}: {value}" for name, value in cell.device.identity.items())
+    states = cell.conditions
+    yield "Temperature", _span([each.celsius for each in states], " °C")
+    yield "Thermal status", _span([each.thermal_status for each in states], "")
+    yield "Clock speed", _span([each.megahertz for each in states], " MHz")
+    if waited := sum(each.waited_seconds for each in states):
+        yield "Waited to cool", f"{waited:,.0f} s"
+    yield "Cost", median(cell) if cell.cost else None
+    if isinstance(cell, AnalyzedCell):
+        yield "Trace", cell.trace
+    yield "Folder", cell.directory
+
+
+def _span(readings: Iterable[float | None], unit: str) -> str | None:
+    if not (known := [each for each in readings if each is not None]):
+        return None
+    return " to ".join(dict.fromkeys(f"{round(each, 1):,g}" for each in (min(known), max(known)))) + unit

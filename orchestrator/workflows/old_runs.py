@@ -1,0 +1,95 @@
+"""Finds the traces of earlier runs, ours or the SME2 kit's, and the files around them that say more."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from orchestrator.errors import InputError, Location
+from orchestrator.results import VERSION, CellResult, Results
+from orchestrator.workflows import saving
+
+_SUFFIXES = (".etdump", ".etdp")
+_CELL_DEPTH = 5  # REVISION/out_MODEL/runs/TARGET/RUN
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A cell as its `matrix` left it in the results.json of `folder`."""
+
+    cell: CellResult
+    results: Results
+    folder: Path
+
+
+def traces(path: Path) -> list[Path]:
+    """A file is taken whatever its name. In a folder, a cell's further processes are not runs of their own."""
+    if not path.is_dir():
+        return [path]
+    found = sorted(each for each in path.rglob("*") if each.suffix in _SUFFIXES and not each.is_dir())
+    if not found:
+        raise InputError(
+            "there is no .etdump or .etdp file in this folder", "Give a trace, or a folder of runs.", Location(path)
+        )
+    return [each for each in found if main_trace(each) is None] or found
+
+
+def main_trace(trace: Path) -> Path | None:
+    """For one of a cell's further processes, the trace that its etdump.json lies beside."""
+    main = trace.parent.parent / saving.TRACE
+    return main if trace.parent.name == saving.OTHER_TRACES and main.is_file() else None
+
+
+def place(trace: Path) -> Path:
+    """What names a run: its folder if the trace has the usual name, and else the trace."""
+    return trace.parent if trace.stem == "etdump" else trace.with_suffix("")
+
+
+def model_folder(trace: Path) -> Path | None:
+    return next((folder for folder in trace.parents[:_CELL_DEPTH] if folder.name.startswith("out_")), None)
+
+
+def etrecords(trace: Path, program: str | None) -> list[Path]:
+    """The ETRecords that may be this trace's. With exactly one there is no doubt."""
+    model = model_folder(trace)
+    folders = [trace.parent, *([model / "artifacts"] if model else [])]
+    found = {path: path.stem.removesuffix(".pte") for each in folders for path in sorted(each.glob("*.etrecord"))}
+    if program:
+        return [path for path, stem in found.items() if stem == Path(program).stem][:1]
+    # The kit's traces start with the program's name, and our folders with the export's.
+    names = [trace.stem, *([f"{model.name.removeprefix('out_')}_{trace.parent.name}"] if model else [])]
+    named = [path for path, stem in found.items() if any(f"{name}_".startswith(f"{stem}_") for name in names)]
+    return [max(named, key=lambda path: len(found[path]))] if named else list(found)
+
+
+class Records:
+    """The results.json of each output folder, read once. A folder may have moved since it was written."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, dict[Path, Recorded]] = {}
+
+    def of(self, trace: Path) -> Recorded | None:
+        if trace.name != saving.TRACE or len(trace.parents) <= _CELL_DEPTH:
+            return None
+        folder = trace.parents[_CELL_DEPTH]
+        if folder not in self._folders:
+            self._folders[folder] = _recorded(folder)
+        return self._folders[folder].get(trace.parent)
+
+
+def _recorded(folder: Path) -> dict[Path, Recorded]:
+    """The traces stand without it, so a file that is absent, damaged or another tool's just adds nothing."""
+    try:
+        document = json.loads((folder / saving.RESULTS).read_bytes())
+        results = TypeAdapter(Results).validate_python(document)
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return {
+        folder / os.path.relpath(cell.directory, results.directory): Recorded(cell, results, folder)
+        for cell in results.cells
+        if cell.directory and document.get("version") == VERSION
+    }

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
 
-.PHONY: help run test lint format engine constraints
+.PHONY: help run test lint format engine browser constraints
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -10,7 +10,7 @@ help:
 run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for anything else)
 	@$(BIN)/python -m orchestrator matrix "$(MANIFEST)" $(ARGS)
 
-test: lint engine ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
+test: lint engine browser ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source
@@ -29,6 +29,9 @@ constraints: .venv/ready ## Move the pinned versions of our own dependencies for
 
 engine:
 	@scripts/ensure-engine
+
+browser:
+	@scripts/ensure-browser
 
 .venv/ready: pyproject.toml constraints.txt
 	@echo "Installing orchestrator into .venv" >&2

@@ -25,7 +25,7 @@ class SavedProcess:
 
 @dataclass(frozen=True, kw_only=True)
 class Legend:
-    """Early versions wrote only the first three. `no_cost` says why this run's times must not be used."""
+    """A user's own needs only the first three. `no_cost` says why this run's times must not be used."""
 
     unit: Unit
     kind: CostKind
@@ -50,7 +50,7 @@ def read(path: Path, trace: Trace) -> Legend | None:
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or "ticks_per_unit" not in document:
             return None
-        times = [[(event["start"], event["end"]) for event in block["events"]] for block in document["blocks"]]
+        times = [[(each["start"], each["end"]) for each in block["events"]] for block in document.get("blocks", ())]
         legend = TypeAdapter(Legend).validate_python(document)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
@@ -58,4 +58,5 @@ def read(path: Path, trace: Trace) -> Legend | None:
             "Copy it again. Without it, the trace is taken to be in nanoseconds.",
             Location(path),
         ) from error
-    return legend if times == [[(each.start, each.end) for each in block.events] for block in trace.blocks] else None
+    own = [[(each.start, each.end) for each in block.events] for block in trace.blocks]
+    return legend if not times or times == own else None

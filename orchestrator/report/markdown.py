@@ -12,7 +12,8 @@ from orchestrator.results import CellResult, Results
 
 _LOG_LINES = 20
 # Markup, GitHub's additions to it, and what starts a link. An underscore inside a word is none of these.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def render(results: Results) -> str:
@@ -108,4 +109,5 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> 
 
 
 def _text(text: str) -> str:
-    return text if text == "-" else _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split("\n")).strip())
+    line = printable(text).replace("\n", " ").strip()
+    return line if line == "-" else _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))

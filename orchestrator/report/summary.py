@@ -44,7 +44,7 @@ def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Ite
         against[comparison.candidate].append(tables.outcome(comparison))
     measures = {tables.measure(cell.cost) for cell in cells if cell.cost}
     shared = next(iter(measures)) if len(measures) == 1 else None
-    notes = list(dict.fromkeys(note for cell in cells for note in cell.notes))
+    notes = wording.footnotes(cells)
 
     rows = [["cell", "status", shared or "cost", "SME", "delegated", "max error", "vs baseline"]]
     for cell in cells:
@@ -54,7 +54,7 @@ def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Ite
         rows.append(
             [
                 cell.id,
-                cell.status + "".join(f" [{notes.index(note) + 1}]" for note in cell.notes),
+                cell.status + "".join(f" [{notes[note]}]" for note in cell.notes),
                 cost,
                 tables.amount(cell.sme_instructions, "instructions"),
                 "-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}",
@@ -66,7 +66,7 @@ def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Ite
     header, *body = tables.columns([row[: len(align)] for row in rows], align)
     yield header, "bold"
     yield from ((line, _COLOURS.get(cell.status)) for line, cell in zip(body, cells, strict=True))
-    yield from ((f"[{number}] {note}", "yellow") for number, note in enumerate(notes, 1))
+    yield from ((f"[{number}] {note}", "yellow") for note, number in notes.items())
 
 
 def _timings(cells: Sequence[CellResult]) -> Iterator[Line]:

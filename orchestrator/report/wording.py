@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import counted, size
-from orchestrator.results import AnalyzedCell, CellResult, Cost, Device
+from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Device
 
 _ROUTES = {"sdk": "on the release's C++ SDK", "source": "from source", "python": "the wheel's Python runtime"}
 
@@ -42,6 +42,14 @@ def check(cell: CellResult) -> str:
     return "unchecked" if cell.status == "passed" else "-"
 
 
+def interval(comparison: Comparison) -> str:
+    if comparison.interval is None:
+        return "no interval"
+    low, high = comparison.interval
+    digits = 2 if high - low >= 0.01 else 4
+    return "no spread" if low == high else f"{low:.{digits}f} to {high:.{digits}f}"
+
+
 def tally(cells: Sequence[CellResult]) -> str:
     statuses = Counter(cell.status for cell in cells)
     return f"{counted(len(cells), 'cell')}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
@@ -51,11 +59,17 @@ def caveats(cells: Iterable[CellResult]) -> list[str]:
     costs = [cell.cost for cell in cells if cell.cost]
     applies = {
         tables.NOT_LATENCY: any(cost.unit == "instructions" for cost in costs),
-        "An estimated figure comes from a model of the hardware. Nothing was timed.": any(
+        "An estimated figure comes from a model of the hardware, not from a run.": any(
             cost.kind == "estimated" for cost in costs
         ),
     }
     return [text for text, needed in applies.items() if needed]
+
+
+def footnotes(cells: Iterable[CellResult]) -> dict[str, int]:
+    """Each of the cells' notes once, with its number."""
+    notes = dict.fromkeys(note for cell in cells for note in cell.notes)
+    return {note: number for number, note in enumerate(notes, 1)}
 
 
 def sides(baseline: CellResult, candidate: CellResult) -> tuple[str, str, str]:
@@ -79,10 +93,10 @@ def remaining(cell: CellResult) -> str | None:
     categories = [
         f"{name} {cost / total:.0%}" for name, cost in by_category(cell.operators).items() if cost >= total / 100
     ]
-    top = max(cell.operators, key=lambda each: each.cost)
+    position, top = max(enumerate(cell.operators), key=lambda item: item[1].cost)
     sentences = [
         f"Of {figure(cell)}: {', '.join(categories)}.",
-        f"The costliest operator is {top.name}, at {top.cost / total:.0%}.",
+        f"The costliest is row {position}, {top.name}, at {top.cost / total:.0%}.",
     ]
     if with_sme := sum(each.cost for each in cell.operators if each.sme_instructions):
         sentences.append(f"Work that uses no SME instruction takes {1 - with_sme / total:.0%}.")

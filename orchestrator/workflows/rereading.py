@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator.analysis import operators, sources
 from orchestrator.analysis.evidence import Readings
-from orchestrator.analysis.profile import Process, Profile, profile
+from orchestrator.analysis.profile import TICKS_PER_UNIT, Process, Profile, profile
 from orchestrator.errors import Failure, InputError, Location
 from orchestrator.formats import identify, legend
 from orchestrator.formats.etdump import Trace
@@ -17,7 +17,7 @@ from orchestrator.formats.legend import Legend
 from orchestrator.results import AnalyzedCell, CellResult, Cost, LeftOut
 from orchestrator.workflows import old_runs, saving
 
-_ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=1_000_000)
+_ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=TICKS_PER_UNIT["ms"])
 _ASSUMED_NOTE = (
     "No etdump.json states this trace's unit. It is assumed to be wall time in nanoseconds, "
     "as on Linux, macOS and Android."
@@ -29,6 +29,12 @@ def reread(path: Path, name: str, recorded: CellResult | None, etrecord: Path | 
     trace = identify.read_etdump(path)
     stated = _legend(path, trace)
     about = stated or _ASSUMED
+    if about.ticks_per_unit != (ticks := TICKS_PER_UNIT[about.unit]):
+        raise InputError(
+            f"`ticks_per_unit` is {about.ticks_per_unit}, but a trace in {about.unit} has {ticks}",
+            "For any other clock, give the unit `cycles` with 1 tick each.",
+            Location(path.with_name("etdump.json")),
+        )
     if reason := about.no_cost or (recorded and saving.why_no_cost(recorded)):
         return LeftOut(trace=str(path), reason=reason)
     recorded = recorded if stated else None  # Only its etdump.json shows that this is the recorded cell's trace.

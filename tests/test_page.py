@@ -1,0 +1,158 @@
+"""report.html, in a real Chromium."""
+
+import os
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from orchestrator.workflows import saving
+from tests import sample_results
+from tests.sample_results import FORMULA, NEON, SCRIPT, SME2
+
+# Chromium calls home unless told not to.
+QUIET = ["--disable-quic", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which(os.environ.get("CHROMIUM") or "chromium")
+    assert program, "Chromium is missing. `make test` installs it, or CHROMIUM can name it."
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Alone in a folder, as when it has been sent to someone."""
+    out = tmp_path_factory.mktemp("out")
+    saving.save_results(sample_results.varied(out))
+    return (out / "report.html").rename(tmp_path_factory.mktemp("sent") / "report.html").as_uri()
+
+
+@pytest.fixture
+def visit(browser, report):
+    """Every visit must ask for the page alone, and raise no error."""
+    pages, requests, complaints = [], [], []
+
+    def opened(**options):
+        pages.append(page := browser.new_page(offline=True, **options))
+        page.set_default_timeout(20_000)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.goto(report)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert (set(requests), complaints) == ({report}, [])
+
+
+def unfolded(page):
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    return page
+
+
+def column(table, number):
+    return [text.strip() for text in table.locator(f"tbody td:nth-child({number})").all_inner_texts()]
+
+
+def test_names_reasons_and_logs_stay_text(visit):
+    page = unfolded(visit())
+    assert page.evaluate("window.ran") is None
+    assert (page.locator("script").count(), page.locator("img, pre *").count()) == (1, 0)
+    assert SCRIPT in page.inner_text("#matrix") and FORMULA in page.inner_text("#study-1 .operators")
+    assert "<script>window.ran=1</script> \\x1b[2J" in page.inner_text("#failures")
+    assert page.inner_text("#failures pre").endswith("</pre><b>the last line")
+
+
+def test_operators_sort_by_number_and_by_name_with_blanks_last(visit):
+    table = visit().locator("#study-0 .operators")
+    assert column(table, 5) == ["200.000", "91.000", "9.000"]
+    table.get_by_role("button", name="off").click()
+    assert column(table, 4) == ["1,200.000", "100.000", "-"]
+    table.get_by_role("button", name="off").press("Enter")
+    assert column(table, 4) == ["100.000", "1,200.000", "-"]
+    assert table.locator("[aria-sort=ascending]").all_inner_texts() == ["off"]
+    table.get_by_role("button", name="Operator").click()
+    assert [name.split()[0] for name in column(table, 2)] == ["Convolution", "Pack", "Softmax"]
+
+
+def test_every_cell_is_shown_with_what_kind_of_figure_it_has(visit):
+    page = visit(java_script_enabled=False)
+    tiles = [" ".join(text.split()) for text in page.locator(".tile").all_inner_texts()]
+    assert len(tiles) == 11
+    for ending in (
+        "passed 300.000 measured ms",
+        "passed 1,000 emulated instructions, cached [1]",
+        "passed 4,321 estimated cycles",
+        "passed kernel trace, not timed",
+        "passed the runner gave no timings",
+        "failed no cost",
+    ):
+        assert any(tile.endswith(ending) for tile in tiles), ending
+    assert page.inner_text("#matrix .note") == f"[1] {SCRIPT}"
+    assert re.findall(r"\w+ latency", page.text_content("body")) == ["not latency"]
+    assert "Convolution 67%, Other 30%, Data Movement 3%" in page.inner_text("#study-0")
+
+
+def test_charts_are_drawn_to_scale(visit):
+    page = visit()
+
+    def boxes(selector):
+        return [each.bounding_box() for each in page.locator(selector).all()]
+
+    one, (better, worse) = boxes(".rule.one")[0]["x"], [box["x"] + box["width"] / 2 for box in boxes(".point")]
+    (band,) = boxes(".interval")
+    assert worse < one < band["x"] < better < band["x"] + band["width"]
+    before, after = boxes("#study-0 .stack [data-category=Convolution]")
+    assert before["width"] / after["width"] == pytest.approx(6, rel=0.01)
+    slow, fast = boxes("#study-0 .histogram .median")
+    assert fast["x"] < slow["x"] and len(boxes("#study-0 .process")) == 10
+
+
+def test_kernel_traces_show_which_side_chose_each_kernel(visit):
+    table = visit().locator("#traces table")
+    chosen = dict(zip(column(table, 3), zip(column(table, 1), column(table, 2), strict=True), strict=True))
+    assert chosen == {NEON: ("yes", "-"), f"{SME2} SME2": ("-", "yes"), SCRIPT: ("-", "yes")}
+
+
+def test_a_cells_tile_leads_to_what_its_number_came_from(visit):
+    page = visit()
+    page.locator(".tile").nth(1).click()
+    text = page.inner_text("#cell-1")
+    for fact in ("Pixel 11", "soc: G6", "31.5 to 38 °C", "from source, not sealed", "ndk r28c", "kernels/add.cpp"):
+        assert fact in text
+    assert "ab" * 32 in text and "101 inferences in 5 processes" in text
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_is_legible_in_light_and_dark(visit, scheme):
+    def luminance(colour):
+        channels = [int(each) / 255 for each in re.findall(r"\d+", colour)[:3]]
+        linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
+        return sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
+
+    pairs = (
+        unfolded(visit(color_scheme=scheme))
+        .locator("body, body *")
+        .evaluate_all(
+            """all => all.filter(each => each.innerText?.trim()).map(each => {
+            let behind = each;
+            while (getComputedStyle(behind).backgroundColor === "rgba(0, 0, 0, 0)") behind = behind.parentElement;
+            return [getComputedStyle(each).color, getComputedStyle(behind).backgroundColor];
+        })"""
+        )
+    )
+    for pair in set(map(tuple, pairs)):
+        ink, paper = (luminance(each) + 0.05 for each in pair)
+        assert (ink / paper if scheme == "dark" else paper / ink) >= 4.5, pair
+
+
+def test_a_narrow_screen_never_scrolls_sideways(visit):
+    page = unfolded(visit(viewport={"width": 320, "height": 640}))
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert min(each.bounding_box()["width"] for each in page.locator(".plot, .stack, .histogram").all()) > 200

@@ -10,6 +10,7 @@ import click
 
 from orchestrator import __version__
 from orchestrator.cli import (
+    analyze,
     build,
     devices,
     doctor,
@@ -18,6 +19,7 @@ from orchestrator.cli import (
     inspect,
     lock,
     matrix,
+    pins,
     plan,
     render,
     schema,
@@ -39,7 +41,7 @@ def cli() -> None:
     """
 
 
-for module in (build, devices, doctor, explain, init, inspect, lock, matrix, plan, render, schema, shell, store):
+for module in (analyze, build, devices, doctor, explain, init, inspect, lock, matrix, pins, plan, render, schema, shell, store):
     cli.add_command(module.command)
 
 

@@ -182,9 +182,28 @@ class Results:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Package:
+    """A wheel, an AAR or xcframeworks."""
+
+    kind: str
+    commit: str
+    paths: tuple[str, ...]
+    sealed: bool
+    toolchain: dict[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Builds:
     runners: tuple[Runner, ...]
     steps: tuple[StepResult, ...]
+    packages: tuple[Package, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pinned:
+    commit: str
+    pins: dict[str, str]
+    uncommitted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

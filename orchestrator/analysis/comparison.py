@@ -8,6 +8,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
+from orchestrator.analysis import sequential
 from orchestrator.analysis.operators import family
 from orchestrator.results import CellResult, Comparison, Cost, Operator, OperatorPair, Verdict
 
@@ -15,25 +16,43 @@ SAME = (0.98, 1.02)
 _STUDENT_T_99 = {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604}  # By degrees of freedom, two-sided.
 
 
-def compare(baseline: CellResult, candidate: CellResult, settings: Sequence[Mapping[str, object]]) -> Comparison:
-    """Both cells have a cost, in one unit. `settings` holds, for each, all that could affect it."""
+def compare(
+    baseline: CellResult,
+    candidate: CellResult,
+    settings: Sequence[Mapping[str, object]],
+    in_turns: bool = False,
+    sme2_was_traced: bool = False,
+) -> Comparison:
+    """Both cells have a cost, in one unit. `settings` holds, for each, all that could affect it.
+
+    `in_turns` says that their processes were taken in rounds, as `sequential` describes.
+    """
     before, after = baseline.cost, candidate.cost
     assert before and after
     names = dict.fromkeys([*settings[0], *settings[1]])
     differences = tuple(name for name in names if settings[0].get(name) != settings[1].get(name))
     exact = before.kind == after.kind == "emulated" and baseline.threads == candidate.threads == 1
-    bounds = _range(before, after) if exact else _confidence(before, after)
+    if in_turns:
+        bounds = sequential.interval(
+            *(sequential.Times([*each.samples], [*each.process_medians]) for each in (before, after))
+        )
+    else:
+        bounds = _range(before, after) if exact else _confidence(before, after)
 
     notes = []
     if len(differences) > 1:
         notes.append(f"The sides differ in more than one thing, so the cause is not known: {', '.join(differences)}.")
     if not differences:
         notes.append("The sides differ in nothing but their names.")
-    if "SME2" in differences and not any("sme2" in name for name in (*baseline.kernels, *candidate.kernels)):
-        notes.append("There is no evidence that an SME2 kernel ran on either side.")
+    sme2_ran = sme2_was_traced or any("sme2" in name for name in (*baseline.kernels, *candidate.kernels))
+    if "SME2" in differences and not sme2_ran:
+        hint = " An experiment with `mode: xnntrace` would show it." if in_turns else ""
+        notes.append(f"There is no evidence that an SME2 kernel ran on either side.{hint}")
     if bounds is None:
         notes.append("One process gives no interval. Set `runs` to 5 or more.")
-    elif before.kind == "measured":
+    elif in_turns and verdict(bounds) == "inconclusive":
+        notes.append(f"Sampling ended after {len(before.process_medians)} rounds. A larger `budget` may settle it.")
+    elif before.kind == "measured" and not in_turns:
         notes.append(
             "The sides were timed one after the other, so a change in the host's load would show as a difference."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from orchestrator.analysis import operators
 from orchestrator.analysis.evidence import TICKS_PER_INSTRUCTION, Evidence, Readings
 from orchestrator.errors import Failure
 from orchestrator.formats.etdump import Block, Event, Trace
-from orchestrator.results import Operator, Unit
+from orchestrator.results import Cost, CostKind, Operator, Unit
 
 TICKS_PER_UNIT: dict[Unit, int] = {"ms": 1_000_000, "instructions": TICKS_PER_INSTRUCTION, "cycles": 1}
 
@@ -32,6 +33,21 @@ class Profile:
     process: int
     operators: tuple[Operator, ...]
     evidence: Evidence | None
+    first: float
+    load: float | None = None
+
+    def cost(self, unit: Unit, kind: CostKind, cached: bool) -> Cost:
+        return Cost(
+            unit=unit,
+            kind=kind,
+            median=self.median,
+            samples=self.samples,
+            process_medians=self.process_medians,
+            cached=cached,
+            p90=sorted(self.samples)[math.ceil(0.9 * len(self.samples)) - 1],
+            load=self.load,
+            first=self.first,
+        )
 
     @property
     def delegated_share(self) -> float:
@@ -47,9 +63,16 @@ class _Inference:
 
 def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
     def cost(ticks: float) -> float:
-        value = ticks / TICKS_PER_UNIT[unit]
-        return int(value) if unit != "ms" and value.is_integer() else value
+        return _in(unit, ticks)
 
+    firsts = [whole.ticks for each in processes for whole in map(operators.whole, each.trace.inferences[:1]) if whole]
+    loads = [
+        event.ticks
+        for each in processes
+        for block in each.trace.blocks[:1]
+        for event in block.events
+        if event.name == "Program::load_method"
+    ]
     measured = [_inferences(index, process, warmup) for index, process in enumerate(processes)]
     inferences = [each for process in measured for each in process]
     ranked = sorted(inferences, key=lambda each: each.whole.ticks)
@@ -77,7 +100,31 @@ def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
             for row, twin, seen in zip(rows, other, evidence, strict=True)
         ),
         evidence=readings.during(low.whole) if readings else None,
+        first=cost(statistics.median(firsts or [low.whole.ticks])),
+        load=cost(statistics.median(loads)) if loads else None,
     )
+
+
+def of_log(milliseconds: Sequence[Sequence[float]], warmup: int, unit: Unit) -> Profile | None:
+    """From each process's logged times, warm-up included. None if its clock did not move."""
+    processes = [[_in(unit, round(each * TICKS_PER_UNIT["ms"])) for each in times] for times in milliseconds]
+    samples = tuple(each for times in processes for each in times[warmup:])
+    if not all(samples):
+        return None
+    return Profile(
+        median=statistics.median(samples),
+        samples=samples,
+        process_medians=tuple(statistics.median(times[warmup:]) for times in processes),
+        process=0,
+        operators=(),
+        evidence=None,
+        first=statistics.median(times[0] for times in processes),
+    )
+
+
+def _in(unit: Unit, ticks: float) -> float:
+    value = ticks / TICKS_PER_UNIT[unit]
+    return int(value) if unit != "ms" and value.is_integer() else value
 
 
 def _inferences(index: int, process: Process, warmup: int) -> list[_Inference]:

@@ -10,7 +10,9 @@ from __future__ import annotations
 
 import math
 import random
+import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +22,14 @@ MIN_ROUNDS = 10  # The fewest that can give an interval.
 MAX_ROUNDS = 200
 
 
+@dataclass
+class Times:
+    """One side's, with a process for each round."""
+
+    samples: list[float] = field(default_factory=list)
+    process_medians: list[float] = field(default_factory=list)
+
+
 def orders(sides: Sequence[T]) -> Iterator[list[T]]:
     """One order for each round. They are not seeded: a fixed pattern could keep step with a load."""
     lot = random.SystemRandom()
@@ -27,13 +37,20 @@ def orders(sides: Sequence[T]) -> Iterator[list[T]]:
         yield lot.sample(sides, len(sides))
 
 
-def interval(baseline: Sequence[float], candidate: Sequence[float]) -> tuple[float, float] | None:
-    """For the median ratio of a round. The two list each round's process medians. None if there are too few."""
-    ratios = sorted(before / after for before, after in zip(baseline, candidate, strict=False))
+def is_enough(rounds: int, seconds_left: float, any_inconclusive: bool) -> bool:
+    return rounds >= MIN_ROUNDS and (seconds_left <= 0 or not any_inconclusive)
+
+
+def interval(baseline: Times, candidate: Times) -> tuple[float, float] | None:
+    """For the median ratio of a round, widened to hold the ratio of the two costs. None with too few rounds."""
+    ratios = sorted(
+        before / after for before, after in zip(baseline.process_medians, candidate.process_medians, strict=False)
+    )
     rounds = len(ratios)
     # A ratio is ruled out if so few rounds lie on one side of it.
     few = [count for count in range(rounds // 2) if _evidence(count, rounds) >= -math.log(RISK)]
-    return (ratios[few[-1]], ratios[-1 - few[-1]]) if few else None
+    overall = statistics.median(baseline.samples) / statistics.median(candidate.samples)
+    return (min(ratios[few[-1]], overall), max(ratios[-1 - few[-1]], overall)) if few else None
 
 
 def _evidence(heads: int, tosses: int) -> float:

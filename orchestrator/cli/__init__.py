@@ -41,7 +41,23 @@ def cli() -> None:
     """
 
 
-for module in (analyze, build, devices, doctor, explain, init, inspect, lock, matrix, pins, plan, render, schema, shell, store):
+for module in (
+    analyze,
+    build,
+    devices,
+    doctor,
+    explain,
+    init,
+    inspect,
+    lock,
+    matrix,
+    pins,
+    plan,
+    render,
+    schema,
+    shell,
+    store,
+):
     cli.add_command(module.command)
 
 

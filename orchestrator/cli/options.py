@@ -15,6 +15,13 @@ only = click.option("--only", multiple=True, metavar="GLOB", help="Only the cell
 revisions = click.option(
     "--revision", "revisions", multiple=True, metavar="REV", help="In place of the manifest's revisions. Repeatable."
 )
+presets = click.option(
+    "--presets",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A further file of presets. Repeatable.",
+)
 out = click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The output folder [out/NAME].")
 jobs = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Steps at a time [one a core].")
 locked = click.option("--locked", is_flag=True, help="Refuse a stale lock instead of changing it.")
@@ -24,5 +31,5 @@ offline = click.option("--offline", is_flag=True, help="Use no network.")
 def manifest(command: F) -> F:
     """What every command on a manifest takes."""
     return click.argument("manifest", type=click.Path(path_type=Path))(
-        only(revisions(locked(offline(as_json(command)))))
+        only(revisions(presets(locked(offline(as_json(command))))))
     )

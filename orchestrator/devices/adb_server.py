@@ -50,6 +50,10 @@ class Server:
     def __str__(self) -> str:
         return self.address if isinstance(self.address, str) else f"{self.address[0]}:{self.address[1]}"
 
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.address, str) or self.address[0].strip("[]") in ("127.0.0.1", "localhost", "::1")
+
     def version(self) -> int:
         with self._asking("host:version") as connection:
             return int(_text(connection), 16)

@@ -79,6 +79,7 @@ class Bench:
     def __init__(self, link: Link, kind: str) -> None:
         self._link = link
         self.device: Device = retrying(lambda: identity.identify(link, kind))
+        self.fingerprint = retrying(lambda: identity.fingerprint(link))
         self._cooling = conditions.Cooling(link.name)
         self._folders: list[str] = []
         self._masks: set[int] = set()
@@ -87,7 +88,7 @@ class Bench:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Stage and run inside this. It waits until no other run on this host has the device."""
-        with holding.held(retrying(lambda: identity.fingerprint(self._link)), self._link.name):
+        with holding.held(self.fingerprint, self._link.name):
             try:
                 yield
             finally:

@@ -72,6 +72,7 @@ class Launch:
     timeout: float
     method: str | None = None
     outputs: bool = False
+    traces: bool = True
     affinity: int | None = None
     kernels: bool = False
     extra: tuple[str, ...] = ()
@@ -110,11 +111,11 @@ def runner_command(files: Staged, launch: Launch, folder: str) -> list[str]:
     return [
         *pinned(launch.affinity),
         *files.start,
-        f"--model_path={files.pte}",
+        f"--model_path=../{folder}/{files.pte}",  # The folder's name is how FORGET knows the process.
         *([f"--method_name={launch.method}"] if launch.method else []),
         f"--cpu_threads={launch.threads}",
         f"--num_executions={launch.executions}",
-        f"--etdump_path=../{folder}/{TRACE}",  # The folder's name is how FORGET knows the process.
+        *([f"--etdump_path={TRACE}"] if launch.traces else []),  # Without the tracer the flag is unknown.
         *([f"--inputs={','.join(files.inputs)}"] if files.inputs else []),
         *([f"--output_file={OUTPUT}"] if launch.outputs else []),
         *launch.extra,

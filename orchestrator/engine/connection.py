@@ -26,6 +26,7 @@ class Engine:
     version: str
     rootless: bool
     memory: int
+    cores: int
     enforces_memory: bool
     labels: dict[str, str]
     _local: threading.local
@@ -78,6 +79,7 @@ def _describe(address: Address, labels: dict[str, str]) -> Engine:
         version=version["Version"],
         rootless=rootless,
         memory=info["MemTotal"],
+        cores=info["NCPU"],
         enforces_memory=bool(info.get("MemoryLimit")) and not (rootless and info.get("CgroupVersion") == "1"),
         labels=labels,
         _local=threading.local(),

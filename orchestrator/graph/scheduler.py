@@ -47,6 +47,7 @@ class Slots:
     """At most so many heavy things at a time, each on a thread."""
 
     def __init__(self, count: int) -> None:
+        self.count = count
         self._free = asyncio.Semaphore(count)
 
     async def run(self, work: Callable[[], T]) -> T:

@@ -21,7 +21,8 @@ SOURCE = protocol.ROOT / "src/executorch"
 WORK = protocol.ROOT / "build"
 _STATS = WORK / "ccache.log"
 _ERROR = re.compile(
-    r"^(CMake Error.*(?:\n  .*){0,3}|.*\b(?:fatal error|error|Error):.*|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
+    r"^(CMake Error.*(?:\n  .*){0,3}|.*\b(?:fatal error|error|Error):.*"
+    r"|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
     re.MULTILINE,
 )
 

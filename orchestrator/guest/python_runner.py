@@ -51,7 +51,8 @@ def main() -> None:
 
     portable_lib._unsafe_reset_threadpool(flags.cpu_threads)
     method = Runtime.get().load_program(flags.model_path).load_method(flags.method_name or signature["name"])
-    files = [Path(each).read_bytes() for each in flags.inputs.split(",") if each] or [None] * len(signature["inputs"])
+    files: list[bytes | None] = [Path(each).read_bytes() for each in flags.inputs.split(",") if each]
+    files = files or [None] * len(signature["inputs"])
     outputs = []
     for count in range(1, flags.num_executions + 1):
         inputs = [_input(*each) for each in zip(signature["inputs"], files, strict=True)]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.manifest.document import Document, Key, read_yaml
+from orchestrator.manifest import kit
+from orchestrator.manifest.document import Document, Key, read_text, read_yaml
 from orchestrator.manifest.models import GivenModel, Model, locate
+from orchestrator.manifest.preset_files import parse_json
 from orchestrator.manifest.presets import Presets
 from orchestrator.manifest.schema import ManifestSpec, revision_name
 
@@ -23,6 +26,7 @@ class Manifest:
     revisions: tuple[str, ...]
     models: Mapping[str, Model]
     presets: Presets
+    out: Path | None = None  # Where a config of the kit wants its results.
 
     @property
     def path(self) -> Path:
@@ -36,7 +40,7 @@ class Manifest:
     @property
     def revisions_replaced(self) -> bool:
         """If so, what names the manifest's own revisions may rightly come to nothing."""
-        return set(self.revisions) != set(self.spec.revisions)
+        return bool(self.spec.revisions) and set(self.revisions) != set(self.spec.revisions)
 
     def at(self, *keys: Key) -> Location:
         return self.document.at(*keys)
@@ -47,11 +51,16 @@ class Manifest:
         return self.at("revisions", listed.index(revision)) if revision in listed else None
 
 
-def load(path: Path, revisions: Sequence[str] = ()) -> Manifest:
-    """`revisions`, if any, replace the manifest's own."""
+def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path] = ()) -> Manifest:
+    """`revisions`, if any, replace the manifest's own. `preset_files` are read after those that it names."""
     if path.suffix == ".lock":
         raise InputError("this is a lock, not a manifest", "Give the .yaml file beside it.", Location(path))
-    document = read_yaml(path)
+    document, translated = _read(path), None
+    if path.suffix.lower() == ".json" and kit.is_config(document.data):
+        if not revisions:
+            raise InputError("a config of the kit names no revision", "Pass one: --revision v1.5.1.", document.at())
+        translated = kit.translate(document, preset_files)
+        document = translated.document
     spec = document.validated(ManifestSpec)
     for index, name in enumerate(spec.presets):
         if not (path.parent / name).is_file():
@@ -62,10 +71,26 @@ def load(path: Path, revisions: Sequence[str] = ()) -> Manifest:
         spec=spec,
         revisions=tuple(dict.fromkeys(map(revision_name, revisions or spec.revisions))),
         models={name: locate(name, model, document) for name, model in spec.models.items()},
-        presets=Presets(path.parent / name for name in spec.presets),
+        presets=translated.presets
+        if translated
+        else Presets([*(path.parent / name for name in spec.presets), *preset_files]),
+        out=translated.out if translated else None,
     )
     _check_axes(manifest)
     return manifest
+
+
+def _read(path: Path) -> Document:
+    """A manifest may be YAML under any name. What is broken in a .json is told in JSON's terms."""
+    if path.suffix.lower() != ".json":
+        return read_yaml(path)
+    try:
+        return parse_json(read_text(path), path)
+    except InputError:
+        with suppress(InputError):
+            if isinstance((document := read_yaml(path)).data, dict) and "models" in document.data:
+                return document
+        raise
 
 
 def _check_axes(manifest: Manifest) -> None:

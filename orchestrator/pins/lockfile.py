@@ -79,7 +79,7 @@ def read(path: Path) -> Lock:
     try:
         document = read_yaml(path)
         version = document.data.get("version") if isinstance(document.data, dict) else None
-        is_unknown = re.fullmatch(r"\d+", str(version)) and version not in map(str, range(1, VERSION + 1))
+        is_unknown = re.fullmatch(r"\d+", str(version)) and version not in [*map(str, range(1, VERSION + 1))]
         parsed = None if is_unknown else document.validated(_Lock)
     except InputError as error:
         remedy = "Restore the lock from version control, or delete it to resolve everything afresh."

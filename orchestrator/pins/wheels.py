@@ -20,7 +20,6 @@ from packaging.version import Version
 
 from orchestrator import cancellation, digests, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
-from orchestrator.imaging.contents import MACHINES
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins import pip_settings
 from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact

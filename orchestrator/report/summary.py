@@ -102,11 +102,8 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
     pairs = sorted(
         tables.matched(comparison, baseline, candidate), key=lambda sides: -max(side.cost for side in sides if side)
     )
-    sides = list(zip(baseline.id.split("/"), candidate.id.split("/"), strict=True))
-    names = ["/".join(pair[index] for pair in sides if pair[0] != pair[1]) for index in (0, 1)]
-    rows = [
-        ["/".join(a for a, b in sides if a == b), *names, "ratio", f"kernel of {names[1]}" * bool(candidate.kernels)]
-    ]
+    shared, *names = wording.sides(baseline, candidate)
+    rows = [[shared, *names, "ratio", f"kernel of {names[1]}" * bool(candidate.kernels)]]
 
     def row(name: str, before: float | None, after: float | None, kernels: Sequence[str] = ()) -> list[str]:
         main = sorted(kernels, key=lambda kernel: "_pack_" in kernel)[:1]  # Packing only prepares for the other.

@@ -74,7 +74,7 @@ def footnotes(cells: Iterable[CellResult]) -> dict[str, int]:
 
 def sides(baseline: CellResult, candidate: CellResult) -> tuple[str, str, str]:
     """What two ids share, and what is left of each."""
-    left, right = baseline.id.split("/"), candidate.id.split("/")
+    left, right = baseline.id.rsplit("/", 4), candidate.id.rsplit("/", 4)  # A revision may hold slashes.
     if len(left) != len(right) or left == right:
         return "", baseline.id, candidate.id
     parts = list(zip(left, right, strict=True))

@@ -66,7 +66,8 @@ class Checkouts:
             path for each in status.split("\0") if (path := each[3:].rstrip("/")) and not self._is_ours(folder, path)
         }
 
-        inner, submodules = {}, {}
+        inner: dict[str, Snapshot] = {}
+        submodules: dict[str, Path] = {}
         for path in sorted({*links, *changed}):
             if (folder / path / ".git").exists() and not (folder / path).is_symlink():
                 inner[path] = self._of_repository(folder / path, whole=False)

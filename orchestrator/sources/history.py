@@ -83,7 +83,7 @@ class History:
 
     def _obtain(self, url: str, commit: str, label: str) -> None:
         if self.mirror.has(commit):
-            return
+            return None
         for snapshot in self._snapshots.values():
             if commit in snapshot.submodules:
                 return self._checkouts.copy(snapshot.submodules[commit], commit)
@@ -93,7 +93,7 @@ class History:
             raise InputError(f"{label} has no address", "Add it to .gitmodules.")
         try:
             if self.mirror.fetch(url, commit, label):
-                return
+                return None
         except InputError as error:
             raise InputError(f"{label} cannot be fetched: {error.message}", error.remedy) from error
         raise InputError(

@@ -77,7 +77,7 @@ def needed(
     if uses_kleidiai(settings, platform) and pinned.XNNPACK in trees:
         download = pinned.kleidiai(trees[pinned.XNNPACK])
         if "kleidiai" in pins:
-            home = download and re.split(r"(?:/-)?/(?:archive|releases)/", download.url)[0]
+            home = re.split(r"(?:/-)?/(?:archive|releases)/", download.url)[0] if download else None
             parts.replaced["kleidiai"] = parts.sources["/src/kleidiai"] = _replacement(
                 history, "kleidiai", pins["kleidiai"], home
             ).commit

@@ -11,12 +11,12 @@ from orchestrator.formats.identify import read_pte
 from orchestrator.formats.pte import Program
 from orchestrator.graph.step import Job, Step
 from orchestrator.graph.tree import Tree
-from orchestrator.sources.parts import TREE
-from orchestrator.steps.catalogue import Catalogue
-from orchestrator.steps.exporters import Exporter
 from orchestrator.manifest.models import GivenModel, SourceModel, TreeModel
 from orchestrator.manifest.schema import ExportSpec
+from orchestrator.sources.parts import TREE
 from orchestrator.steps import products
+from orchestrator.steps.catalogue import Catalogue
+from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.supplies import Supplies
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator.errors import Failure
 from orchestrator.formats.pte import Program
+from orchestrator.results import Mode
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blobs
 
@@ -35,3 +36,11 @@ def check_needs(program: Program, runner: Built, blobs: Blobs) -> None:
         if any(name.startswith("quantized_decomposed::") for name in operators) and runner.lacks([_QUANTIZE], blobs):
             remedy = "Set EXECUTORCH_BUILD_KERNELS_QUANTIZED=ON in the preset."
         raise Failure(f"the runner lacks the operator{'s' * (len(operators) > 1)} {', '.join(operators)}", remedy)
+
+
+def check_mode(mode: Mode, runner: Built) -> None:
+    """Logging kernels slows a runner, so one that does is never timed."""
+    if mode == "xnntrace" and not runner.logs_kernels:
+        raise Failure("this runner does not log its kernels", "Use a preset that ends in -xnnlog.")
+    if mode == "timing" and runner.logs_kernels:
+        raise Failure("this runner logs its kernels, which would distort a timing", "Set `mode: xnntrace`.")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.analysis.evidence import Readings
 from orchestrator.analysis.profile import Process
-from orchestrator.errors import Failure, InputError
+from orchestrator.errors import InputError
 from orchestrator.formats import runner_log
 from orchestrator.formats.identify import read_etdump
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.results import Conditions
 from orchestrator.steps import products
 from orchestrator.steps.catalogue import Catalogue
@@ -43,12 +43,15 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """One process of a runner. `outputs` is empty unless it was the one to be checked."""
+    """One process of a runner. Without a trace it may have `logged` times. Only a checked one has `outputs`."""
 
-    process: Process
+    runs: int
     log: bytes
-    trace: Blob | None
-    outputs: Mapping[int, Blob]
+    process: Process | None = None
+    trace: Blob | None = None
+    readings: Blob | None = None
+    logged: tuple[float, ...] = ()
+    outputs: Mapping[int, Blob] = field(default_factory=dict)
     peak_memory: int | None = None
     conditions: Conditions | None = None
 
@@ -103,19 +106,10 @@ def job(
 def samples(record: Record, blobs: Blobs) -> list[Sample]:
     request, peaks = record.declared["request"], products.result(record, blobs).get("peak_memory")
     traces, readings = products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt")
-    # Each process's lines start with its command. Whatever comes before the first timed one goes with that.
-    pieces = re.split(rb"(?m)^(?=\$ )", blobs.path(record.outputs["log"].sha256).read_bytes())
-    count = len(request["runs"])
-    logs = (
-        [b"".join(pieces[: len(pieces) - count + 1]), *pieces[len(pieces) - count + 1 :]]
-        if len(pieces) > count
-        else [b"".join(pieces), *[b""] * (count - 1)]
-    )
+    logs = _by_process(blobs.path(record.outputs["log"].sha256).read_bytes(), len(request["runs"]))
     return [
-        Sample(
-            process=process(blobs, runs, log, request["traces"], traces.get(index), readings.get(index)),
-            log=log,
-            trace=traces.get(index),
+        dataclasses.replace(
+            sample(blobs, runs, log, request["traces"], traces.get(index), readings.get(index)),
             outputs=products.numbered(record, "output-#.bin") if index == 0 else {},
             peak_memory=peaks[index] if peaks else None,
         )
@@ -123,16 +117,24 @@ def samples(record: Record, blobs: Blobs) -> list[Sample]:
     ]
 
 
-def process(
+def sample(
     blobs: Blobs, runs: int, log: bytes, traces: bool, trace: Blob | None, readings: Blob | None = None
-) -> Process:
-    """A runner that is built to trace must have left a trace."""
+) -> Sample:
+    """A runner that `traces` must have left a trace."""
     if not traces:
-        return Process(None, runs, logged=runner_log.iterations(log.decode(errors="replace")))
+        return Sample(runs=runs, log=log, logged=runner_log.iterations(log.decode(errors="replace")))
     try:
         if trace is None:
             raise ValueError("no trace")
         parsed = read_etdump(blobs.path(trace.sha256))
-        return Process(parsed, runs, Readings(blobs.path(readings.sha256).read_text(), parsed) if readings else None)
+        seen = Readings(blobs.path(readings.sha256).read_text(), parsed) if readings else None
     except (ValueError, InputError) as error:
-        raise Failure("the runner left no usable trace", "See executor_runner.log in the cell's folder.") from error
+        raise StepFailure("the runner left no usable trace", "", blobs.add([log])) from error
+    return Sample(runs=runs, log=log, process=Process(parsed, runs, seen), trace=trace, readings=readings)
+
+
+def _by_process(log: bytes, count: int) -> list[bytes]:
+    """Each one's lines start with its command. All that comes before the second goes with the first."""
+    pieces = re.split(rb"(?m)^(?=\$ )", log)
+    later = pieces[max(1, len(pieces) - count + 1) :]
+    return [b"".join(pieces[: len(pieces) - len(later)]), *later, *[b""] * (count - 1 - len(later))]

@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.graph.step import Builder, Job, Step
 from orchestrator.pins import wants
 from orchestrator.pins.upstream import upstream
-from orchestrator.pins.wants import Interpreter, Want
+from orchestrator.pins.wants import Want
 from orchestrator.sources.parts import TREE, Parts
 from orchestrator.steps.catalogue import Catalogue
 

@@ -6,7 +6,8 @@ release to release. Every other module is internal.
 
 from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.building import build, lock, render
+from orchestrator.workflows.pinning import pins
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
 
-__all__ = ["analyze", "build", "explain", "lock", "matrix", "plan", "render"]
+__all__ = ["analyze", "build", "explain", "lock", "matrix", "pins", "plan", "render"]

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import shutil
+from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
+from orchestrator import files
+from orchestrator.errors import Failure, InputError, suggest
 from orchestrator.graph.scheduler import drive
+from orchestrator.graph.step import Job, StepFailure
 from orchestrator.imaging import context
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import lockfile, locking
-from orchestrator.results import Builds, Locked, RenderedImage, Runner, StepResult
-from orchestrator.steps import runner
-from orchestrator.workflows import limits
-from orchestrator.workflows.layout import Layout, output_folder
+from orchestrator.pins.wants import Want
+from orchestrator.results import Builds, Locked, Package, RenderedImage, Runner, StepResult
+from orchestrator.steps import package, products, runner
+from orchestrator.workflows import limits, sealing
+from orchestrator.workflows.layout import output_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.presence import present
+from orchestrator.workflows.selection import PathLike, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
+
+T = TypeVar("T")
 
 
 def lock(
@@ -27,14 +36,14 @@ def lock(
     update: bool = False,
     locked: bool = False,
     offline: bool = False,
+    presets: Sequence[PathLike] = (),
 ) -> Locked:
-    """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use."""
-    selection = select(manifest, only, revisions)
-    needed = selection.wants()
-    sections = [want.name for want in locking.with_bases(needed)]
+    """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use, branches included."""
+    selection = present(select(manifest, only, revisions, presets), "build")
     with open_workspace(selection, locked, offline) as workspace:
         before = lockfile.read(workspace.lock_path)
-        workspace.fill_lock(needed, sections if update else ())
+        workspace.fill_lock(workspace.wants, update=update)
+        sections = [want.name for want in locking.with_bases(workspace.wants())]
         return Locked(
             path=str(workspace.lock_path.resolve()),
             changed=workspace.lock != before,
@@ -51,13 +60,14 @@ def render(
     revisions: Sequence[str] = (),
     locked: bool = False,
     offline: bool = False,
+    presets: Sequence[PathLike] = (),
 ) -> tuple[RenderedImage, ...]:
     """Writes each image's Dockerfile and context. They are returned in an order in which they build."""
-    selection = select(manifest, only, revisions)
+    selection = present(select(manifest, only, revisions, presets), "build")
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
         return workspace.renewing(
-            selection.wants(), lambda: drive(lambda: asyncio.to_thread(_render, workspace, folder), 1)
+            workspace.wants, lambda: drive(lambda: asyncio.to_thread(_render, workspace, folder), 1)
         )
 
 
@@ -70,41 +80,102 @@ def build(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    presets: Sequence[PathLike] = (),
+    packages: Sequence[str] = (),
 ) -> Builds:
-    """Builds each runner and its image. A build that fails is raised."""
-    selection, slots = select(manifest, only, revisions), limits.jobs(jobs)
-    setups = selection.setups.values()
-    needed = [want for each in setups for want in runner.needs(each.release.version, each.build, selection.host)]
+    """Builds each runner and its image, and for each revision the `packages`. A build that fails is raised."""
+    kinds = list(dict.fromkeys([packages] if isinstance(packages, str) else packages))
+    if unknown := [kind for kind in kinds if kind not in package.KINDS]:
+        raise InputError(f"unknown package '{unknown[0]}'", suggest(unknown[0], package.KINDS))
+    selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
+    # An experiment that names a Mac speaks for its revision, since xcframeworks need one.
+    speakers = {
+        each.cell.revision: each
+        for each in sorted(selection.distinct, key=lambda s: s.settings.target.kind in ("mac", "none"))
+    }
+    asked = [(setup, kind) for setup in speakers.values() for kind in kinds]
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
 
-        async def build_all() -> list[Runner]:
-            pipeline = Pipeline(workspace, Layout(folder, workspace.catalogue.commit), slots, journal)
-            ready = await asyncio.gather(*(pipeline.runner(each, prove_image=True) for each in setups))
-            return [each.summary for each in ready]
+        def needs() -> list[Want]:
+            return [
+                *(want for each in asked for want in workspace.routes.package(*each).wants),
+                *workspace.runner_wants(),
+            ]
 
-        runners = workspace.renewing(needed, lambda: drive(build_all, slots + SPARE_THREADS))
-    return Builds(runners=tuple(dict.fromkeys(runners)), steps=summarise(journal))
+        async def build_all() -> tuple[list[Runner], list[Package]]:
+            pipeline = Pipeline(workspace, folder, slots, journal)
+            runners = asyncio.gather(*(_runner(workspace, pipeline, each) for each in selection.distinct))
+            return await asyncio.gather(
+                runners, asyncio.gather(*(_package(workspace, pipeline, *each) for each in asked))
+            )
+
+        runners, made = workspace.renewing(needs, lambda: drive(build_all, slots + SPARE_THREADS))
+    return Builds(runners=tuple(dict.fromkeys(runners)), steps=summarise(journal), packages=tuple(made))
+
+
+async def _runner(workspace: Workspace, pipeline: Pipeline, setup: Setup) -> Runner:
+    log = pipeline.layout.runner(setup) / "build.log"
+    return (await _with_log(pipeline.runner(setup, whole=True), log, workspace)).summary
+
+
+async def _package(workspace: Workspace, pipeline: Pipeline, setup: Setup, kind: str) -> Package:
+    job = workspace.routes.package(setup, kind).job(workspace.catalogue, f"{setup.cell.revision}/{kind}")
+    folder = pipeline.layout.package(setup, kind)
+    record = await _with_log(pipeline.resolve(job), folder.with_suffix(".log"), workspace)
+    await asyncio.to_thread(pipeline.hand_over, record.outputs, "package/", folder)
+    names = sorted({name.split("/")[1] for name in record.outputs if name.startswith("package/")})
+    return Package(
+        kind=kind,
+        commit=job.commit,
+        paths=tuple(str(folder / name) for name in names),
+        sealed=job.builder is None,
+        toolchain=products.result(record, workspace.store.blobs)["toolchain"],
+    )
+
+
+async def _with_log(step: Awaitable[T], log: Path, workspace: Workspace) -> T:
+    try:
+        return await step
+    except StepFailure as failure:
+        workspace.store.blobs.copy(failure.log.sha256, log)
+        raise Failure(failure.message, f"{failure.remedy} Its log is {log}.".strip()) from None
+
+
+def _wanted(workspace: Workspace) -> Iterator[tuple[Recipe, Job | None]]:
+    """Each image, with the job whose sources its context needs."""
+    catalogue = workspace.catalogue
+    for setup in workspace.selection.distinct:
+        if job := workspace.export_job(setup):
+            yield catalogue.by_tag(job.step.image), None
+        job = workspace.runner_job(setup)
+        if workspace.routes.build(setup).route == "python":
+            yield catalogue.by_tag(job.step.image), None
+        elif job.step.image:
+            yield runner.self_building_image(job, setup.experiment.preset, catalogue), job
+        if image := setup.settings.target.image or workspace.adb_image(setup):
+            yield catalogue.image(image), None
 
 
 def _render(workspace: Workspace, folder: Path) -> tuple[RenderedImage, ...]:
-    catalogue, wanted = workspace.catalogue, []
-    for setup in workspace.selection.setups.values():
-        if job := workspace.export_job(setup):
-            wanted.append(catalogue.by_tag(job.step.image))
-        wanted.append(runner.self_building_image(workspace.runner_job(setup), setup.experiment.preset, catalogue))
-        wanted.append(catalogue.image(setup.settings.target.image))
-    recipes: list[Recipe] = list({each.key: each for recipe in wanted for each in recipe.lineage()}.values())
+    wanted = list(_wanted(workspace))
+    jobs = {recipe.key: job for recipe, job in wanted if job and job.step.sources}
+    recipes: list[Recipe] = list({each.key: each for recipe, _ in wanted for each in recipe.lineage()}.values())
     slugs = [recipe.slug for recipe in recipes]
-    rendered = []
-    for recipe in recipes:
-        place = folder / (
-            recipe.slug if slugs.count(recipe.slug) == 1 else f"{recipe.slug}-{recipe.tag.rpartition(':')[2]}"
-        )
+    places = [
+        folder / (recipe.slug if slugs.count(recipe.slug) == 1 else f"{recipe.slug}-{recipe.tag.rpartition(':')[2]}")
+        for recipe in recipes
+    ]
+    for recipe, place in zip(recipes, places, strict=True):  # These can be read even if a download fails.
+        files.write_text(place / "Dockerfile", recipe.dockerfile)
+    for recipe, place in zip(recipes, places, strict=True):
         workspace.supplies.provide(recipe.context.values(), f"image {recipe.name}")
         context.write_folder(recipe, workspace.store.blobs, place)
-        rendered.append(
-            RenderedImage(name=recipe.name, tag=recipe.tag, architecture=recipe.architecture, directory=str(place))
-        )
-    return tuple(rendered)
+        if job := jobs.get(recipe.key):
+            shutil.rmtree(place / "src", ignore_errors=True)
+            sealing.lay_out_sources(job.step, workspace.store, place)
+    return tuple(
+        RenderedImage(name=recipe.name, tag=recipe.tag, architecture=recipe.architecture, directory=str(place))
+        for recipe, place in zip(recipes, places, strict=True)
+    )

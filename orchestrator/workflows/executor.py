@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import nullcontext
 
+from orchestrator.devices import holding
 from orchestrator.graph.scheduler import Once, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.store.records import Record
+from orchestrator.workflows import limits, natively, sealing
 from orchestrator.workflows.workspace import Workspace
 
 
@@ -20,16 +23,25 @@ class LocalExecutor:
         self._workspace, self._store, self._slots, self._journal = workspace, workspace.store, slots, journal
         self._images: Once[None] = Once()
         self._listed: set[str] = set()
+        self._compiling = 0
 
     async def prepare(self, job: Job) -> None:
         workspace = self._workspace
-        await self.image(workspace.catalogue.by_tag(job.step.image))
+        self._compiling += job.compiles
+        if job.step.image:
+            await self.image(workspace.catalogue.by_tag(job.step.image))
         await asyncio.to_thread(workspace.supplies.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
 
     def execute(self, job: Job) -> Record:
-        from orchestrator.workflows import sealing
+        # A timing is the one kind that is not reusable, and has the host to itself already.
+        with holding.host_shared() if job.reusable and not (job.builder and job.builder.destination) else nullcontext():
+            if job.builder:
+                return sealing.execute(job, lambda seal: natively.start(job, seal), self._store)
+            from orchestrator.engine import containers
 
-        return sealing.execute(job, self._workspace.engine(), self._store)
+            engine = self._workspace.engine()
+            compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
+            return sealing.execute(job, lambda seal: containers.run(engine, seal), self._store, compilers)
 
     def image(self, recipe: Recipe) -> Awaitable[None]:
         """Afterwards the engine has the image."""
@@ -68,7 +80,7 @@ class LocalExecutor:
         with self._store.working_on(recipe.key):
             if self._adopt(recipe):  # Another process built it while we waited.
                 return
-            with noting_failure(self._journal, "image", recipe.key, recipe.name):
+            with holding.host_shared(), noting_failure(self._journal, "image", recipe.key, recipe.name):
                 record = building.build(recipe, self._workspace.engine(), self._store)
             self._note(recipe, record, cached=False)
 

@@ -1,61 +1,88 @@
-"""From a run's record to a cell's result: the outputs checked, the cost, and what the reader must know."""
+"""From a cell's processes to its result: the outputs checked, the cost, and what the reader must know."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 
-from orchestrator.analysis import outputs
+from orchestrator.analysis import profile
 from orchestrator.analysis.profile import Profile
-from orchestrator.results import CellResult, Cost
-from orchestrator.steps import products
+from orchestrator.formats import runner_log
+from orchestrator.results import CellResult
 from orchestrator.steps.export import Exported
-from orchestrator.store.blobs import Blobs
-from orchestrator.store.records import Record
+from orchestrator.steps.run import Sample
+from orchestrator.steps.runner import Build, has_sme2
+from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.workflows.selection import Setup
 
 
-def judge(
-    so_far: CellResult, setup: Setup, model: Exported, record: Record, profile: Profile, blobs: Blobs, cached: bool
-) -> CellResult:
-    """Only a cell that passes gets a cost."""
-    check, notes = outputs.Check(None, None), [*so_far.notes, *_about_the_check(model)]
-    if setup.export:
-        precision = setup.export.precision
-        if precision == "int8" and not model.quantized:
-            precision = "fp32"
-            notes.append("Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.")
-        check = outputs.check(
-            model.program.main.outputs,
-            {index: blobs.path(blob.sha256) for index, blob in products.numbered(record, "output-#.bin").items()},
-            {index: blobs.path(blob.sha256) for index, blob in model.references.items()},
-            precision,
-            setup.export.tolerance,
-        )
-    checked = dataclasses.replace(so_far, max_error=check.max_error, notes=tuple(notes))
+def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
+    """From the traces, or else from the log. None for a runner that gives no times."""
+    warmup, unit = setup.settings.warmup, setup.settings.target.unit
+    if processes := [each.process for each in samples if each.process]:
+        return profile.profile(processes, warmup, unit)
+    if all(len(each.logged) == warmup + each.runs for each in samples):
+        return profile.of_log([each.logged for each in samples], warmup, unit)
+    return None
+
+
+def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[int, Blob], blobs: Blobs) -> CellResult:
+    """With the status `failed` if the outputs are wrong."""
+    from orchestrator.analysis import outputs  # It imports NumPy, which no other command needs.
+
+    declared, notes = model.program.main.outputs, [*so_far.notes, *_about_the_check(model)]
+    if not setup.export:
+        if not written and any(each.kind == "tensor" for each in declared):  # A status of 0 proves nothing.
+            return dataclasses.replace(
+                so_far, status="failed", reason="the runner wrote no output", remedy="See its log."
+            )
+        return dataclasses.replace(so_far, notes=tuple(notes))
+    precision = setup.export.precision
+    if precision == "int8" and not model.quantized:
+        precision = "fp32"
+        notes.append("Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.")
+    check = outputs.check(
+        declared,
+        {index: blobs.path(blob.sha256) for index, blob in written.items()},
+        {index: blobs.path(blob.sha256) for index, blob in model.references.items()},
+        precision,
+        setup.export.tolerance,
+    )
+    result = dataclasses.replace(so_far, max_error=check.max_error, notes=tuple(notes))
     if check.fault:
         remedy = "If the loss comes from the precision and is acceptable, raise the export's `tolerance`."
-        return dataclasses.replace(checked, status="failed", reason=check.fault, remedy=remedy)
+        return dataclasses.replace(result, status="failed", reason=check.fault, remedy=remedy)
+    return result
 
-    evidence, target = profile.evidence, setup.settings.target
-    if evidence and evidence.sme_instructions and setup.build.without_sme:
+
+def concluded(
+    so_far: CellResult, setup: Setup, build: Build, samples: Sequence[Sample], measured: Profile | None, cached: bool
+) -> CellResult:
+    """For a cell whose outputs are right. Only one that passes gets a cost, and a kernel trace never does."""
+    evidence, target = measured.evidence if measured else None, setup.settings.target
+    if evidence and evidence.sme_instructions and len(build.features_off) == 2:
         reason = f"the preset turns SME off, yet {evidence.sme_instructions:,} SME instructions ran"
-        return dataclasses.replace(checked, status="failed", reason=reason, remedy="Report it, with the revision.")
+        return dataclasses.replace(so_far, status="failed", reason=reason, remedy="Report it, with the revision.")
+    passed = dataclasses.replace(
+        so_far, status="passed", conditions=tuple(each.conditions for each in samples if each.conditions)
+    )
+    if setup.experiment.mode == "xnntrace":
+        kernels = runner_log.kernels(b"".join(each.log for each in samples).decode(errors="replace"))
+        notes = (
+            () if kernels else ("XNNPACK logged no micro-kernel: nothing was delegated to it, or its log was lost.",)
+        )
+        return dataclasses.replace(passed, kernels=kernels, notes=(*passed.notes, *notes))
+    passed = dataclasses.replace(passed, peak_memory=max(each.peak_memory or 0 for each in samples) or None)
+    if not measured:
+        return dataclasses.replace(passed, notes=(*passed.notes, "This runner gives no times, so there is no cost."))
     return dataclasses.replace(
-        checked,
-        status="passed",
-        notes=(*checked.notes, *_about_the_cost(setup, profile)),
-        cost=Cost(
-            unit=target.unit,
-            kind=target.cost_kind,
-            median=profile.median,
-            samples=profile.samples,
-            process_medians=profile.process_medians,
-            cached=cached,
-        ),
-        delegated_share=profile.delegated_share,
+        passed,
+        notes=(*passed.notes, *_about_the_cost(setup, build, measured), *_about_the_device(passed, setup)),
+        cost=measured.cost(target.unit, target.cost_kind, cached),
+        delegated_share=measured.delegated_share if measured.operators else None,
         sme_instructions=evidence.sme_instructions if evidence else None,
         kernels=evidence.kernels if evidence else (),
-        operators=profile.operators,
+        operators=measured.operators,
     )
 
 
@@ -65,12 +92,25 @@ def _about_the_check(model: Exported) -> list[str]:
     return [f"Reference output {index} is {what}, so matching it proves nothing." for index, what in model.weak.items()]
 
 
-def _about_the_cost(setup: Setup, profile: Profile) -> list[str]:
+def _about_the_cost(setup: Setup, build: Build, measured: Profile) -> list[str]:
     notes = []
-    if profile.evidence and setup.build.sme2 and not profile.evidence.sme_instructions:
+    if measured.evidence and has_sme2(build) and not measured.evidence.sme_instructions:
         notes.append("SME2 is on, but no SME instruction ran: no operator here has an SME2 kernel.")
     if setup.settings.target.unit == "instructions" and setup.cell.threads > 1:
         notes.append("With several threads the count is the calling thread's, its waiting included, and it varies.")
-    if setup.export and setup.export.backend != "portable" and not profile.delegated_share:
+    if build.route == "python":
+        notes.append("The times are of calls from Python, their overhead included, and have no operator table.")
+    elif not measured.operators:
+        notes.append("This runner does not trace, so its cost comes from its log and has no operator table.")
+    elif setup.export and setup.export.backend != "portable" and not measured.delegated_share:
         notes.append(f"Nothing was delegated to {setup.export.backend}.")
+    return notes
+
+
+def _about_the_device(cell: CellResult, setup: Setup) -> list[str]:
+    notes = []
+    if hot := sum(bool(each.thermal_status) for each in cell.conditions):
+        notes.append(f"The device reported thermal throttling before {hot} of {len(cell.conditions)} processes.")
+    if (mask := setup.settings.affinity) and mask.bit_count() < setup.cell.threads:
+        notes.append(f"{setup.cell.threads} threads shared {mask.bit_count()} CPUs.")
     return notes

@@ -4,42 +4,55 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import digests, files
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.cells import Cell
+from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import PathLike, Selection, Setup
 
 
 class Layout:
-    def __init__(self, folder: Path, commit: Callable[[str], str]) -> None:
-        self.folder, self._commit = folder, commit
+    def __init__(self, folder: Path, routes: Routes) -> None:
+        self.folder, self._routes = folder, routes
 
     def pte(self, setup: Setup) -> Path:
-        return self._revision(setup.cell) / _artifact(setup, "pte")
+        return self._revision(setup) / _artifact(setup, "pte")
 
     def etrecord(self, setup: Setup) -> Path:
-        return self._revision(setup.cell) / _artifact(setup, "etrecord")
+        return self._revision(setup) / _artifact(setup, "etrecord")
 
     def run(self, setup: Setup) -> Path:
-        return self._revision(setup.cell) / _run(setup)
+        return self._revision(setup) / _run(setup)
+
+    def package(self, setup: Setup, kind: str) -> Path:
+        return self._revision(setup) / "packages" / kind
 
     def runner(self, setup: Setup) -> Path:
-        """Variables over a preset make another runner, and so does a name that is unfit for a folder."""
-        preset, cmake = setup.experiment.preset, setup.experiment.cmake
-        name = re.sub(r"[^\w-]", "_", preset)[:80]
-        variant = f"-{digests.of_json([preset, cmake])[:8]}" if cmake or name != preset else ""
-        return self._revision(setup.cell) / "runners" / f"{name}{variant}"
+        """What an experiment adds to a preset makes another runner, and so does a name that is unfit for a folder."""
+        experiment, build = setup.experiment, self._routes.build(setup)
+        name = re.sub(r"[^\w-]", "_", experiment.preset)[:80]
+        more = {
+            "pins": build.route != "sdk" and experiment.pins.model_dump(exclude_none=True),
+            "submodules": experiment.submodules,
+            "libraries": build.route == "source" and experiment.target.kind == "none",
+            "mac": build.platform.is_apple and (experiment.target.host or not name.startswith(("mac", "ios"))),
+        }
+        added = [experiment.preset, experiment.cmake, *([key, value] for key, value in more.items() if value)]
+        is_plain = name == experiment.preset and not any(added[1:])
+        return self._revision(setup) / "runners" / (name if is_plain else f"{name}-{digests.of_json(added)[:8]}")
 
-    def _revision(self, cell: Cell) -> Path:
-        return self.folder / f"{cell.revision}-{self._commit(cell.revision)[:12]}"
+    def _revision(self, setup: Setup) -> Path:
+        snapshot = self._routes.snapshot(setup)
+        dirty = "-dirty" if snapshot and snapshot.uncommitted else ""
+        return self.folder / f"{_slug(setup.cell.revision)}-{self._routes.commit(setup)[:12]}{dirty}"
 
 
 def output_folder(out: PathLike | None, selection: Selection) -> Path:
     """Made now, so that a folder that cannot be written is known before any work is done."""
     _check_names(selection)
+    out = selection.manifest.out if out is None else out
     folder = Path(out) if out is not None else Path("out", selection.manifest.path.stem)
     try:
         for each in (folder.parent, folder) if out is None else (folder,):
@@ -51,8 +64,12 @@ def output_folder(out: PathLike | None, selection: Selection) -> Path:
     return folder.resolve()
 
 
+def _slug(revision: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", revision, flags=re.ASCII)[-80:].strip(".-") or "checkout"
+
+
 def _artifact(setup: Setup, suffix: str) -> str:
-    cell, pin = setup.cell, f"_torch-{setup.pinned_torch}" if setup.pinned_torch else ""
+    cell, pin = setup.cell, "".join(f"_{name}-{version}" for name, version in setup.pinned.items())
     return f"out_{cell.model}/artifacts/{cell.model}_{cell.export}{pin}.{suffix}"
 
 
@@ -65,7 +82,9 @@ def _check_names(selection: Selection) -> None:
     """Names can run together, and a Mac's disk does not tell letter case apart."""
     taken: dict[tuple[str, str], Cell] = {}
     for cell, setup in selection.setups.items():
-        other = taken.setdefault((cell.revision, unicodedata.normalize("NFC", _run(setup)).casefold()), cell)
+        other = taken.setdefault(
+            (_slug(cell.revision).lower(), unicodedata.normalize("NFC", _run(setup)).casefold()), cell
+        )
         if other != cell:
             at = selection.manifest.at("experiments", cell.experiment)
             raise InputError(f"{other.id} and {cell.id} would share the folder {_run(setup)}", "Rename one.", at)

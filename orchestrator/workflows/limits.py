@@ -27,3 +27,9 @@ def jobs(asked: int | None) -> int:
         return asked
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_JOB))
+
+
+def compilers(engine_memory: int, cores: int, builds: int) -> int:
+    """For one of so many builds at a time: one a core, as far as its share of the memory allows."""
+    share = min(memory() or engine_memory, engine_memory * 9 // 10 // max(builds, 1))
+    return max(1, min(cores, share // _BYTES_PER_JOB))

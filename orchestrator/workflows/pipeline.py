@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import dataclasses
+import time
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
+from orchestrator import digests
 from orchestrator.errors import OrchestratorError
-from orchestrator.graph.scheduler import Once, Scheduler, Slots
+from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
 from orchestrator.steps import export, products, runner
+from orchestrator.steps.runner import Built
+from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
 from orchestrator.workflows.executor import LocalExecutor
 from orchestrator.workflows.layout import Layout
@@ -30,8 +37,9 @@ class ReadyRunner:
 class Pipeline:
     """What it makes is also copied to the output folder, and listed in `journal`."""
 
-    def __init__(self, workspace: Workspace, layout: Layout, jobs: int, journal: list[StepResult]) -> None:
-        self._workspace, self._store, self._layout = workspace, workspace.store, layout
+    def __init__(self, workspace: Workspace, folder: Path, jobs: int, journal: list[StepResult]) -> None:
+        self.layout = Layout(folder, workspace.routes)
+        self._workspace, self._store, self._journal = workspace, workspace.store, journal
         slots = Slots(jobs)
         self._executor = LocalExecutor(workspace, slots, journal)
         self._scheduler = Scheduler(workspace.store, self._executor, slots, journal)
@@ -39,32 +47,54 @@ class Pipeline:
         self._runners: Once[ReadyRunner] = Once()
 
     def exported(self, setup: Setup) -> Awaitable[export.Exported]:
-        cell = setup.cell
-        return self._exports((cell.revision, cell.model, cell.export, setup.torch), lambda: self._export(setup))
+        return self._exports(self.layout.pte(setup), lambda: self._export(setup))
 
-    def runner(self, setup: Setup, prove_image: bool = False) -> Awaitable[ReadyRunner]:
-        """With `prove_image`, the engine is asked for the runner's image even if the store recalls it."""
-        key = (setup.cell.revision, setup.experiment.preset, setup.build)
-        return self._runners(key, lambda: self._runner(setup, prove_image))
+    def runner(self, setup: Setup, whole: bool = False) -> Awaitable[ReadyRunner]:
+        """If `whole`, the install tree is handed over too, and the engine must have the runner's image."""
+        return self._runners(self.layout.runner(setup), lambda: self._runner(setup, whole))
+
+    async def prepare_run(self, setup: Setup, model: export.Exported, built: Built) -> None:
+        if setup.settings.target.image:
+            await self._executor.prepare(self._workspace.run_job(setup, model, built))
+        elif name := self._workspace.adb_image(setup):
+            await self._executor.image(self._workspace.catalogue.image(name))
 
     async def resolve(self, job: Job) -> Record:
         record = await self._scheduler.resolve(job)
         products.check_commit(record, self._store.blobs, job.commit)
         if job.reusable:
             self._store.mark_used(record, job.commit)
-        self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
+        if job.step.image:
+            self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
         return record
 
     def was_executed(self, record: Record) -> bool:
         return record.key in self._scheduler.executed
 
+    @contextmanager
+    def noting_run(self, setup: Setup) -> Iterator[None]:
+        """For a run on a device, which is no step of the graph."""
+        key, started = digests.of_json(["run", setup.cell.id]), time.monotonic()
+        with noting_failure(self._journal, "run", key, setup.cell.id):
+            yield
+        seconds = round(time.monotonic() - started, 2)
+        self._journal.append(StepResult(kind="run", key=key, label=setup.cell.id, cached=False, seconds=seconds))
+
+    def hand_over(self, outputs: Mapping[str, Blob], prefix: str, folder: Path) -> None:
+        """Afterwards `folder` holds the outputs under `prefix`, and nothing of an earlier build's."""
+        wanted = {folder / name.removeprefix(prefix): blob for name, blob in outputs.items() if name.startswith(prefix)}
+        for path in [each for each in folder.rglob("*") if not each.is_dir() and each not in wanted]:
+            path.unlink()
+        for path, blob in wanted.items():
+            self._store.blobs.copy(blob.sha256, path, executable=path.parent.name == "bin" or ".so" in path.name)
+
     async def _export(self, setup: Setup) -> export.Exported:
-        supplies = self._workspace.supplies
+        supplies, layout = self._workspace.supplies, self.layout
         if job := self._workspace.export_job(setup):
             try:
                 exported = export.exported(await self.resolve(job), self._store.blobs)
             except OrchestratorError:  # An earlier export's files would pass for this one's.
-                for path in (self._layout.pte(setup), self._layout.etrecord(setup)):
+                for path in (layout.pte(setup), layout.etrecord(setup)):
                     path.unlink(missing_ok=True)
                 raise
             self._store.add_origin(exported.pte.sha256, job.commit)
@@ -72,32 +102,47 @@ class Pipeline:
             assert isinstance(setup.model, GivenModel)
             exported = await asyncio.to_thread(export.given, setup.model, supplies)
             await asyncio.to_thread(supplies.provide, [exported.pte.sha256], setup.cell.model)
-        for blob, path in ((exported.pte, self._layout.pte(setup)), (exported.etrecord, self._layout.etrecord(setup))):
+        for blob, path in ((exported.pte, layout.pte(setup)), (exported.etrecord, layout.etrecord(setup))):
             if blob:
                 await asyncio.to_thread(self._store.blobs.copy, blob.sha256, path)
         return exported
 
-    async def _runner(self, setup: Setup, prove_image: bool) -> ReadyRunner:
-        job, preset = self._workspace.runner_job(setup), setup.experiment.preset
-        record = await self.resolve(job)
+    async def _runner(self, setup: Setup, whole: bool) -> ReadyRunner:
+        job, build = self._workspace.runner_job(setup), self._workspace.routes.build(setup)
+        preset, folder = setup.experiment.preset, self.layout.runner(setup)
+        try:
+            record = await self.resolve(job)
+        except OrchestratorError:  # An earlier runner would pass for this one.
+            (folder / "executor_runner").unlink(missing_ok=True)
+            raise
         built = runner.built(record, self._store.blobs, job.commit)
-        image = runner.image(built, preset, setup.build)
-        if prove_image or self.was_executed(record) or not self._executor.recall(image):
+        image = runner.image(built, preset, build.platform)
+        if image and (whole or self.was_executed(record) or not self._executor.recall(image)):
             await self._executor.image(image)
-        folder = self._layout.runner(setup)
-        for name, blob in built.files.items():
-            if name.startswith("root/runner/"):
-                await asyncio.to_thread(
-                    self._store.blobs.copy, blob.sha256, folder / name.removeprefix("root/runner/"), True
-                )
-        program = built.files[runner.PROGRAM]
+        program, install = built.files.get(runner.PROGRAM), folder / "install" if whole and built.installed else None
+
+        def copy() -> None:
+            self.hand_over(built.files, "root/runner/lib/", folder / "lib")
+            if program:
+                self._store.blobs.copy(program.sha256, folder / "executor_runner", executable=True)
+            if build.route == "source":
+                self._store.blobs.copy(record.outputs["log"].sha256, folder / "build.log")
+            if install:
+                self.hand_over(built.installed, "install/", install)
+
+        await asyncio.to_thread(copy)
         summary = Runner(
             preset=preset,
             commit=built.commit,
-            sha256=program.sha256,
-            size=program.size,
-            image=image.tag,
-            path=str(folder / "executor_runner"),
+            sha256=program.sha256 if program else "",
+            size=program.size if program else 0,
+            image=image.tag if image else built.image or "",
+            path=str(folder / "executor_runner") if program else "",
+            route=build.route,
+            sealed=job.builder is None,
+            stripped_size=built.stripped_size,
+            toolchain=dict(built.toolchain),
+            install=str(install) if install else None,
         )
         return ReadyRunner(built, summary)
 
@@ -106,5 +151,12 @@ def summarise(journal: Iterable[StepResult]) -> tuple[StepResult, ...]:
     """Each step once: as done if it was done at any time in this run, and else as found in the cache."""
     entries = list(journal)
     done = {entry.key for entry in entries if not entry.cached}
-    found = {entry.key: entry for entry in entries if entry.key not in done}
-    return tuple(entry for entry in entries if not entry.cached or found.get(entry.key) is entry)
+    steps: dict[object, StepResult] = {}
+    for entry in entries:
+        if entry.cached and entry.key not in done:
+            steps[entry.key] = entry
+        elif not entry.cached:  # The processes of one timing are one step.
+            name = entry.label if entry.kind == "run" else (entry.key, entry.label)
+            before = steps[name].seconds if name in steps else 0
+            steps[name] = dataclasses.replace(entry, seconds=round(before + entry.seconds, 2))
+    return tuple(steps.values())

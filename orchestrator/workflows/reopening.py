@@ -15,7 +15,7 @@ from orchestrator.engine.connection import connect
 from orchestrator.errors import InputError
 from orchestrator.graph.step import Job, Step
 from orchestrator.graph.tree import Tree
-from orchestrator.steps.catalogue import NotLocked
+from orchestrator.pins.lockfile import NotLocked
 from orchestrator.store.local import open_store
 from orchestrator.workflows import sealing
 from orchestrator.workflows.selection import select
@@ -38,7 +38,14 @@ def shell(wanted: str | None, script: str | None, only: Sequence[str], revisions
         if tree and not Path(tree["root"]).is_dir():
             raise InputError(f"the model's folder {tree['root']} is gone", _RUN_AGAIN)
         tree = tree and Tree(Path(tree["root"]), tree["visible"] and tuple(tree["visible"]))
-        job = Job(step=step, label=failure["label"], commit=failure["commit"], timeout=0, tree=tree)
+        job = Job(
+            step=step,
+            label=failure["label"],
+            commit=failure["commit"],
+            timeout=0,
+            tree=tree,
+            compiles=bool(step.writable),
+        )
         with connect(places.home()) as engine, sealing.staged(job, store) as seal:
             if not images.exists(engine, step.image):
                 raise InputError(f"the engine no longer has {step.image}", _RUN_AGAIN)

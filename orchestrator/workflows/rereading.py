@@ -14,7 +14,7 @@ from orchestrator.errors import Failure, InputError, Location
 from orchestrator.formats import identify, legend
 from orchestrator.formats.etdump import Trace
 from orchestrator.formats.legend import Legend
-from orchestrator.results import AnalyzedCell, CellResult, Cost, LeftOut
+from orchestrator.results import AnalyzedCell, CellResult, LeftOut
 from orchestrator.workflows import old_runs, saving
 
 _ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=TICKS_PER_UNIT["ms"])
@@ -107,14 +107,7 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
     evidence = measured.evidence
     cell = dataclasses.replace(
         recorded or _named(path, name, about),
-        cost=Cost(
-            unit=about.unit,
-            kind=about.kind,
-            median=measured.median,
-            samples=measured.samples,
-            process_medians=measured.process_medians,
-            cached=False,
-        ),
+        cost=measured.cost(about.unit, about.kind, cached=False),
         operators=measured.operators,
         delegated_share=measured.delegated_share,
         sme_instructions=evidence.sme_instructions if evidence else None,

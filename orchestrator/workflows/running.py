@@ -5,24 +5,18 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.analysis import comparison
-from orchestrator.analysis.profile import profile
-from orchestrator.errors import Failure, OrchestratorError, from_os_error
 from orchestrator.graph.scheduler import drive
-from orchestrator.graph.step import StepFailure
 from orchestrator.manifest.cells import Cell
-from orchestrator.pins.registries import Gone
-from orchestrator.results import Artifact, CellResult, Comparison, Results, StepResult
-from orchestrator.steps import pairing, run
-from orchestrator.steps.export import Exported
-from orchestrator.steps.runner import Built
-from orchestrator.workflows import limits, saving
-from orchestrator.workflows.layout import Layout, output_folder
+from orchestrator.results import CellResult, Comparison, Results, StepResult
+from orchestrator.workflows import limits, saving, timing
+from orchestrator.workflows.cell_runs import CellRun
+from orchestrator.workflows.layout import output_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.selection import PathLike, Selection, Setup, select
+from orchestrator.workflows.presence import present
+from orchestrator.workflows.selection import PathLike, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 
@@ -35,132 +29,103 @@ def matrix(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    presets: Sequence[PathLike] = (),
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
-    selection, slots = select(manifest, only, revisions), limits.jobs(jobs)
+    selection, slots = select(manifest, only, revisions, presets), limits.jobs(jobs)
     limits.memory()
+    selection = present(selection, "run")
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
-        cells = workspace.renewing(
-            selection.wants(), lambda: drive(lambda: _run_all(workspace, folder, slots, journal), slots + SPARE_THREADS)
+        runs = workspace.renewing(
+            workspace.wants, lambda: drive(lambda: _run_all(workspace, folder, slots, journal), slots + SPARE_THREADS)
         )
-        comparisons = tuple(_comparisons(selection, cells))
-        results = Results(
-            cells=tuple(cells.values()), comparisons=comparisons, steps=summarise(journal), directory=str(folder)
-        )
+        comparisons = tuple(_comparisons(workspace, runs))
+        cells = tuple(runs[cell].result if cell in runs else _not_run(workspace, cell) for cell in selection.cells)
+        results = Results(cells=cells, comparisons=comparisons, steps=summarise(journal), directory=str(folder))
         saving.save_results(results)
     return results
 
 
-def _comparisons(selection: Selection, cells: dict[Cell, CellResult]) -> Iterator[Comparison]:
-    for pair in selection.pairs:
-        baseline, candidate = cells[pair.baseline], cells[pair.candidate]
-        if baseline.cost and candidate.cost:
-            before, after = selection.setups[pair.baseline], selection.setups[pair.candidate]
-            yield comparison.compare(baseline, candidate, [before.facets(after), after.facets(before)])
+async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list[StepResult]) -> dict[Cell, CellRun]:
+    for name in saving.RESULT_FILES:  # They speak of files that are about to be replaced.
+        (folder / name).unlink(missing_ok=True)
+    pipeline = Pipeline(workspace, folder, slots, journal)
+    runs = {cell: CellRun(setup, workspace, pipeline) for cell, setup in workspace.selection.setups.items()}
+
+    async def all_but_timing(run: CellRun) -> None:
+        await run.prepare()
+        if (settings := run.setup.settings).target.cost_kind != "measured":
+            await run.take(settings.spread(settings.target.processes(settings.threads)))
+            run.finish()
+
+    await asyncio.gather(*map(all_but_timing, runs.values()))
+    pairs = [(runs[pair.baseline], runs[pair.candidate]) for pair in workspace.selection.pairs]
+    await timing.time_all(list(runs.values()), pairs, workspace)
+    return runs
 
 
-async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list[StepResult]) -> dict[Cell, CellResult]:
-    selection, layout = workspace.selection, Layout(folder, workspace.catalogue.commit)
-    (folder / saving.RESULTS).unlink(missing_ok=True)  # It speaks of files that are about to be replaced.
-    pipeline = Pipeline(workspace, layout, slots, journal)
-    runs = {cell: _CellRun(setup, workspace, pipeline, layout) for cell, setup in selection.setups.items()}
-    await asyncio.gather(*(each.prepare() if each.is_timed else each.complete() for each in runs.values()))
-    for each in runs.values():  # Wall time is taken last and alone, with no build or export beside it.
-        if each.is_timed:
-            await each.measure()
-
-    def skipped(cell: Cell) -> CellResult:
-        commit, reason = workspace.lock.commits.get(cell.revision), selection.skipped[cell]
-        return CellResult(**dataclasses.asdict(cell), id=cell.id, commit=commit, status="skipped", reason=reason)
-
-    return {cell: runs[cell].result if cell in runs else skipped(cell) for cell in selection.cells}
+def _not_run(workspace: Workspace, cell: Cell) -> CellResult:
+    error, commit = workspace.selection.errors.get(cell), workspace.commit_if_known(cell)
+    return CellResult(
+        **dataclasses.asdict(cell),
+        id=cell.id,
+        commit=commit,
+        status="error" if error else "skipped",
+        reason=error.message if error else workspace.selection.skipped[cell],
+        remedy=error.remedy if error else None,
+    )
 
 
-class _CellRun:
-    """One cell on its way. `result` holds all that is known so far, so a failure loses none of it."""
-
-    def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline, layout: Layout) -> None:
-        self._setup, self._workspace, self._pipeline, self._layout = setup, workspace, pipeline, layout
-        self._blobs, self._folder = workspace.store.blobs, layout.run(setup)
-        self._commit = workspace.catalogue.commit(setup.cell.revision)
-        self._pair: tuple[Exported, Built] | None = None
-        self.is_timed = setup.settings.target.cost_kind == "measured"
-        notes = []
-        if setup.pinned_torch and (own := setup.release.own_torch):
-            notes.append(f"torch is pinned to {setup.torch}, in place of the release's own {own}.")
-        if workspace.selection.manifest.spec.source:
-            notes.append("`source` was not used: a release comes from its published wheel.")
-        self.result = CellResult(
-            **dataclasses.asdict(setup.cell),
-            id=setup.cell.id,
-            commit=self._commit,
-            status="error",
-            directory=str(self._folder),
-            notes=tuple(notes),
+def _comparisons(workspace: Workspace, runs: dict[Cell, CellRun]) -> Iterator[Comparison]:
+    # A timing cannot say which kernels ran, but the kernel trace of the same program on the same device can.
+    traced = {_program(run) for run in runs.values() if any("sme2" in name for name in run.result.kernels)}
+    for pair in workspace.selection.pairs:
+        sides = baseline, candidate = runs[pair.baseline], runs[pair.candidate]
+        if not (baseline.result.cost and candidate.result.cost):
+            continue
+        if timing.lacks_sme2(sides):
+            for each in sides:
+                each.learn("The hardware has no SME2, so SME2 on and off are not compared: both ran the same kernels.")
+            continue
+        yield comparison.compare(
+            baseline.result,
+            candidate.result,
+            [_facets(baseline, candidate), _facets(candidate, baseline)],
+            in_turns=baseline.result.cost.kind == "measured",
+            sme2_was_traced=any(_program(each) in traced for each in sides),
         )
 
-    async def complete(self) -> None:
-        await self.prepare()
-        await self.measure()
 
-    async def prepare(self) -> None:
-        setup = self._setup
-        with self._owning_faults("export.log"):
-            saving.clear_cell(self._folder)
-            if setup.export is None:
-                await self._check_origin()
-            exporting, building = self._pipeline.exported(setup), self._pipeline.runner(setup)
-            await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
-            model = await exporting
-            pte = Artifact(path=str(self._layout.pte(setup)), sha256=model.pte.sha256, size=model.pte.size)
-            self._learn(pte=pte, torch=model.torch)
-            with self._owning_faults("build.log"):
-                runner = await building
-                self._learn(runner=runner.summary)
-                pairing.check_needs(model.program, runner.built)
-                self._pair = (model, runner.built)
+def _program(run: CellRun) -> object:
+    cell = run.result
+    return cell.commit, cell.model, cell.export, cell.target, cell.device, run.build.features_off
 
-    async def measure(self) -> None:
-        if self._pair is None:
-            return
-        from orchestrator.workflows.judging import judge  # It imports NumPy, which no other command needs.
 
-        setup, model = self._setup, self._pair[0]
-        with self._owning_faults(saving.RUNNER_LOG):
-            record = await self._pipeline.resolve(self._workspace.run_job(setup, *self._pair))
-            self._blobs.copy(record.outputs["log"].sha256, self._folder / saving.RUNNER_LOG)
-            processes = run.processes(record, self._blobs, setup.settings)
-            measured = profile(processes, setup.settings.warmup, setup.settings.target.unit)
-            cached = not self._pipeline.was_executed(record)
-            result = judge(self.result, setup, model, record, measured, self._blobs, cached)
-            left = saving.process_files(record)
-            saving.save_cell(result, processes, left, measured.process, setup.settings, self._blobs)
-            self.result = result
-
-    async def _check_origin(self) -> None:
-        pte = (await self._pipeline.exported(self._setup)).pte
-        origins = self._workspace.store.origins(pte.sha256)
-        if note := pairing.check_origin(origins, self._commit, self._setup.experiment.allow_mismatch):
-            self._learn(notes=(*self.result.notes, note))
-
-    def _learn(self, **facts: object) -> None:
-        self.result = dataclasses.replace(self.result, **facts)  # type: ignore[arg-type]
-
-    @contextmanager
-    def _owning_faults(self, log_name: str) -> Iterator[None]:
-        """What goes wrong inside ends this cell, and no other."""
-        try:
-            try:
-                yield
-            except StepFailure as failure:
-                self._blobs.copy(failure.log.sha256, self._folder / log_name)
-                raise Failure(failure.message, f"{failure.remedy} Its log is {self._folder / log_name}.") from None
-        except (OrchestratorError, OSError) as caught:
-            error = from_os_error(caught) if isinstance(caught, OSError) else caught
-            if isinstance(error, Gone) and self._workspace.can_renew(error):
-                raise
-            self._learn(
-                status="failed" if isinstance(error, Failure) else "error", reason=error.message, remedy=error.remedy
-            )
+def _facets(run: CellRun, other: CellRun) -> dict[str, object]:
+    """The things in which it can differ from the other side. A revision's own pins are part of the revision."""
+    setup, build = run.setup, run.build
+    is_pinned = setup.pinned.get("torch") or other.setup.pinned.get("torch")
+    from_source = setup.pins.model_dump(include={"cmake", "ndk"}) if build.route == "source" else {}
+    return {
+        "revision": setup.cell.revision,
+        "torch": run.result.torch if is_pinned else None,
+        "torchao": setup.pinned.get("torchao"),
+        "backend": setup.export and setup.export.backend,
+        "precision": setup.export and setup.export.precision,
+        "target": setup.settings.target.kind,
+        "device": run.result.device.name if run.result.device and run.result.target == other.result.target else None,
+        "machine": str(build.platform),
+        "SME2": build.features_off,
+        # Prebuilt libraries were made with other compilers and options, which cannot be listed.
+        **(
+            {**build.facets, **from_source}
+            if build.route == other.build.route
+            else {"how the runner is built": build.route}
+        ),
+        "threads": setup.cell.threads,
+        "warmup": setup.settings.warmup,
+        "affinity": setup.settings.affinity,
+        "args": setup.settings.arguments,
+    }

@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import files
 from orchestrator.analysis import tables
-from orchestrator.analysis.profile import TICKS_PER_UNIT, Process
+from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.formats import legend
 from orchestrator.report import junit, markdown, page, sheets
 from orchestrator.results import Analysis, CellResult, Results
-from orchestrator.steps import products
-from orchestrator.steps.run import Settings
-from orchestrator.store.blobs import Blob, Blobs
-from orchestrator.store.records import Record
+from orchestrator.steps.run import Sample, Settings
+from orchestrator.store.blobs import Blobs
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
@@ -37,18 +34,6 @@ _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sh
 _CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log")
 
 
-@dataclass(frozen=True)
-class ProcessFiles:
-    trace: Blob
-    readings: Blob | None = None
-
-
-def process_files(record: Record) -> list[ProcessFiles]:
-    """What each process of a run left, in order."""
-    traces, readings = products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt")
-    return [ProcessFiles(traces[index], readings.get(index)) for index in sorted(traces)]
-
-
 def clear_cell(folder: Path) -> None:
     """So that an earlier run's trace is never taken for this one's. The user's own files stay."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,25 +41,21 @@ def clear_cell(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def save_cell(
-    cell: CellResult,
-    processes: Sequence[Process],
-    left: Sequence[ProcessFiles],
-    median: int,
-    settings: Settings,
-    blobs: Blobs,
-) -> None:
+def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings: Settings, blobs: Blobs) -> None:
     """Saves the cell's tables, and all that `analyze` needs to make them again.
 
-    `left` holds the files of each of `processes`, and `median` is the index of the one with the median inference.
+    `median` is the index of the sample with the median inference. A runner that does not trace leaves nothing.
     """
     folder, target = Path(cell.directory or ""), settings.target
+    if (main := samples[median].process) is None:
+        return
     saved = []
-    for index, (process, own) in enumerate(zip(processes, left, strict=True)):
+    for index, sample in enumerate(samples):
+        assert sample.trace
         name = TRACE if index == median else f"{OTHER_TRACES}/trace-{index}.etdp"
-        blobs.copy(own.trace.sha256, folder / name)
-        readings = blobs.path(own.readings.sha256).read_text() if own.readings else None
-        saved.append(legend.SavedProcess(trace=name, runs=process.runs, readings=readings))
+        blobs.copy(sample.trace.sha256, folder / name)
+        readings = blobs.path(sample.readings.sha256).read_text() if sample.readings else None
+        saved.append(legend.SavedProcess(trace=name, runs=sample.runs, readings=readings))
     about = legend.Legend(
         unit=target.unit,
         kind=target.cost_kind,
@@ -86,7 +67,7 @@ def save_cell(
         warmup=settings.warmup,
         processes=tuple(saved),
     )
-    files.write_text(folder / "etdump.json", legend.text(about, processes[median].trace))
+    files.write_text(folder / "etdump.json", legend.text(about, main.trace))
     _save_tables(cell)
 
 

@@ -1,4 +1,4 @@
-"""Executes a job in a sealed container on this machine, and says what went wrong if it fails."""
+"""Lays out a job's inputs, has it run, takes its outputs, and says what went wrong if it fails."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from orchestrator import progress
-from orchestrator.engine import containers
-from orchestrator.engine.connection import Engine
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.formats import runner_log
-from orchestrator.graph.step import Job, StepFailure
+from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.graph.tree import OUTSIDE
+from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
@@ -44,8 +43,8 @@ _HOST_FAULTS = {
 
 
 @contextmanager
-def staged(job: Job, store: Store) -> Iterator[Seal]:
-    """The job's inputs laid out, and an empty folder for its outputs."""
+def staged(job: Job, store: Store, compilers: int = 1) -> Iterator[Seal]:
+    """The job's inputs laid out, and an empty folder for its outputs. `compilers` is how many it may start at once."""
     step = job.step
     with store.scratch() as scratch:
         (scratch / "in").mkdir()
@@ -53,30 +52,57 @@ def staged(job: Job, store: Store) -> Iterator[Seal]:
         (scratch / "in/request.json").write_text(json.dumps(step.request, indent=1))
         for name, sha256 in step.inputs.items():
             store.blobs.link(sha256, scratch / "in" / name)
+        sources = lay_out_sources(step, store, scratch)
+        writable = {path: scratch / "writable" / str(index) for index, path in enumerate(step.writable)}
+        environment = dict(step.environment)
+        if job.compiles:  # None of this can change what is compiled, so none of it is in the key.
+            writable["/ccache"] = store.folder / "ccache"
+            environment |= {"CCACHE_DIR": "/ccache", "CCACHE_NAMESPACE": step.image, "BUILD_JOBS": str(compilers)}
+        for folder in writable.values():
+            folder.mkdir(parents=True, exist_ok=True)
         yield Seal(
             image=step.image,
             command=step.command,
-            environment=step.environment,
-            inputs={"/in": scratch / "in", **(job.tree.mounts("/model") if job.tree else {})},
+            environment=environment,
+            inputs={"/in": scratch / "in", **sources, **(job.tree.mounts("/model") if job.tree else {})},
             outputs=scratch / "out",
             timeout=job.timeout,
             memory=limits.memory(),
+            writable=writable,
         )
 
 
-def execute(job: Job, engine: Engine, store: Store) -> Record:
+def lay_out_sources(step: Step, store: Store, root: Path) -> dict[str, Path]:
+    """Writes them under `root`, and returns the mounts that show them. `/src` then holds no other revision."""
+    mirror, root = Mirror(store), root.resolve()
+
+    def inside(path: str) -> Path:
+        if (place := root / path.lstrip("/")).resolve() != place:
+            raise Failure(f"the revision has a link where {path} should be", "Make it a folder.")
+        return place
+
+    for path, commit in sorted(step.sources.items()):
+        mirror.extract(commit, inside(path))
+    tops = {path.split("/")[1] for path in step.sources}
+    for path in step.writable:  # A read-only mount cannot get a mount point later.
+        if path.split("/")[1] in tops:
+            inside(path).mkdir(parents=True, exist_ok=True)
+    return {f"/{top}": root / top for top in sorted(tops)}
+
+
+def execute(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: int = 1) -> Record:
     with progress.activity(f"{job.step.kind} {job.label}"):
         for _ in range(_ATTEMPTS):
-            if record := _attempt(job, engine, store):
+            if record := _attempt(job, start, store, compilers):
                 return record
             progress.notice(f"A file changed while {job.label} was reading it, so the step starts again.")
         raise InfrastructureError(f"the files of {job.label} keep changing", "Run it again once they are saved.")
 
 
-def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
-    with staged(job, store) as seal:
+def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: int) -> Record | None:
+    with staged(job, store, compilers) as seal:
         started, started_ns = time.monotonic(), time.time_ns()
-        ended = containers.run(engine, seal)
+        ended = start(seal)
         log = store.blobs.add([ended.log])
         result, seen = _json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json")
         reads = job.tree.settle(seen or {}, started_ns) if job.tree else {}
@@ -84,10 +110,10 @@ def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
             return None
         if ended.status or result is None or "failure" in result or (job.tree and seen is None):
             message, remedy = _diagnose(job, ended, result or {}, reads or {})
-            _remember(job, store, log)
-            raise StepFailure(
-                message, f"{remedy} `orchestrator shell {job.step.key[:12]}` opens its container.".strip(), log
-            )
+            if job.step.image:
+                _remember(job, store, log)
+                remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
+            raise StepFailure(message, remedy.strip(), log)
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
     return Record(
         kind=job.step.kind,
@@ -103,13 +129,17 @@ def _attempt(job: Job, engine: Engine, store: Store) -> Record | None:
 def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, str]) -> tuple[str, str]:
     what, log = f"the {job.step.kind}", ended.log.decode(errors="replace")
     if ended.timed_out:
-        return f"{what} went over its time limit of {job.timeout:g} s", "Raise `timeout` in the manifest."
+        return (
+            f"{what} went over its time limit of {job.timeout:g} s",
+            "" if job.compiles else "Raise `timeout` in the manifest.",
+        )
     for pattern, (message, remedy) in _HOST_FAULTS.items():
         if re.search(pattern, log):
             raise InfrastructureError(f"{message} during {what} of {job.label}", remedy)
     cause = str(result.get("failure") or f"{what} ended with status {ended.status} and no result")
     # Podman never says that it killed for memory, so a bare SIGKILL is taken for that too.
-    if ended.out_of_memory or ended.status == 137 or "SIGKILL" in cause:
+    was_killed = ended.status == 137 or re.search("SIGKILL|Killed signal terminated program", cause)
+    if ended.memory and (ended.out_of_memory or was_killed):
         certainly = "" if ended.out_of_memory else "was killed, most likely as it "
         message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
         return message, "Raise ORCHESTRATOR_MEMORY, or lower --jobs."
@@ -117,7 +147,7 @@ def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, st
         cause += f": {detail}"
     if job.tree and re.search(r"FileNotFoundError|ModuleNotFoundError", cause):
         return cause, _what_it_sees(job, reads)
-    return cause, ""
+    return cause, str(result.get("remedy") or "")
 
 
 def _what_it_sees(job: Job, reads: dict[str, str]) -> str:

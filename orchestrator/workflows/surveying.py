@@ -12,10 +12,11 @@ from orchestrator.graph import cache
 from orchestrator.graph.step import Job
 from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel
+from orchestrator.pins.lockfile import NotLocked
 from orchestrator.results import Explanation, PlannedCell
 from orchestrator.steps import export, runner
-from orchestrator.steps.catalogue import NotLocked
 from orchestrator.store.records import Record
+from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
@@ -36,7 +37,7 @@ class Survey:
         workspace, blobs = self._workspace, self._workspace.store.blobs
         exporting, building = workspace.export_job(setup), self._find(workspace.runner_job(setup))
         found = [*([self._find(exporting)] if exporting else []), building]
-        if not building.record or not (first := found[0].record):
+        if not building.record or not (first := found[0].record) or not setup.settings.target.image:
             return found
         with suppress(Failure):  # The .pte cannot be read, and `matrix` will say so.
             if isinstance(setup.model, GivenModel):
@@ -55,13 +56,18 @@ class Survey:
 
 
 def plan(
-    manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = (), locked: bool = False
+    manifest: PathLike,
+    *,
+    only: Sequence[str] = (),
+    revisions: Sequence[str] = (),
+    locked: bool = False,
+    presets: Sequence[PathLike] = (),
 ) -> tuple[PlannedCell, ...]:
     """The cells. One is `cached` if running it would execute nothing, which a timed cell never is."""
-    selection = select(manifest, only, revisions)
+    selection = present(select(manifest, only, revisions, presets), "plan")
     with open_workspace(selection, locked, offline=True) as workspace:
         if locked:
-            workspace.fill_lock(selection.wants())
+            workspace.check_lock()
         survey, planned = Survey(workspace), []
         for cell in selection.cells:
             steps = []
@@ -71,7 +77,7 @@ def plan(
                 PlannedCell(
                     **dataclasses.asdict(cell),
                     id=cell.id,
-                    commit=workspace.lock.commits.get(cell.revision),
+                    commit=workspace.commit_if_known(cell),
                     cached=any(each.record and each.job.step.kind == "run" for each in steps),
                     skipped=selection.skipped.get(cell),
                 )
@@ -80,13 +86,18 @@ def plan(
 
 
 def explain(
-    manifest: PathLike, *, only: Sequence[str] = (), revisions: Sequence[str] = (), locked: bool = False
+    manifest: PathLike,
+    *,
+    only: Sequence[str] = (),
+    revisions: Sequence[str] = (),
+    locked: bool = False,
+    presets: Sequence[PathLike] = (),
 ) -> tuple[Explanation, ...]:
     """For each step, how its inputs differ from the nearest earlier one's. A run waits on its export and runner."""
-    selection = select(manifest, only, revisions)
+    selection = present(select(manifest, only, revisions, presets), "plan")
     with open_workspace(selection, locked, offline=True) as workspace:
         if locked:
-            workspace.fill_lock(selection.wants())
+            workspace.check_lock()
         survey, records = Survey(workspace), workspace.store.records()
         try:
             steps = {
@@ -95,7 +106,7 @@ def explain(
                 for each in survey.steps(setup)
             }
         except NotLocked as missing:
-            message = f"the lock has no current {missing}, so the steps have no keys yet"
+            message = f"the lock or the store has no current {missing}, so the steps have no keys yet"
             raise InputError(message, "Run `orchestrator lock`.", Location(workspace.lock_path)) from None
         failures = workspace.store.failures()
         return tuple(_explanations(workspace, list(steps.values()), records, set(failures)))
@@ -105,7 +116,7 @@ def _explanations(
     workspace: Workspace, steps: list[Found], records: list[Record], failed: set[str]
 ) -> Iterator[Explanation]:
     built = {each.key: each for each in records if each.kind == "image"}
-    used = [workspace.catalogue.by_tag(step.job.step.image) for step in steps]
+    used = [workspace.catalogue.by_tag(step.job.step.image) for step in steps if step.job.step.image]
     # An image's parents matter only if it must be built.
     images = {each.key: each for recipe in used for each in ([recipe] if recipe.key in built else recipe.lineage())}
     for recipe in images.values():

@@ -1,0 +1,151 @@
+"""One cell on its way: its export and runner, the processes taken of it so far, and its result."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from orchestrator.analysis.profile import Profile
+from orchestrator.analysis.sequential import Times
+from orchestrator.devices.bench import Bench
+from orchestrator.errors import Failure, OrchestratorError, from_os_error
+from orchestrator.graph.step import StepFailure
+from orchestrator.pins.registries import Gone
+from orchestrator.results import Artifact, CellResult
+from orchestrator.steps import pairing, products, run, runner
+from orchestrator.steps.export import Exported
+from orchestrator.steps.runner import Built
+from orchestrator.workflows import judging, on_device, saving
+from orchestrator.workflows.pipeline import Pipeline
+from orchestrator.workflows.selection import Setup
+from orchestrator.workflows.workspace import Workspace
+
+
+class CellRun:
+    """`result` holds all that is known so far, so a failure loses none of it. No method raises the cell's own fault."""
+
+    def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline) -> None:
+        self.setup, self.build = setup, workspace.routes.build(setup)
+        self.bench: Bench | None = None
+        self.hardware_has_sme2: bool | None = None
+        self.times = Times()
+        self._workspace, self._pipeline = workspace, pipeline
+        self._blobs, self._folder = workspace.store.blobs, pipeline.layout.run(setup)
+        self._pair: tuple[Exported, Built] | None = None
+        self._samples: list[run.Sample] = []
+        self._cached = False
+        snapshot = workspace.routes.snapshot(setup)
+        self.result = CellResult(
+            **dataclasses.asdict(setup.cell),
+            id=setup.cell.id,
+            commit=workspace.routes.commit(setup),
+            status="error",
+            directory=str(self._folder),
+            notes=tuple(workspace.routes.notes(setup, workspace.catalogue.substitutes)),
+            uncommitted=snapshot.uncommitted if snapshot else (),
+            mode=setup.experiment.mode,
+            target=setup.settings.target.kind,
+        )
+
+    @property
+    def is_going(self) -> bool:
+        return self._pair is not None
+
+    async def prepare(self) -> None:
+        setup = self.setup
+        with self.owning_faults("export.log"):
+            saving.clear_cell(self._folder)
+            if setup.export is None:
+                await self._check_origin()
+            exporting, building = self._pipeline.exported(setup), self._pipeline.runner(setup)
+            await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
+            model = await exporting
+            pte = Artifact(path=str(self._pipeline.layout.pte(setup)), sha256=model.pte.sha256, size=model.pte.size)
+            self.learn(pte=pte, torch=model.torch)
+            with self.owning_faults("build.log"):
+                ready = await building
+                self.learn(*ready.built.notes, runner=ready.summary)
+                pairing.check_needs(model.program, ready.built, self._blobs)
+                pairing.check_mode(setup.experiment.mode, ready.built)
+                if setup.settings.target.cost_kind == "measured":  # No image may be built once timings have begun.
+                    await self._pipeline.prepare_run(setup, model, ready.built)
+                self._pair = (model, ready.built)
+
+    async def take(self, runs: Sequence[int]) -> None:
+        """One more process for each of `runs`. The very first is checked, and with wrong outputs is the last."""
+        if self._pair is None:
+            return
+        setup, is_first = self.setup, not self._samples
+        with self.owning_faults(saving.RUNNER_LOG):
+            if self.bench:
+                self.hardware_has_sme2 = self.bench.device.sme2
+                with self._pipeline.noting_run(setup):
+                    taken = await asyncio.to_thread(
+                        on_device.take, self.bench, setup, *self._pair, runs, is_first, self._workspace.store
+                    )
+            else:
+                record = await self._pipeline.resolve(self._workspace.run_job(setup, *self._pair, runs, is_first))
+                self._cached = not self._pipeline.was_executed(record)
+                self.hardware_has_sme2 = products.result(record, self._blobs).get("sme2")
+                taken = run.samples(record, self._blobs)
+            self._samples += taken
+            self._save_log(taken, is_first)
+            if measured := judging.profile_of(taken, setup):
+                self.times.samples += measured.samples
+                self.times.process_medians += measured.process_medians
+            if is_first:
+                self.result = judging.checked(self.result, setup, self._pair[0], taken[0].outputs, self._blobs)
+                if self.result.status == "failed":
+                    self._save(measured)
+
+    def finish(self) -> None:
+        with self.owning_faults(saving.RUNNER_LOG):
+            if self._pair is not None:
+                measured = judging.profile_of(self._samples, self.setup)
+                self.result = judging.concluded(
+                    self.result, self.setup, self.build, self._samples, measured, self._cached
+                )
+                if runner.has_sme2(self.build) and self.hardware_has_sme2 is False:
+                    self.learn("SME2 is on in this runner, but the hardware has none, so other kernels ran.")
+                self._save(measured)
+
+    def learn(self, *notes: str, **facts: object) -> None:
+        known = tuple(dict.fromkeys([*self.result.notes, *notes]))
+        self.result = dataclasses.replace(self.result, notes=known, **facts)  # type: ignore[arg-type]
+
+    def _save(self, measured: Profile | None) -> None:
+        self._pair = None
+        if measured:
+            saving.save_cell(self.result, self._samples, measured.process, self.setup.settings, self._blobs)
+
+    def _save_log(self, taken: Sequence[run.Sample], is_first: bool) -> None:
+        path = self._folder / saving.RUNNER_LOG
+        with path.open("wb" if is_first else "ab") as log:
+            log.writelines(each.log for each in taken)
+        self.learn(log=str(path))
+
+    async def _check_origin(self) -> None:
+        pte = (await self._pipeline.exported(self.setup)).pte
+        origins = self._workspace.store.origins(pte.sha256)
+        if note := pairing.check_origin(origins, self.result.commit or "", self.setup.experiment.allow_mismatch):
+            self.learn(note)
+
+    @contextmanager
+    def owning_faults(self, log_name: str = saving.RUNNER_LOG) -> Iterator[None]:
+        """What goes wrong inside ends this cell, and no other."""
+        try:
+            try:
+                yield
+            except StepFailure as failure:
+                self._blobs.copy(failure.log.sha256, log := self._folder / log_name)
+                self.learn(log=str(log))
+                raise Failure(failure.message, f"{failure.remedy} Its log is {log}.".strip()) from None
+        except (OrchestratorError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            if isinstance(error, Gone) and self._workspace.can_renew(error):
+                raise
+            self._pair = None
+            status = "failed" if isinstance(error, Failure) else "error"
+            self.learn(status=status, reason=error.message, remedy=error.remedy, cost=None)

@@ -15,7 +15,7 @@ from orchestrator.engine import containers
 from orchestrator.engine.seal import Seal
 from orchestrator.errors import InputError
 from orchestrator.imaging.contents import host_architecture
-from tests.support import MODELS, REPO
+from tests.support import MODELS, REPO, V151
 
 NATIVE = "linux-x86_64" if host_architecture() == "amd64" else "linux-arm64"
 TIMED = f"""\
@@ -91,6 +91,12 @@ def test_a_matrix_folder_keeps_its_comparisons(timed, tmp_path):
     assert json.loads(json.dumps(analysis.to_json()))["comparisons"] == timed.first.comparisons != []
 
 
+def test_one_process_of_a_cell_keeps_the_cells_unit_and_warm_up(timed):
+    first = timed.first.passed("fp32", "many")
+    (cell,) = workflows.analyze(min(Path(first["directory"], "processes").iterdir())).cells
+    assert not cell.unit_assumed and set(cell.cost.samples) < set(first["cost"]["samples"])
+
+
 def test_a_run_that_failed_its_check_gives_no_cost(timed):
     failed = trace_of(timed.first.failed("strict"))
     assert [each.trace for each in workflows.analyze(timed.folder / "out").left_out] == [str(failed)]
@@ -140,6 +146,7 @@ def test_two_traces_are_compared_as_baseline_and_candidate(emulated, project):
     off, on = (emulated.cell("int8", side) for side in ("sme2-off", "sme2-on"))
     text = project.run("analyze", trace_of(off), on["directory"]).stdout
     assert f"{off['cost']['median'] / on['cost']['median']:.2f}x better" in text
+    assert "differing in  SME2" in text
     assert "not latency" in text and "_sme2_mopa" in text and "4 aten.convolution.default" in text
     (itself,) = workflows.analyze(trace_of(on), trace_of(on)).comparisons
     assert itself.verdict == "same" and itself.baseline != itself.candidate
@@ -202,9 +209,15 @@ def test_a_bad_trace_is_refused_by_name(emulated, project, fault, complaint):
     program, idle = Path(cell["pte"]["path"]).read_bytes(), good.replace(b"Execute\0", b"Nothing\0")
     project.write("runs/good_t1.etdump", good)
     project.write("runs/bad_t1.etdump", {"empty": b"", "short": good[:-9], "pte": program, "idle": idle}[fault])
-    error = project.json("analyze", "runs", "--out", "tables", status=2)["error"]
-    assert "bad_t1.etdump: " in error["message"] and complaint in error["message"] and error["remedy"]
+    with pytest.raises(InputError, match=rf"bad_t1\.etdump: .*{complaint}"):
+        workflows.analyze(project.folder / "runs", out=project.folder / "tables")
     assert not (project.folder / "tables").exists()
+
+
+def test_a_refusal_is_status_2_with_a_remedy(project):
+    project.write("notes.etdump", "not a trace at all")
+    error = project.json("analyze", "notes.etdump", status=2)["error"]
+    assert "notes.etdump: not a .pte, ETDump" in error["message"] and error["remedy"]
 
 
 def test_paths_that_cannot_be_meant_are_refused(emulated, tmp_path):
@@ -213,7 +226,7 @@ def test_paths_that_cannot_be_meant_are_refused(emulated, tmp_path):
         ({"path": tmp_path}, r"no \.etdump or \.etdp file"),
         ({"path": tmp_path / "absent"}, "no such file"),
         ({"path": folder, "candidate": trace}, "holds 8 runs"),
-        ({"path": trace, "etrecord": trace}, "Give an ETRecord|this is an ETDump"),
+        ({"path": trace, "etrecord": trace}, "this is an ETDump"),
         ({"path": trace, "out": folder}, "would be overwritten"),
         ({"path": trace, "out": trace.parent}, "would be overwritten"),
         ({"path": trace, "out": trace}, "cannot be the output folder"),
@@ -224,7 +237,9 @@ def test_paths_that_cannot_be_meant_are_refused(emulated, tmp_path):
 
 def test_each_operators_time_agrees_with_executorchs_own_inspector(engine, sme2, timed, tmp_path):
     cells = {export: timed.first.passed(export, "once") for export in ("fp32", "portable")}
-    (image,) = {step["label"] for step in sme2.first.steps if step["kind"] == "image" and "/export" in step["label"]}
+    image = next(
+        each["label"] for each in sme2.json("store", "ls")["records"] if f"/export:{V151[:12]}" in each["label"]
+    )
     inputs = {f"/in/{name}.etdp": trace_of(cell) for name, cell in cells.items()}
     inputs["/in/ask.py"] = REPO / "tests/ask_inspector.py"
     ended = containers.run(engine, Seal(image, ["python3", "/in/ask.py"], {}, inputs, tmp_path, 600))

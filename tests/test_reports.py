@@ -97,6 +97,17 @@ def test_the_terminal_shows_timings_devices_and_the_kernels_of_each_side(results
     assert "on ran on Pixel 11" in text and f"trace-on/t1 chose 2 kernels\n  {SME2}" in text
 
 
+def test_a_pair_with_totals_and_no_operators_is_still_compared(tmp_path):
+    cells = [sample_results.costed("net", name, {}, total=total) for name, total in (("off", 30), ("on", 10))]
+    cells = tuple(dataclasses.replace(cell, directory=str(tmp_path)) for cell in cells)
+    pair = sample_results.compared(*cells, (2.9, 3.1))
+    results = Results(cells=cells, comparisons=(pair,), steps=(), directory=str(tmp_path))
+    saving.save_results(results)
+    for name in ("report.html", "summary.md", "junit.xml", "comparison_report.txt"):
+        assert "3.00x better" in read(results, name)
+    assert any(line.split() == ["total", "30.000", "10.000", "3.00x"] for line, _ in summary.lines(results))
+
+
 @given(st.text("\\`*_[]()<>|~&$@#:!-+=.,;'\" \t\r\n\x00\x1b\ufffea1é", min_size=1) | st.sampled_from([SCRIPT, FORMULA]))
 def test_any_text_stays_text(text):
     results = only(sample_results.cell(text, "x", "failed", reason=text))

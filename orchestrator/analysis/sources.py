@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from orchestrator.analysis.operators import Row, rows
+from orchestrator.analysis.operators import Row, family, rows
 from orchestrator.formats.etdump import Block
 from orchestrator.formats.etrecord import Instruction
-from orchestrator.results import Call, Operator
+from orchestrator.results import Call, Operator, SourceOperator
 
 
 def calls(
@@ -28,12 +28,19 @@ def calls(
                     instruction=number,
                     backend=method[number].backend,
                     operators=tuple(own),
-                    sources=method[number].sources,
+                    sources=_own(taken_apart[own[0]], method[number].sources),
                 )
                 for number, own in indices.items()
                 if number in method
             )
     return None
+
+
+def _own(row: Row, sources: tuple[SourceOperator, ...]) -> tuple[SourceOperator, ...]:
+    """Operators that came of one share its debug handle. Among them, a kernel's own has its name."""
+    if row.delegated:
+        return sources
+    return tuple(each for each in sources if family(row.name) in map(family, each.name.split("."))) or sources
 
 
 def _fits(row: Row, instruction: Instruction | None) -> bool:

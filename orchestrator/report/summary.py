@@ -126,6 +126,8 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
                 after.kernels if after else (),
             )
         )
+    if not pairs:
+        rows.append(row("total", baseline.cost.median, candidate.cost.median))
     if rest := pairs[_TOP_OPERATORS:]:
         totals = [sum(each.cost for each in side if each) for side in zip(*rest, strict=True)]
         rows.append(row(f"{len(rest)} more in comparison_report.txt", totals[0], totals[1]))

@@ -44,7 +44,9 @@ def analyze(
             "Give the trace of a timing that passed. `orchestrator inspect` shows what any trace holds.",
             Location(Path(left_out[0].trace)),
         )
-    comparisons = tuple(_pairs(runs)) if candidate is None else (_compare(runs[0], runs[1]),)
+    comparisons = (
+        tuple(_pairs(runs)) if candidate is None else (_compare(runs[0], runs[1], _recorded_pair(runs[0], runs[1])),)
+    )
     cells, folder = [run.cell for run in runs], None if out is None else _absolute(out)
     if folder:
         cells = [dataclasses.replace(run.cell, directory=str(folder / run.place)) for run in runs]
@@ -114,6 +116,14 @@ def _pairs(runs: Sequence[_Run]) -> Iterator[Comparison]:
         candidate = unknown.get(_OFF.sub(lambda off: _ON.get(off[0], "on"), name))
         if candidate and candidate is not baseline and _measure(baseline) == _measure(candidate):
             yield _compare(baseline, candidate)
+
+
+def _recorded_pair(baseline: _Run, candidate: _Run) -> Comparison | None:
+    before, after = baseline.recorded, candidate.recorded
+    if not (before and after and before.folder == after.folder):
+        return None
+    sides = (before.cell.id, after.cell.id)
+    return next((each for each in before.results.comparisons if (each.baseline, each.candidate) == sides), None)
 
 
 def _measure(run: _Run) -> str:

@@ -46,6 +46,9 @@ def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings
 
     `median` is the index of the sample with the median inference. A runner that does not trace leaves nothing.
     """
+    _save_tables(cell)
+    if not processes:  # The runner does not trace.
+        return
     folder, target = Path(cell.directory or ""), settings.target
     if (main := samples[median].process) is None:
         return

@@ -35,7 +35,7 @@ class RatioAxis:
     def ticks(self) -> list[float]:
         """1, and the round ratios that leave room for their labels."""
         found = [1.0]
-        for ratio in (2, 0.5, 10, 0.1, 4, 0.25, 100, 0.01, 1.5, 0.75, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95):
+        for ratio in (2, 0.5, 10, 0.1, 4, 0.25, 100, 0.01, 1.5, 0.75, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95, 1.02, 0.98):
             if 4 < self.at(ratio) < 96 and all(abs(self.at(ratio) - self.at(each)) > 14 for each in found):
                 found.append(ratio)
         return sorted(found)

@@ -20,6 +20,8 @@ from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
 if TYPE_CHECKING:
     import jinja2
 
+_LONGEST_HEADING = 20
+
 
 @dataclass(frozen=True)
 class _Side:
@@ -37,6 +39,14 @@ class _Study:
     sides: list[_Side]
     rows: Sequence[Sequence[Operator | None]]
     comparison: Comparison | None = None
+    change: str = ""
+
+    @property
+    def notes(self) -> list[str]:
+        """One that holds for only one side has its name."""
+        shared = [note for note in self.sides[0].cell.notes if note in self.sides[-1].cell.notes]
+        own = [f"{side.name}: {note}" for side in self.sides for note in side.cell.notes if note not in shared]
+        return [*(self.comparison.notes if self.comparison else ()), *shared, *own]
 
     @property
     def costs(self) -> list[Cost]:
@@ -74,12 +84,13 @@ def _studies(results: Results) -> Iterator[_Study]:
     for each in results.comparisons:
         baseline, candidate = cells[each.baseline], cells[each.candidate]
         shared, before, after = wording.sides(baseline, candidate)
-        sides = [_side(before, baseline), _side(after, candidate)]
-        yield _Study(shared, sides, tables.matched(each, baseline, candidate), each)
+        names = (before, after) if max(len(before), len(after)) <= _LONGEST_HEADING else ("baseline", "candidate")
+        sides = [_side(names[0], baseline), _side(names[1], candidate)]
+        yield _Study(shared or after, sides, tables.matched(each, baseline, candidate), each, f"{before} → {after}")
     compared = {name for each in results.comparisons for name in (each.baseline, each.candidate)}
     for cell in results.cells:
         if cell.cost and cell.id not in compared:
-            yield _Study(cell.id, [_side(cell.experiment, cell)], [[operator] for operator in cell.operators])
+            yield _Study(cell.id, [_side("cost", cell)], [[operator] for operator in cell.operators])
 
 
 def _side(name: str, cell: CellResult) -> _Side:

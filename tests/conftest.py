@@ -8,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from orchestrator.engine.connection import connect
+from orchestrator.pins import lockfile
+from tests.mirror import serving
+from tests.stand_in import Upstream
 from tests.support import REPO, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -15,6 +18,12 @@ settings.load_profile("seeded")
 
 # PyTorch's own index is asked only by a user who leaves it on. The tests keep to the configured mirrors.
 os.environ.setdefault("ORCHESTRATOR_TORCH_INDEX", "off")
+# No test may reach upstream, a vendor or a Mac of the user's.
+os.environ |= {
+    "GIT_ALLOW_PROTOCOL": "file",
+    "ORCHESTRATOR_VENDOR_MIRROR": "file:///nonexistent",
+    "ORCHESTRATOR_MAC": "",
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -69,3 +78,31 @@ def sme2(new_project):
 def base_image(engine, sme2):
     (image,) = [each["label"] for each in sme2.json("store", "ls")["records"] if "/base:" in each["label"]]
     return image
+
+
+@pytest.fixture(scope="session")
+def upstream(tmp_path_factory):
+    return Upstream(tmp_path_factory.mktemp("origins"))
+
+
+@pytest.fixture(scope="session")
+def vendors(upstream):
+    with serving() as mirror:
+        mirror.files |= upstream.vendor_files
+        yield mirror
+
+
+@pytest.fixture(scope="session")
+def source_project(new_project, vendors):
+    """Each starts from the lock of the one before, so that they resolve once and share their images."""
+    made = []
+
+    def make(name):
+        made.append(project := new_project(name))
+        project.environment["ORCHESTRATOR_VENDOR_MIRROR"] = vendors.url
+        if len(made) > 1:
+            lock = lockfile.read(made[-2].folder / "m.lock")
+            lockfile.write(project.folder / "m.lock", lockfile.Lock({}, lock.sections))
+        return project
+
+    return make

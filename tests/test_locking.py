@@ -208,7 +208,7 @@ def test_a_presets_name_stays_text_in_its_dockerfile(project, mirror):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version: 1", "version: 2", r"m.lock:2: this lock has format 2"),
+        ("version: 1", "version: 3", r"m.lock:2: this lock has format 3"),
         ("revisions:", "<<<<<<< HEAD\nrevisions:", r"m.lock:\d: not valid YAML"),
         ('file: "pool/', 'file: "../../', r"m.lock:\d+: .*file cannot be"),
     ],

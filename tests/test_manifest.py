@@ -10,7 +10,6 @@ import yaml
 from orchestrator import workflows
 from orchestrator.errors import InputError
 from orchestrator.imaging.contents import host_architecture
-from orchestrator.workflows.selection import select
 from tests.support import MANIFEST, REPO
 
 IDS = ["v1.5.1/net/fp32/on/t1", "v1.5.1/net/fp32/off/t1"]
@@ -92,23 +91,43 @@ def test_a_manifest_reads_the_same_however_it_was_saved(project, how):
         ("{backend: xnnpack}", "", 5, "exports.fp32 is empty", "Give it a value"),
         ("linux-arm64,", "linux-amr64,", 7, "unknown preset 'linux-amr64'", "Did you mean 'linux-arm64'?"),
         ("linux-arm64,", "linux-traced,", 7, "unknown preset 'linux-traced'", ""),
-        ("linux-arm64,", "linux-x86_64,", 7, "builds for x86_64, but target 'qemu' runs aarch64", "for aarch64"),
-        ("linux-arm64, target: qemu", f"{FOREIGN}, target: container", 7, "but target 'container' runs", "Use a"),
+        ("linux-arm64,", "linux-x86_64,", 7, "builds for x86_64, which target 'qemu' cannot run", "container"),
+        (
+            "linux-arm64, target: qemu",
+            f"{FOREIGN}, target: container",
+            7,
+            "which target 'container' cannot run",
+            "Use a",
+        ),
         ("64, target: qemu", "64, target: qmeu", 7, "unknown target 'qmeu'", "Did you mean 'qemu'?"),
         ("64, target: qemu", "64, target: qmeu, optional: true", 7, "unknown target", "Did you mean 'qemu'?"),
-        ("64, target: qemu", "64, target: adb", 7, "cannot reach target 'adb'", "optional: true"),
+        ("64, target: qemu", "64, target: fvp", 7, "cannot reach target 'fvp'", "optional: true"),
+        ("64, target: qemu", "64, target: ssh", 7, "names no machine", "host: user@board"),
+        ("64, target: qemu", "64, target: mac", 7, "which target 'mac' cannot run", "qemu"),
+        ("64, target: qemu", "64, target: {kind: adb, host: x}", 7, "takes no `host`", "Remove it"),
+        ("64, target: qemu", "64, target: qemu, affinity: 0x1", 7, "cannot tie a process", "Remove"),
+        ("64, target: qemu", "64, target: adb, affinity: 0x0", 7, "names no CPU", "0xf0"),
+        ("64, target: qemu", "64, target: qemu, args: --num_executions=9", 7, "experiment's own keys", "Remove"),
+        ("64, target: qemu", "64, target: qemu, mode: xnntrace", 10, "in kernel names", "same mode"),
+        ("linux-arm64,", "python,", 7, "a wheel's own runtime", "target: container"),
+        ("linux-arm64,", "--help,", 7, "unknown preset '--help'", "linux-arm64"),
         ("64, target: qemu", "64, target: qemu, threads: [0]", 7, "cannot be '0'", "greater than or equal to 1"),
         ("64, target: qemu", "64, target: qemu, threads: [2, 2]", 7, "2 is listed twice", "Remove one"),
         ("64, target: qemu", "64, target: qemu, runs: many", 7, "cannot be 'many'", "a whole number"),
         ("64, target: qemu", "64, target: qemu, models: nte", 7, "'nte' is not one of the models", "'net'"),
-        ("64, target: qemu", "64, target: qemu, cmake: {FOO: 1}", 7, "cannot honour FOO=1", "Remove it"),
-        ("64, target: qemu", "64, target: qemu, pins: {torch: new}", 7, "not a torch version", "2.13.0"),
-        ("[v1.5.1]", "[v1.5.2]", 1, "unknown release 'v1.5.2'", "Use v1.5.1 or v1.6.0"),
-        ("[v1.5.1]", "[1.10]", 1, "unknown release 'v1.10'", "Use v1.5.1"),
-        ("[v1.5.1]", "[0123456]", 1, "unknown release '0123456'", "Use v1.5.1"),
+        ("64, target: qemu", "64, target: qemu, cmake: {-DFOO: 1}", 7, "cannot be a CMake variable", "no -D"),
+        ("64, target: qemu", "64, target: qemu, pins: {ndk: 28}", 7, "not an NDK release", "r28c"),
+        ("64, target: qemu", "64, target: qemu, pins: {xnnpack: ./gone}", 7, "no such checkout", "Check the path"),
+        ("64, target: qemu", "64, target: qemu, pins: {torch: new}", 7, "not a version", "2.13.0"),
+        ("[v1.5.1]", "[v1.5.2]", 1, "unknown release 'v1.5.2'", "v1.5.1, v1.6.0, or tags/v1.5.2"),
         ("[v1.5.1]", "[v9.9.9]", 1, "unknown release 'v9.9.9'", "name its torch"),
-        ("[v1.5.1]", "[v1.4.1]", 1, "no C++ SDK", "Use v1.5.1"),
-        ("[v1.5.1]", "[v\uff11.5.1]", 1, "unknown release", "Use v1.5.1"),
+        ("[v1.5.1]", "[--upload-pack=x]", 1, "is no revision", "pr/123"),
+        ("[v1.5.1]", "['main; touch x']", 1, "is no revision", "pr/123"),
+        ("[v1.5.1]", "['main..next']", 1, "is no revision", "pr/123"),
+        ("[v1.5.1]", "['https://me:secret@host.invalid/x#main']", 1, "cannot hold credentials", "helper"),
+        ("[v1.5.1]", "[./gone]", 1, "no such checkout", "Check the path"),
+        ("[v1.5.1]", "[main]\nsource: 'ext::sh -c x'", 2, "is no git address", "a URL or a path"),
+        ("net.py:build", "executorch:../net.py:build", 3, "names no file of the revision", "executorch:FILE.py"),
         ("64, target: qemu", "64, target: qemu, pins: {torch: 2.13.0+cu128}", 7, "CPU build", "Write 2.13.0"),
         ("net.py:build", "{source: net.py:build, root: net.py}", 3, "is not a folder", "holds the model"),
         ("revisions:", "```yaml\nrevisions:", 1, "Markdown fence", "Remove"),
@@ -146,12 +165,9 @@ def test_an_experiment_that_is_narrowed_to_nothing_is_refused(project):
         ids(project.manifest(text.replace("64, target: qemu", "64, target: qemu, models: other")))
 
 
-@pytest.mark.parametrize("pins", ["", "pins: {torch: 2.13}\n", "pins: {torch: 2.15}\n"])
-def test_two_revisions_differ_in_nothing_else_on_their_own_torches_or_on_one(project, pins):
-    setups = select(project.manifest(MANIFEST + pins), ["*/on/*"], ["v1.5.1", "v1.6.0"]).setups
-    old, new = setups.values()
-    assert [name for name, value in old.facets(new).items() if value != new.facets(old)[name]] == ["revision"]
-    assert (old.pinned_torch is None) == ("2.15" not in pins)
+def test_a_revision_that_looks_like_a_number_stays_text(project):
+    planned = workflows.plan(project.manifest(MANIFEST.replace("[v1.5.1]", "[1.10, 0123456, 12e4567, 1.5.1]")))
+    assert [*dict.fromkeys(cell.revision for cell in planned)] == ["1.10", "0123456", "12e4567", "v1.5.1"]
 
 
 def test_costs_in_different_units_are_not_compared(project):
@@ -196,7 +212,7 @@ def test_an_optional_experiment_without_its_target_is_skipped_with_no_download_o
         """)
     outcome = project.matrix("--offline")
     assert [cell["status"] for cell in outcome.cells.values()] == ["skipped"] * 3
-    assert "but target 'container' runs" in outcome.cell("board")["reason"]
+    assert "which target 'container' cannot run" in outcome.cell("board")["reason"]
     assert (outcome.status, outcome.steps, outcome.comparisons) == (3, [], [])
     assert not (project.home / "engine").exists()
 

@@ -44,11 +44,9 @@ def clear_cell(folder: Path) -> None:
 def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings: Settings, blobs: Blobs) -> None:
     """Saves the cell's tables, and all that `analyze` needs to make them again.
 
-    `median` is the index of the sample with the median inference. A runner that does not trace leaves nothing.
+    `median` is the index of the sample with the median inference. A runner that does not trace leaves no trace.
     """
     _save_tables(cell)
-    if not processes:  # The runner does not trace.
-        return
     folder, target = Path(cell.directory or ""), settings.target
     if (main := samples[median].process) is None:
         return
@@ -71,7 +69,6 @@ def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings
         processes=tuple(saved),
     )
     files.write_text(folder / "etdump.json", legend.text(about, main.trace))
-    _save_tables(cell)
 
 
 def why_no_cost(cell: CellResult) -> str | None:

@@ -1,0 +1,17 @@
+option(XNNPACK_ENABLE_ARM_SME "" ON)
+option(XNNPACK_ENABLE_ARM_SME2 "" ON)
+add_library(XNNPACK xnnpack.c)
+# The cache goes on saying ON. The stand-in NDKs set the version of the Clang that they stand for.
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64" OR (NDK_CLANG AND NDK_CLANG LESS 18))
+  set(XNNPACK_ENABLE_ARM_SME OFF)
+  set(XNNPACK_ENABLE_ARM_SME2 OFF)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  if(NOT DEFINED KLEIDIAI_SOURCE_DIR)
+    message(FATAL_ERROR "Here the real build would download KleidiAI")
+  endif()
+  target_sources(XNNPACK PRIVATE ${KLEIDIAI_SOURCE_DIR}/kai.c)
+  target_compile_definitions(XNNPACK PRIVATE KLEIDIAI)
+endif()
+target_compile_definitions(XNNPACK PRIVATE XNN_LOG_LEVEL=0
+  XNN_ENABLE_ARM_SME=$<BOOL:${XNNPACK_ENABLE_ARM_SME}> XNN_ENABLE_ARM_SME2=$<BOOL:${XNNPACK_ENABLE_ARM_SME2}>)

@@ -1,0 +1,2 @@
+void execute(float* values, int count, float scale);
+void work(void);

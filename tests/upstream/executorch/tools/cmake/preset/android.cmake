@@ -1,0 +1,1 @@
+set_overridable_option(EXECUTORCH_BUILD_ANDROID_JNI ON)

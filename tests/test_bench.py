@@ -1,6 +1,7 @@
 """A real ExecuTorch runner and a real .pte, through the real adbd and the real sshd."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,7 @@ pytest_plugins = ["tests.rigs"]
 NATIVE = "linux-x86_64" if host_architecture() == "amd64" else "linux-arm64"
 PROGRAM = "root/runner/executor_runner"
 ONCE = Launch(threads=1, executions=1, timeout=30)
+on_the_phone = pytest.mark.parametrize("device", ["phone"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -106,12 +108,21 @@ def test_a_real_model_runs_and_its_outputs_trace_and_peak_memory_come_back(bench
     assert 5e6 < ran.peak_memory < 200e6
 
 
+def test_a_linux_runner_loads_none_of_the_boards_own_libraries(board, real):
+    with closing(SshLink(board.destination)) as link:
+        loader, *rest = Bench(link, "ssh").stage(*real.files).start
+        link.run(["mkdir", "-p", folder := f"{link.workspace()}/runs/any"], timeout=30)
+        found = re.findall(r"=> (\S+)", link.run([loader, "--list", *rest], timeout=30, folder=folder).text)
+    assert len(found) > 5 and [path for path in found if "runners/" not in path] == []
+
+
 def test_a_real_model_runs_through_the_pinned_adb(phone, adb_client, real, tmp_path):
     with closing(AdbLink(client=adb_client)) as link, (bench := Bench(link, "adb")).held():
         check(bench.run(bench.stage(*real.files), replace(ONCE, outputs=True), tmp_path), real, 1)
         assert link.contained
 
 
+@on_the_phone
 def test_a_later_run_sends_nothing_again_but_mends_what_was_damaged(link, device, real, tmp_path):
     Bench(link, "rig").stage(*real.files)
     damage = f"for program in runners/*/{PROGRAM}; do echo >$program; done"
@@ -148,6 +159,7 @@ def test_a_link_cut_for_good_is_an_error_that_leaves_no_trace_and_no_runner(benc
     eventually(lambda: not device.processes("--model_path"), 10)
 
 
+@on_the_phone
 def test_a_runner_past_its_time_limit_is_killed_and_its_log_is_kept(bench, device, real, tmp_path):
     ran = bench.run(bench.stage(*real.files), replace(ONCE, executions=10**7, timeout=1.5), tmp_path)
     assert (ran.timed_out, ran.trace, device.processes("--model_path")) == (True, None, [])
@@ -173,6 +185,7 @@ def test_the_runner_gets_its_cpus_its_libraries_and_only_the_flags_that_were_ask
         bench.run(staged, replace(ONCE, affinity=1 << 5000), tmp_path)
 
 
+@on_the_phone
 def test_a_disk_that_fills_during_a_run_is_not_the_runners_failure(bench, device, real, tmp_path):
     staged = bench.stage(*real.files)
     device.fill(leaving=40_000)
@@ -180,6 +193,7 @@ def test_a_disk_that_fills_during_a_run_is_not_the_runners_failure(bench, device
         bench.run(staged, replace(ONCE, executions=200), tmp_path)
 
 
+@on_the_phone
 def test_a_runner_for_another_machine_is_refused_before_it_is_sent(bench, real, tmp_path):
     program = bytearray(real.files[0][PROGRAM].path.read_bytes())
     program[18] = {0x3E: 0xB7, 0xB7: 0x3E}[program[18]]

@@ -10,7 +10,7 @@ from orchestrator.devices import adb_server, conditions, identity, launching
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.adb_server import Listed
 from orchestrator.devices.bench import Bench
-from orchestrator.devices.link import Absent, Unusable
+from orchestrator.devices.link import Absent, Dropped, Unusable
 from orchestrator.devices.local import LocalLink
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InputError
@@ -93,6 +93,12 @@ def test_a_host_that_does_not_answer_is_absent(board, closed_port):
         link.workspace()
 
 
+def test_a_first_connection_that_breaks_is_worth_another_try(board):
+    board.cut(for_good=True)
+    with closing(SshLink(board.destination)) as link, pytest.raises(Dropped):
+        link.workspace()
+
+
 def test_with_no_adb_server_there_is_no_phone_and_none_is_started(project, closed_port):
     env = {"ADB_SERVER_SOCKET": "", "ANDROID_ADB_SERVER_ADDRESS": "", "ANDROID_ADB_SERVER_PORT": str(closed_port)}
     found = project.json("devices", env=env)
@@ -101,8 +107,10 @@ def test_with_no_adb_server_there_is_no_phone_and_none_is_started(project, close
 
 
 @pytest.mark.parametrize("value", ["5037", "tcp:", "tcp:host:99999", "vsock:1:2"])
-def test_a_server_address_of_no_known_form_is_refused(project, value):
-    assert value in project.json("devices", status=2, env={"ADB_SERVER_SOCKET": value})["error"]["message"]
+def test_a_server_address_of_no_known_form_is_refused(monkeypatch, value):
+    monkeypatch.setenv("ADB_SERVER_SOCKET", value)
+    with pytest.raises(InputError, match=value):
+        attached.survey()
 
 
 @pytest.mark.parametrize(

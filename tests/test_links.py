@@ -11,7 +11,7 @@ from contextvars import copy_context
 import pytest
 
 from orchestrator import cancellation, digests
-from orchestrator.devices import shell
+from orchestrator.devices import adb_container, shell
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.adb_server import Server
 from orchestrator.devices.link import Dropped, Full
@@ -25,6 +25,8 @@ pytest_plugins = ["tests.rigs"]
 AWKWARD = ["two words", "it's", '"', "$(touch gone)", "`id`", "a\nb", "*", "=1", "-n", "\\", "é<script>", ""]
 # One child leaves the process group, as Ninja's do.
 FAMILY = ["sh", "-c", "echo begun; setsid sleep 7001 & sleep 7001"]
+# What only the device's shell decides need not be tried again through the container.
+each_shell = pytest.mark.parametrize("way", ["adb", "ssh"], indirect=True)
 
 
 @pytest.fixture(params=["adb", "adb in a container", "ssh"])
@@ -55,6 +57,7 @@ def random_file(path, size):
     return path, digests.of_file(path)
 
 
+@each_shell
 def test_arguments_folders_and_variables_stay_text(link):
     folder = f"{link.workspace()}/{''.join(AWKWARD)}"
     link.run(["mkdir", folder], timeout=30)
@@ -63,12 +66,14 @@ def test_arguments_folders_and_variables_stay_text(link):
     assert done.text == "".join(f"[{each}]" for each in [folder, "$HOME 'x", *AWKWARD])
 
 
+@each_shell
 def test_a_crash_and_a_status_of_255_are_results_with_both_streams(link):
     done = link.run(["sh", "-c", "echo out; echo err >&2; exit 255"], timeout=30)
     assert (done.status, done.output, done.timed_out) == (255, b"out\nerr\n", False)
     assert link.run(["sh", "-c", "kill -s ABRT $$"], timeout=30).status == 134
 
 
+@each_shell
 def test_a_time_limit_kills_the_command_and_its_children(link, device):
     done = link.run(FAMILY, timeout=0.5)
     assert (done.timed_out, done.output) == (True, b"begun\n")
@@ -132,6 +137,7 @@ def test_a_file_goes_there_once_comes_back_whole_and_is_mended_if_damaged(link, 
     assert digests.of_file(tmp_path / "back") == sha256
 
 
+@each_shell
 def test_a_full_device_is_named_before_anything_is_sent(link, device, tmp_path):
     local, sha256 = random_file(tmp_path / "file", 3_000_000)
     device.fill(leaving=2_048_000)
@@ -182,6 +188,12 @@ def test_a_server_of_another_version_never_meets_the_pinned_client(phone, adb_cl
         with pytest.raises(Dropped, match="replaced"):
             before.run(["true"], timeout=30)
         assert (after.run(["true"], timeout=30).status, after.contained) == (0, False)
+
+
+def test_an_engine_on_another_network_is_not_used_for_adb(phone, adb_client, monkeypatch):
+    monkeypatch.setattr(adb_container, "_NETWORK", "/proc/self/ns/pid")  # One that the container does not share.
+    with closing(AdbLink(client=adb_client)) as link:
+        assert (link.run(["true"], timeout=30).status, link.contained) == (0, False)
 
 
 def test_a_phone_is_still_reached_when_there_is_no_engine(phone):

@@ -16,19 +16,22 @@ KILLED = 137
 
 # A process group is not enough: Ninja, for one, gives each child a group of its own.
 # Each process is stopped when found, so that none can fork its way out.
+# A Mac's bash 3.2 misreads a `case` inside `$( )`, hence the second function.
 _SLAY = """
 family() { ps -A -o pid,ppid || cat /proc/[0-9]*/stat | sed 's/ (.*) . / /'; }
+with_children() {
+  while read -r pid parent _; do
+    case $doomed in *" $pid "*) ;; *" $parent "*) doomed="$doomed$pid " ;; esac
+  done
+  echo "$doomed"
+}
 slay() {
   doomed=" $* " known=
   while [ "$doomed" != "$known" ]; do
     known=$doomed
     kill -s STOP $doomed
-    doomed=$(family | {
-      while read -r pid parent _; do
-        case $doomed in *" $pid "*) ;; *" $parent "*) doomed="$doomed$pid " ;; esac
-      done
-      echo "$doomed"
-    })
+    doomed=$(family | with_children)
+    doomed=${doomed:-$known}
   done
   kill -s KILL $doomed
 }

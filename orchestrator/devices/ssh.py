@@ -91,4 +91,6 @@ class SshLink(ShellLink):
             return Absent(
                 f"{self.name} cannot be reached: {last}", "Check its name, that it is on, and that it runs sshd."
             )
+        if re.search("Connection (reset|closed)|Broken pipe", complaint):
+            return self._dropped(complaint)
         return Unusable("no shell", f"ssh to {self.name} failed: {last}", f"Check that `{by_hand} sh -c true` works.")

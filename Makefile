@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
 
-.PHONY: help run test lint format engine browser constraints
+.PHONY: help run test benchmark lint format engine browser constraints
 
 help:
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 13
@@ -12,6 +12,9 @@ run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for an
 
 test: lint engine browser ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
 	$(BIN)/python -m pytest $(ARGS)
+
+benchmark: .venv/ready engine ## Check that verdicts on timings hold up under a load that comes and goes
+	$(BIN)/python benchmarks/verdicts.py
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ wheels:
   - ruamel.yaml
   - tabulate
   - uv
-shared: [cuda-*, mpmath, networkx, nvidia-*, sympy, torch, triton]
+shared: [mpmath, networkx, sympy, torch]
+shared_cuda: [cuda-*, nvidia-*, triton]
 imports:
   - torchao.quantization.pt2e.quantize_pt2e

@@ -4,14 +4,8 @@ debs:
   - strace # Sees which of the model's files an export reads.
 wheels:
   - uv # Installs the others, and is left out of the finished image.
-shared:
-  - cuda-*
-  - mpmath
-  - networkx
-  - nvidia-*
-  - sympy
-  - torch
-  - triton
+shared: [mpmath, networkx, sympy, torch]
+shared_cuda: [cuda-*, nvidia-*, triton]
 without:
   # For other backends, language models and ExecuTorch's own tests.
   - coremltools

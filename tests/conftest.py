@@ -1,17 +1,23 @@
 """Fixtures. Container tests use a real engine and the real mirrors, and fail if either is missing."""
 
 import os
+import platform
 import shutil
+from pathlib import Path
 
+import cmake
 import platformdirs
 import pytest
 from hypothesis import settings
 
 from orchestrator.engine.connection import connect
+from orchestrator.imaging.contents import contents, host_architecture
 from orchestrator.pins import lockfile
 from tests.mirror import serving
 from tests.stand_in import Upstream
 from tests.support import REPO, Project
+
+pytest_plugins = ["tests.rigs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -106,3 +112,28 @@ def source_project(new_project, vendors):
         return project
 
     return make
+
+
+@pytest.fixture
+def registries(upstream, monkeypatch, tmp_path):
+    """Stand-ins for all that the lock of a source build names. There is no torch between 2.10 and 2.13."""
+    with serving() as mirror:
+        images = [contents(name) for name in ("base", "toolchain", "source", "export", "export-source", "adb")]
+        mirror.publish_debian({name: {} for image in images for name in image.debs_for(host_architecture())})
+        for name in sorted({name for image in images for name in image.wheels}):
+            mirror.publish_wheel(name.replace("-", "_").replace(".", "_"), "1")
+        for version in ("2.10.0+cpu", "2.13.0+cpu"):
+            mirror.publish_wheel(
+                "torch", version, f"py3-none-manylinux_2_28_{platform.machine()}", files={"torchgen/__init__.py": ""}
+            )
+        for version in ("0.17.0", "0.18.0"):
+            mirror.publish_wheel("torchao", version)
+        mirror.publish_wheel(
+            "executorch", "1.5.1", files={"executorch/version.py": f"git_version = '{upstream.first}'"}
+        )
+        real = Path(cmake.CMAKE_BIN_DIR, "cmake")
+        mirror.publish_wheel("cmake", "3.31.0", files={"cmake/data/bin/cmake": f'#!/bin/sh\nexec "{real}" "$@"\n'})
+        mirror.files |= upstream.vendor_files
+        mirror.stand_for_every_registry(monkeypatch, tmp_path)
+        monkeypatch.setenv("ORCHESTRATOR_VENDOR_MIRROR", mirror.url)
+        yield mirror

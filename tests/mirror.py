@@ -3,6 +3,7 @@
 import hashlib
 import io
 import lzma
+import os
 import tarfile
 import threading
 import zipfile
@@ -51,6 +52,16 @@ class Mirror:
         signed = pysequoia.sign(secret, release.encode(), mode=pysequoia.SignatureMode.CLEAR)
         self.files["/debian/dists/bookworm/InRelease"] = signed
 
+    def stand_for_every_registry(self, monkeypatch, folder):
+        """For this process and those that it starts."""
+        (folder / "keyring").write_bytes(bytes(self.key.extract_certificate()))
+        for name in [name for name in os.environ if name.startswith("PIP_")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_INDEX_URL", f"{self.url}/simple")
+        monkeypatch.setenv("ORCHESTRATOR_DEBIAN_MIRROR", f"{self.url}/debian")
+        monkeypatch.setenv("ORCHESTRATOR_DEBIAN_KEYRING", str(folder / "keyring"))
+
     def publish_wheel(self, name, version, tag="py3-none-any", requires=(), files=None, index="simple"):
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as wheel:
@@ -61,7 +72,7 @@ class Mirror:
             wheel.writestr(f"{info}/RECORD", "")
             for path, content in (files or {}).items():
                 wheel.writestr(path, content)
-        filename, page = f"{name}-{version}-{tag}.whl", f"/{index}/{name}/"
+        filename, page = f"{name}-{version}-{tag}.whl", f"/{index}/{name.replace('_', '-')}/"
         self.files[f"/files/{filename}"] = archive.getvalue()
         link = (
             f'<a href="../../files/{filename}#sha256={hashlib.sha256(archive.getvalue()).hexdigest()}">{filename}</a>'

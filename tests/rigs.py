@@ -1,7 +1,7 @@
 """A phone and a board for the tests: the real adbd, adb server and sshd, in a container with no network.
 
-A test module asks for these with `pytest_plugins = ["tests.rigs"]`. The fixtures `phone` and `board` point this
-process, and all that it starts, at their device. Each test finds its device empty and plugged in.
+The fixtures `phone` and `board` point this process, and all that it starts, at their device. Each test finds its
+device empty and plugged in.
 """
 
 import json
@@ -25,7 +25,8 @@ _AF_VSOCK = 40
 _SECCOMP = {
     "defaultAction": "SCMP_ACT_ALLOW",
     "syscalls": [
-        {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "args": [{"index": 0, "value": _AF_VSOCK, "op": "SCMP_CMP_EQ"}]},
+        {"names": ["socket"], "action": "SCMP_ACT_ERRNO",
+         "args": [{"index": 0, "value": _AF_VSOCK, "op": "SCMP_CMP_EQ"}]},
         {"names": ["socketcall", "io_uring_setup"], "action": "SCMP_ACT_ERRNO"},
     ],
 }  # fmt: skip

@@ -104,10 +104,10 @@ def ndk(version, clang):
     files = {
         "source.properties": f"Pkg.Desc = Android NDK\nPkg.Revision = {clang + 9}.0.1\n",
         "build/cmake/android.toolchain.cmake": toolchain,
-        f"{tools}/bin/clang-{clang}": '#!/bin/sh\nexec "/usr/bin/${0##*/}" "$@"\n',
+        f"{tools}/bin/driver": '#!/bin/sh\nexec "/usr/bin/${0##*/}" "$@"\n',
     }
     names = [f"{machine}-linux-gnu-{driver}" for machine in ("aarch64", "x86_64") for driver in ("gcc", "g++")]
-    links = {f"{top}/{tools}/bin/{name}": f"clang-{clang}" for name in names}
+    links = {f"{top}/{tools}/bin/{name}": "driver" for name in names}
     return archive({f"{top}/{name}": text for name, text in files.items()}, links)
 
 
@@ -242,3 +242,19 @@ class Upstream:
                 f"v{version}",
                 self.branch(f"release/{version[:3]}", self.old, files),
             )
+
+
+MAC_COMMANDS = {
+    "uname": 'case $1 in -s) echo Darwin ;; -m) echo arm64 ;; *) exec /usr/bin/uname "$@" ;; esac',
+    "sw_vers": "echo 15.5",
+    "xcodebuild": "echo Xcode 16.4",
+    "xcrun": "case $1 in --show-sdk-version) echo 15.5 ;; --show-sdk-build*) echo 24F74 ;; *) echo clang 17 ;; esac",
+    "otool": "echo /usr/lib/libSystem.B.dylib",
+}
+
+
+def as_a_mac(folder):
+    """Commands to put first on a PATH. CMake asks the real `uname`, so it still builds for this host."""
+    write(folder, {name: f"#!/bin/sh\n{script}\n" for name, script in MAC_COMMANDS.items()})
+    for name in MAC_COMMANDS:
+        (folder / name).chmod(0o755)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import textwrap
@@ -12,6 +13,8 @@ REPO = Path(__file__).resolve().parents[1]
 MODELS = REPO / "tests/models"
 V151 = "3b60683923245cf472b7323426920e15623ba361"
 V160 = "4776f71b6f0daa5dfc7d758d5836fc1cc0d40154"
+
+NATIVE = "linux-x86_64" if platform.machine() == "x86_64" else "linux-arm64"
 
 MANIFEST = """\
 revisions: [v1.5.1]

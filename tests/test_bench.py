@@ -22,13 +22,9 @@ from orchestrator.devices.link import Dropped, Full, Unusable
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InputError
 from orchestrator.formats.identify import read_etdump
-from orchestrator.imaging.contents import host_architecture
 from orchestrator.store.local import open_store
-from tests.support import REPO, eventually
+from tests.support import NATIVE, REPO, eventually
 
-pytest_plugins = ["tests.rigs"]
-
-NATIVE = "linux-x86_64" if host_architecture() == "amd64" else "linux-arm64"
 PROGRAM = "root/runner/executor_runner"
 ONCE = Launch(threads=1, executions=1, timeout=30)
 on_the_phone = pytest.mark.parametrize("device", ["phone"], indirect=True)

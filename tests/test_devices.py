@@ -17,8 +17,6 @@ from orchestrator.errors import InputError
 from orchestrator.results import Conditions
 from orchestrator.workflows import attached
 
-pytest_plugins = ["tests.rigs"]
-
 THERMAL_SERVICE = """\
 Thermal Status: 2
 Cached temperatures:

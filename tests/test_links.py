@@ -20,8 +20,6 @@ from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InfrastructureError
 from tests.support import eventually
 
-pytest_plugins = ["tests.rigs"]
-
 AWKWARD = ["two words", "it's", '"', "$(touch gone)", "`id`", "a\nb", "*", "=1", "-n", "\\", "é<script>", ""]
 # One child leaves the process group, as Ninja's do.
 FAMILY = ["sh", "-c", "echo begun; setsid sleep 7001 & sleep 7001"]

@@ -1,7 +1,6 @@
 """Resolving and fetching, against a stand-in mirror. The container tests use the real ones."""
 
 import json
-import os
 import re
 
 import pysequoia
@@ -52,14 +51,8 @@ def mirror(monkeypatch, tmp_path):
         for name, number in (("uv", "1"), ("numpy", "2.0"), ("torch", "2.13.0"), ("torch", "2.14.0")):
             served.publish_wheel(name, number)
         served.publish_wheel("torch", "2.13.0+cpu", TAG, index="cpu")
-        (tmp_path / "keyring").write_bytes(bytes(served.key.extract_certificate()))
-        for name in [name for name in os.environ if name.startswith("PIP_")]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-        monkeypatch.setenv("PIP_INDEX_URL", f"{served.url}/simple")
+        served.stand_for_every_registry(monkeypatch, tmp_path)
         monkeypatch.setenv("ORCHESTRATOR_TORCH_INDEX", f"{served.url}/cpu")
-        monkeypatch.setenv("ORCHESTRATOR_DEBIAN_MIRROR", f"{served.url}/debian")
-        monkeypatch.setenv("ORCHESTRATOR_DEBIAN_KEYRING", str(tmp_path / "keyring"))
         yield served
 
 

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.imaging.contents import host_architecture
-from tests.support import MODELS
+from tests.support import MODELS, NATIVE
 
-NATIVE = "linux-x86_64" if host_architecture() == "amd64" else "linux-arm64"
 MANIFEST = f"""\
 revisions: [v1.5.1]
 models:

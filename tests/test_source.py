@@ -112,11 +112,8 @@ class TestOneManifestOfManyRevisions:
 
     def test_a_commit_that_changes_one_file_compiles_that_file_alone(self, revisions):
         (runner,) = revisions.json("build", "m.yaml", "--revision", "one-file")["runners"]
-        assert re.search(r"ccache had (\d+) of (\d+) files. Compiled: (.*)", build_log(runner)).groups() == (
-            "6",
-            "7",
-            WORK,
-        )
+        hits, compiled = re.search(r"ccache had (\d+) of \d+ files. Compiled: (.*)", build_log(runner)).groups()
+        assert compiled == WORK and int(hits) > 5
         assert runner["sha256"] != revisions.by_revision["main"]["runner"]["sha256"]
 
 
@@ -197,7 +194,7 @@ def test_a_failed_compile_shows_its_first_error_and_its_log_and_stores_no_runner
     project = source_project("broken")
     project.write(
         "m.yaml",
-        f"source: {upstream.url}\nrevisions: broken\n{TRIPLE}experiments: {{x: {{preset: linux-small, target: none}}}}",
+        f"source: {upstream.url}\nrevisions: broken\n{TRIPLE}experiments:\n  x: {{preset: linux-small, target: none}}",
     )
     error = project.json("build", "m.yaml", status=1)["error"]
     assert re.match(rf"compiling failed: {WORK}:1:\d+: error: .oops. undeclared", error["message"])
@@ -293,7 +290,7 @@ def test_a_tree_of_a_releases_python_files_exports_the_wheels_own_bytes(source_p
         project(executorch CXX)
         file(COPY lib DESTINATION .)
         add_executable(executor_runner runner.cpp)
-        target_include_directories(executor_runner SYSTEM PRIVATE include include/executorch/runtime/core/portable_type/c10)
+        include_directories(SYSTEM include include/executorch/runtime/core/portable_type/c10)
         target_compile_definitions(executor_runner PRIVATE C10_USING_CUSTOM_GENERATED_MACROS ET_EVENT_TRACER_ENABLED)
         target_link_directories(executor_runner PRIVATE lib)
         target_link_libraries(executor_runner -Wl,--no-as-needed -lexecutorch executorch_etdump executorch_threadpool

@@ -11,7 +11,8 @@ from __future__ import annotations
 import math
 import random
 import statistics
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -30,15 +31,14 @@ class Times:
     process_medians: list[float] = field(default_factory=list)
 
 
-def orders(sides: Sequence[T]) -> Iterator[list[T]]:
-    """One order for each round. They are not seeded: a fixed pattern could keep step with a load."""
-    lot = random.SystemRandom()
-    for _ in range(MAX_ROUNDS):
-        yield lot.sample(sides, len(sides))
-
-
-def is_enough(rounds: int, seconds_left: float, any_inconclusive: bool) -> bool:
-    return rounds >= MIN_ROUNDS and (seconds_left <= 0 or not any_inconclusive)
+def turns(sides: Sequence[T], budget: float, is_open: Callable[[], bool]) -> Iterator[tuple[int, T]]:
+    """Whose turn it is, and in which round, until no verdict `is_open` or `budget` seconds are spent."""
+    lot = random.SystemRandom()  # Not seeded: a fixed pattern could keep step with a load.
+    deadline = time.monotonic() + budget
+    for number in range(MAX_ROUNDS):
+        if number >= MIN_ROUNDS and (time.monotonic() >= deadline or not is_open()):
+            return
+        yield from ((number, side) for side in lot.sample(sides, len(sides)))
 
 
 def interval(baseline: Times, candidate: Times) -> tuple[float, float] | None:

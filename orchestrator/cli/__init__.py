@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -27,7 +28,7 @@ from orchestrator.cli import (
     store,
 )
 from orchestrator.cli.printing import refuse
-from orchestrator.errors import InputError, OrchestratorError, from_os_error
+from orchestrator.errors import InfrastructureError, InputError, OrchestratorError, from_os_error
 from orchestrator.report import listeners
 
 
@@ -64,6 +65,9 @@ for module in (
 def main() -> NoReturn:
     arguments = sys.argv[1:]
     as_json = "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments)
+    if os.name == "nt":
+        refuse("orchestrator does not run on Windows itself", "Run it in WSL 2: `wsl --install`.", as_json)
+        sys.exit(InfrastructureError.exit_status)
     for number in (signal.SIGTERM, signal.SIGHUP):  # A cancelled CI job deserves Ctrl-C's clean-up.
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

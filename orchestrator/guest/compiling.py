@@ -21,7 +21,7 @@ SOURCE = protocol.ROOT / "src/executorch"
 WORK = protocol.ROOT / "build"
 _STATS = WORK / "ccache.log"
 _ERROR = re.compile(
-    r"^(CMake Error.*(?:\n  .*){0,3}|.*\b(?:fatal error|error|Error):.*"
+    r"^(CMake Error.*(?:\n+  .*){0,4}|.*\b(?:fatal error|error|Error):.*"
     r"|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
     re.MULTILINE,
 )

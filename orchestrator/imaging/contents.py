@@ -31,6 +31,8 @@ class Contents(Section):
     wheels: list[str] = Field(default=[])
     shared: list[str] = Field(default=[])
     """Globs of the wheels that go into the `torch` image below this one, which revisions share."""
+    shared_cuda: list[str] = Field(default=[])
+    """The same, for when torch is not the CPU build."""
     conda: list[str] = Field(default=[])
     without: list[str] = Field(default=[])
     """Wheels and conda packages that the above declare but no step uses."""

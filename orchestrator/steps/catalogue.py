@@ -51,11 +51,12 @@ class Catalogue:
             parents = {"base": self.recipe(want.base)} if want.base else {}
             parents |= {stage: self.recipe(wants.image(stage, want.architecture)) for stage in declared.stages}
             versions = _versions(packages)
-            if declared.shared:
+            if globs := declared.shared:
+                globs = globs if versions["torch"].endswith("+cpu") else [*globs, *declared.shared_cuda]
                 lower = [
                     each
                     for each in packages
-                    if each.registry == "debian" or any(fnmatchcase(each.name, glob) for glob in declared.shared)
+                    if each.registry == "debian" or any(fnmatchcase(each.name, glob) for glob in globs)
                 ]
                 parents["torch"] = self._new("torch", want, lower, parents, versions=_versions(lower))
                 packages = tuple(each for each in packages if each not in lower)

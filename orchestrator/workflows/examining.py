@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import platform
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from orchestrator import places
@@ -14,6 +16,7 @@ from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins import apt_settings, conda, pip_settings
 from orchestrator.pins.transport import redact
+from orchestrator.sources import git
 from orchestrator.store.local import open_store
 
 _ROOM = 8 * 10**9  # What the images of one revision need while they are being built.
@@ -32,6 +35,7 @@ def examine() -> list[Check]:
         "host": _host,
         "store": _store,
         "engine": _engine,
+        "git": _git,
         "debian": _debian,
         "wheels": _wheels,
         "conda": lambda: Check("conda", "ok", redact(conda.channel())),
@@ -47,7 +51,23 @@ def examine() -> list[Check]:
 
 
 def _host() -> Check:
-    return Check("host", "ok", f"{platform.system()} on {host_architecture()}, Python {platform.python_version()}")
+    detail = f"{platform.system()} on {host_architecture()}, Python {platform.python_version()}"
+    kernel = platform.release().lower()
+    if "microsoft" not in kernel:
+        return Check("host", "ok", detail)
+    if "wsl2" not in kernel and "microsoft-standard" not in kernel:
+        remedy = "It cannot run containers. In PowerShell: wsl --set-version DISTRIBUTION 2"
+        return Check("host", "missing", f"{detail}, under WSL 1", remedy)
+    if slow := [each for each in (places.home(), Path.cwd()) if re.match(r"/mnt/[a-z](/|$)", str(each))]:
+        remedy = "Such a drive is slow, and may lose links and modes. Work under your Linux home folder."
+        return Check("host", "warning", f"{detail}, under WSL 2, with {slow[0]} on a Windows drive", remedy)
+    return Check("host", "ok", f"{detail}, under WSL 2")
+
+
+def _git() -> Check:
+    if not shutil.which("git"):
+        return Check("git", "warning", "not installed", "Install it to work from source. Releases' wheels need none.")
+    return Check("git", "ok", git.text(Path(), "--version"))
 
 
 def _store() -> Check:

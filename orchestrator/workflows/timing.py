@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 
@@ -87,13 +86,10 @@ async def _sample(group: list[CellRun], pairs: list[Sides]) -> None:
             settings = group[0].setup.settings
             await group[0].take(settings.spread(settings.target.processes(settings.threads)))
             return
-        deadline = time.monotonic() + max(run.setup.experiment.budget for run in group)
-        for number, order in enumerate(sequential.orders(group)):
-            for run in order:
-                runs = run.setup.settings.spread(sequential.MIN_ROUNDS)
-                await run.take([runs[number % len(runs)]])
-            if sequential.is_enough(number + 1, deadline - time.monotonic(), any(map(_is_open, pairs))):
-                return
+        budget = max(run.setup.experiment.budget for run in group)
+        for number, run in sequential.turns(group, budget, lambda: any(map(_is_open, pairs))):
+            runs = run.setup.settings.spread(sequential.MIN_ROUNDS)
+            await run.take([runs[number % len(runs)]])
 
 
 def _is_open(sides: Sides) -> bool:

@@ -1,6 +1,9 @@
 option(XNNPACK_ENABLE_ARM_SME "" ON)
 option(XNNPACK_ENABLE_ARM_SME2 "" ON)
 add_library(XNNPACK xnnpack.c)
+if(CMAKE_OSX_ARCHITECTURES STREQUAL "arm64")
+  set(CMAKE_SYSTEM_PROCESSOR aarch64)
+endif()
 # The cache goes on saying ON. The stand-in NDKs set the version of the Clang that they stand for.
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64" OR (NDK_CLANG AND NDK_CLANG LESS 18))
   set(XNNPACK_ENABLE_ARM_SME OFF)

@@ -1,0 +1,43 @@
+"""Releases export from their wheels, and run on their wheels' own Python runtimes."""
+
+import shutil
+
+import pytest
+
+from tests.support import MODELS, V151, V160
+
+
+@pytest.fixture(scope="module")
+def outcome(new_project):
+    project = new_project("releases")
+    shutil.copy(MODELS / "zoo.py", project.folder)
+    project.write(
+        "m.yaml",
+        """\
+        revisions: [1.4.1, 1.5.1, 1.6.0]
+        pins: {torch: 2.13}
+        models: {everything: 'zoo.py:everything'}
+        exports: {portable: {backend: portable}}
+        experiments: {wheel: {preset: python, target: container, runs: 1}}
+        """,
+    )
+    return project.matrix()
+
+
+@pytest.mark.parametrize(
+    ("revision", "commit"), [("v1.4.1", "e4d02f41f7909e8ed5bf4a14ffc520d733453d9f"), ("v1.5.1", V151), ("v1.6.0", V160)]
+)
+def test_it_passes_on_its_own_runtime_and_is_timed(outcome, revision, commit):
+    cell = outcome.passed(revision)
+    assert (cell["commit"], cell["runner"]["commit"], cell["runner"]["route"]) == (commit, commit, "python")
+    assert cell["max_error"] < 1e-4 and cell["cost"]["median"] > 0 and cell["torch"] == "2.13.0+cpu"
+
+
+def test_only_the_release_whose_torch_is_overridden_says_so(outcome):
+    said = {cell["revision"] for cell in outcome.cells.values() if any("torch is pinned" in n for n in cell["notes"])}
+    assert said == {"v1.6.0"}
+
+
+def test_releases_on_one_torch_share_its_image(outcome):
+    labels = [step["label"] for step in outcome.steps if step["kind"] == "image"]
+    assert (labels.count("torch"), labels.count("export")) == (1, 3)

@@ -25,10 +25,14 @@ _AF_VSOCK = 40
 _SECCOMP = {
     "defaultAction": "SCMP_ACT_ALLOW",
     "syscalls": [
-        {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "args": [{"index": 0, "value": _AF_VSOCK, "op": "SCMP_CMP_EQ"}]},
+        {
+            "names": ["socket"],
+            "action": "SCMP_ACT_ERRNO",
+            "args": [{"index": 0, "value": _AF_VSOCK, "op": "SCMP_CMP_EQ"}],
+        },
         {"names": ["socketcall", "io_uring_setup"], "action": "SCMP_ACT_ERRNO"},
     ],
-}  # fmt: skip
+}
 
 # PID 1. It starts nothing unless it is confined, and it ends when the test's process does.
 _START = f"""

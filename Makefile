@@ -11,7 +11,7 @@ run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for an
 	@$(BIN)/python -m orchestrator matrix "$(MANIFEST)" $(ARGS)
 
 test: lint engine browser ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup $(ARGS)
 
 benchmark: .venv/ready engine ## Check that verdicts on timings hold up under a load that comes and goes
 	$(BIN)/python benchmarks/verdicts.py

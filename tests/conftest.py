@@ -32,12 +32,18 @@ os.environ |= {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Two workers each take one lane, since what a lane's tests share is costly to make twice."""
     for item in items:
         if "engine" in item.fixturenames:
             item.add_marker(pytest.mark.containers)
-    # Quick ones first. The order within each kind is kept.
-    items.sort(key=lambda item: "engine" in item.fixturenames)
+        on_wheels = "sme2" in item.fixturenames or (
+            "new_project" in item.fixturenames and "upstream" not in item.fixturenames
+        )
+        item.add_marker(pytest.mark.xdist_group("wheels" if on_wheels else "others"))
+    # Quick ones first, during which the other lane builds the images that both need.
+    items.sort(key=lambda item: ("new_project" in item.fixturenames, "engine" in item.fixturenames))
 
 
 @pytest.fixture(autouse=True)

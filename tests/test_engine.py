@@ -91,11 +91,14 @@ def test_an_export_over_its_memory_limit_says_so(engine, hanging):
 
 
 def test_an_image_build_has_no_network_and_a_failed_one_leaves_no_image(engine, base_image):
-    before = engine.api.images(all=True, quiet=True)
     look = "RUN python3 -c \"import socket; print('SEEN', socket.if_nameindex())\""
-    built = build(engine, f"FROM {base_image}\n{look}\nRUN false\n", "localhost/orchestrator/test:failed")
+    built = build(
+        engine,
+        f"FROM {base_image}\nLABEL {(label := f'test={os.getpid()}')}\n{look}\nRUN false\n",
+        "localhost/orchestrator/test:failed",
+    )
     assert "SEEN [(1, 'lo')]" in built.log and built.error
-    assert set(engine.api.images(all=True, quiet=True)) == set(before)
+    assert engine.api.images(all=True, filters={"label": label}) == []
 
 
 def test_a_cancelled_image_build_leaves_no_container(engine, base_image):

@@ -124,7 +124,8 @@ def test_a_mac_reached_by_ssh_is_asked_for_its_tools_before_any_build(project, b
     for name, script in MAC_COMMANDS.items():
         board.stand_in(name, script)
     project.manifest(
-        f"source: {upstream.url}\nrevisions: main\nmodels: {{net: net.py:build}}\nexports: {{e: {{backend: xnnpack}}}}\n"
+        f"source: {upstream.url}\nrevisions: main\nmodels: {{net: net.py:build}}\n"
+        "exports: {e: {backend: xnnpack}}\n"
         "experiments: {x: {preset: mac-arm64, target: {kind: mac, host: board}}}\n"
     )
     assert project.json("build", "m.yaml", status=3)["error"]["message"] == "board has no Python 3.10 or later"

@@ -172,6 +172,11 @@ class ExportSpec(Section):
     models: Several[str] | None = None
     """Only these models."""
 
+    @property
+    def lowering(self) -> dict[str, Any]:
+        """All that has a say in the .pte."""
+        return {"backend": self.backend, "precision": self.precision}
+
 
 class TargetSpec(Section):
     kind: Annotated[str, _ANY_CASE]

@@ -19,6 +19,7 @@ class Exporter:
     commit: str
     want: Want
     flatc: Want | None = None
+    guests: tuple[str, ...] = ()
 
     @property
     def wants(self) -> list[Want]:

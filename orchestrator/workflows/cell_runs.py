@@ -26,8 +26,11 @@ from orchestrator.workflows.workspace import Workspace
 class CellRun:
     """`result` holds all that is known so far, so a failure loses none of it. No method raises the cell's own fault."""
 
-    def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline) -> None:
-        self.setup, self.build = setup, workspace.routes.build(setup)
+    def __init__(
+        self, setup: Setup, workspace: Workspace, pipeline: Pipeline, exported_by: Setup | None = None
+    ) -> None:
+        """`exported_by` is for a deliberate mismatch: the cell whose export meets this one's runner."""
+        self.setup, self.build, self._exported_by = setup, workspace.routes.build(setup), exported_by or setup
         self.bench: Bench | None = None
         self.hardware_has_sme2: bool | None = None
         self.times = Times()
@@ -59,10 +62,12 @@ class CellRun:
             saving.clear_cell(self._folder)
             if setup.export is None:
                 await self._check_origin()
-            exporting, building = self._pipeline.exported(setup), self._pipeline.runner(setup)
+            exporting, building = self._pipeline.exported(self._exported_by), self._pipeline.runner(setup)
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
             model = await exporting
-            pte = Artifact(path=str(self._pipeline.layout.pte(setup)), sha256=model.pte.sha256, size=model.pte.size)
+            pte = Artifact(
+                path=str(self._pipeline.layout.pte(self._exported_by)), sha256=model.pte.sha256, size=model.pte.size
+            )
             self.learn(pte=pte, torch=model.torch)
             with self.owning_faults("build.log"):
                 ready = await building

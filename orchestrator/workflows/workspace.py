@@ -7,6 +7,7 @@ import copy
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from orchestrator import digests, places, progress
@@ -35,14 +36,26 @@ Needs = Callable[[], list[Want]]
 
 
 class Workspace:
-    def __init__(self, selection: Selection, store: Store, engine: OnDemand, locked: bool, offline: bool) -> None:
+    """`lock_path` stands in for the manifest's own lock."""
+
+    def __init__(
+        self,
+        selection: Selection,
+        store: Store,
+        engine: OnDemand,
+        locked: bool,
+        offline: bool,
+        lock_path: Path | None = None,
+    ) -> None:
         self.selection, self.store, self.engine = selection, store, engine
-        self.lock_path = lockfile.path_for(selection.manifest.path)
+        self.lock_path = lock_path or lockfile.path_for(selection.manifest.path)
         self._locked = locked
         self._renewed: set[str] = set()
         self._registries = Registries(store, engine, offline)
         self.supplies = Supplies(store.blobs, self._registries)
-        self.history = History(store, offline, left_out=[self.lock_path, selection.manifest.path])
+        self.history = History(
+            store, offline, left_out=[lockfile.path_for(selection.manifest.path), selection.manifest.path]
+        )
         self._use(lockfile.read(self.lock_path))
 
     def _use(self, lock: Lock) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import executorch.version
@@ -73,7 +74,8 @@ def _own_inputs(function: dict[str, str], example: tensors.Inputs) -> tensors.In
             for each in tensors.leaves(inputs)
         ]
 
-    inputs = _as_inputs(user_code.function(function["file"], function["name"])(), function)
+    found = user_code.function(function["file"], function["name"] or "ModelInputs")
+    inputs = _as_inputs(found() if callable(found) else found, function)
     if signature(inputs) != signature(example):
         raise protocol.Failure(
             f"{function['name']}() returned {', '.join(signature(inputs))}, "
@@ -159,11 +161,27 @@ def _write_inputs(program: Any, inputs: tensors.Inputs) -> int:
     return len(plan.inputs)
 
 
+def _on_ones(module: Any, example: tensors.Inputs) -> list[Any]:
+    """What firmware must give, which feeds all ones. They may lie outside the calibration, so `module` is quantized."""
+    with suppress(Exception):
+        return _eager(module, tensors.mapped(torch.ones_like, example))
+    return []
+
+
+def _save(outputs: list[Any], folder: Path) -> None:
+    for index, output in enumerate(outputs):
+        if output is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"{index}.npy", output)
+
+
 def export(request: dict[str, Any]) -> dict[str, Any]:
     precision = request["precision"]
     _settle()
     if not (user_code.ROOT / request["source"]["file"]).is_file():
         raise protocol.Failure(f"this commit has no file {request['source']['file']}")
+    with _blaming(f"this revision cannot export for {request['backend']}"):
+        backend = lowering.backend(request)
     user_code.prepare(request["source"]["file"])
 
     with _blaming("the model raised"):
@@ -179,25 +197,25 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         weak = _weaknesses(module, sets, reference)
 
     with _blaming("the model does not export"):
+        example, inputs, *sets = (backend.arrange(module, each) for each in (example, inputs, *sets))
         if precision == "fp16":
             module = module.half()
             example, inputs = (tensors.cast(each, torch.float32, torch.half) for each in (example, inputs))
         elif precision == "int8":
             calibration = [tensors.copied(each) for each in (sets[:1] if request["inputs"] else sets)]
             with _state_kept(module):
-                module = lowering.quantized(module, tensors.copied(example), calibration)
+                module = lowering.quantized(module, tensors.copied(example), calibration, backend.quantizer())
+        on_ones = _on_ones(module, example) if request["backend"] != "xnnpack" else []
         exported = torch.export.export(module, tensors.copied(example))
         quantized = any("quantized_decomposed" in str(node.target) for node in exported.graph.nodes)
-        program = lowering.lower(exported, request["backend"])
+        program = backend.lower(exported)
         with (protocol.OUT / "model.pte").open("wb") as file:
             program.write_to_file(file)
         program.get_etrecord().save(str(protocol.OUT / "model.etrecord"))
         count = _write_inputs(program, inputs)
 
-    (protocol.OUT / "reference").mkdir()
-    for index, output in enumerate(reference):
-        if output is not None:
-            np.save(protocol.OUT / "reference" / f"{index}.npy", output)
+    _save(reference, protocol.OUT / "reference")
+    _save(on_ones, protocol.OUT / "compiler/ones")
     return {
         "commit": executorch.version.git_version,
         "torch": str(torch.__version__),

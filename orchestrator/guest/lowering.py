@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import importlib
+from collections.abc import Sequence
 from typing import Any
 
 # All is imported before the model's folder joins the path, where a file of the user's could stand in for it.
@@ -14,19 +15,41 @@ from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-PARTITIONERS: dict[str, Callable[[], list[Any]]] = {"portable": list, "xnnpack": lambda: [XnnpackPartitioner()]}
+
+class Backend:
+    """The portable kernels, with no delegate."""
+
+    def arrange(self, module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Puts the module and its inputs in the layout that the backend wants."""
+        return inputs
+
+    def quantizer(self) -> Any:
+        """Static int8, with weights scaled per channel."""
+        return xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(is_per_channel=True))
+
+    def partitioners(self) -> list[Any]:
+        return []
+
+    def lower(self, exported: Any) -> Any:
+        edge = to_edge_transform_and_lower(exported, partitioner=self.partitioners(), generate_etrecord=True)
+        return edge.to_executorch()
 
 
-def quantized(module: Any, example: tuple[Any, ...], calibration: Sequence[tuple[Any, ...]]) -> Any:
-    """Static int8, with weights scaled per channel."""
-    quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(is_per_channel=True))
+class Xnnpack(Backend):
+    def partitioners(self) -> list[Any]:
+        return [XnnpackPartitioner()]
+
+
+def backend(request: dict[str, Any]) -> Backend:
+    if plain := {"portable": Backend, "xnnpack": Xnnpack}.get(request["backend"]):
+        return plain()
+    arms: Backend = importlib.import_module("lowering_arm").backend(request)
+    return arms
+
+
+def quantized(module: Any, example: tuple[Any, ...], calibration: Sequence[tuple[Any, ...]], quantizer: Any) -> Any:
     observed = prepare_pt2e(torch.export.export(module, example).module(), quantizer)
     with torch.no_grad():
         for inputs in calibration:
             observed(*inputs)
     return convert_pt2e(observed)
-
-
-def lower(exported: Any, backend: str) -> Any:
-    edge = to_edge_transform_and_lower(exported, partitioner=PARTITIONERS[backend](), generate_etrecord=True)
-    return edge.to_executorch()

@@ -83,7 +83,6 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
 
 
 def _in_tree(text: str, at: Location) -> Function:
-    """Without a function, the file follows Arm's convention: it defines ModelUnderTest and ModelInputs."""
     found = re.fullmatch(rf"{_IN_TREE}([^/].*\.py)(?::(\w+))?", text)
     if not found or ".." in found[1].split("/"):
         raise InputError(f"'{text}' names no file of the revision", "Write executorch:FILE.py:FUNCTION.", at)
@@ -116,8 +115,9 @@ def _existing(folder: Path, text: str, at: Location) -> Path:
 
 
 def _function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
-    file, _, name = text.rpartition(":")
-    if not file.endswith(".py") or not name.isidentifier():
+    """Without a function, the file follows Arm's convention: it defines ModelUnderTest and ModelInputs."""
+    file, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    if not file.endswith(".py") or not (name.isidentifier() or file == text):
         raise InputError(f"'{text}' names no function", "Write FILE.py:FUNCTION, as in cnn.py:build.", at)
     path = _existing(folder, file, at)
     try:
@@ -127,7 +127,10 @@ def _function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
         raise InputError(f"{path} cannot be read: {error.strerror}", "Check its permissions.", at) from error
     except (SyntaxError, ValueError, RecursionError):
         return (path, name)  # The image's Python is the judge of syntax. It fails this model's cells alone.
-    if not _top_level_names(tree) & {name, "*", "__getattr__"}:
+    if not name and not (_top_level_names(tree) & {"ModelUnderTest", "*", "__getattr__"}):
+        remedy = "Write FILE.py:FUNCTION, as in cnn.py:build, or define ModelUnderTest and ModelInputs in the file."
+        raise InputError(f"'{text}' names no function", remedy, at)
+    if name and not _top_level_names(tree) & {name, "*", "__getattr__"}:
         functions = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
         remedy = suggest(name, functions) if functions else f"Add `def {name}():` to it."
         raise InputError(f"{path.name} has no function '{name}'", remedy, at)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
-from packaging.version import InvalidVersion, Version
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -16,83 +16,16 @@ from pydantic import (
     model_validator,
 )
 
+from orchestrator.manifest import npus, values
 from orchestrator.manifest.complaints import Refusal
 
 T = TypeVar("T")
-
-
-def _usable_name(name: str) -> str:
-    if not name.strip(". ") or "/" in name or not name.isprintable() or len(name.encode()) > 100:
-        raise Refusal(
-            f"{name!r} cannot be a name",
-            "Names become folders and cell ids: use up to 100 printable characters and no '/'.",
-        )
-    return name
-
-
-def _no_repeats(items: list[T]) -> list[T]:
-    seen: set[str] = set()
-    for item in items:
-        if repr(item) in seen:
-            raise Refusal(f"{item!r} is listed twice", "Remove one of them.")
-        seen.add(repr(item))
-    return items
-
-
-def _path(text: str) -> str:
-    if not text.strip() or not text.isprintable():
-        raise Refusal(f"{text!r} is not a path", "Write a path, relative to the manifest.")
-    return text.strip()
 
 
 def revision_name(typed: str) -> str:
     """`1.5.1` and `v1.5.1` are one revision, shown as `v1.5.1`. Anything else stays as typed."""
     release = re.fullmatch(r"[vV]?(\d+\.\d+\.\d+)", typed.strip(), re.ASCII)
     return f"v{release[1]}" if release else typed.strip()
-
-
-def _version(typed: str) -> str:
-    """In one spelling, so that `2.13` and `2.13.0+cpu` are the same pin."""
-    try:
-        version = Version(typed)
-    except InvalidVersion:
-        raise Refusal(f"'{typed}' is not a version", "Write one such as 2.13.0.") from None
-    if version.local not in (None, "cpu"):
-        raise Refusal(f"only CPU builds are used, not '+{version.local}'", f"Write {version.public}.")
-    return version.public.replace(version.base_version, f"{version.major}.{version.minor}.{version.micro}", 1)
-
-
-def _ndk(typed: str) -> str:
-    if not re.fullmatch(r"r\d+[a-z]?(-beta\d)?", typed.strip().lower(), re.ASCII):
-        raise Refusal(f"'{typed}' is not an NDK release", "Write one such as r28c.")
-    return typed.strip().lower()
-
-
-def _mask(typed: str) -> str:
-    """In one spelling: a hexadecimal mask."""
-    text, mask = typed.replace(" ", "").lower(), 0
-    if re.fullmatch(r"0x[0-9a-f]{1,256}", text):
-        mask = int(text, 16)
-    elif re.fullmatch(r"\d{1,3}(-\d{1,3})?(,\d{1,3}(-\d{1,3})?)*", text, re.ASCII):
-        spans = [[*map(int, each.split("-"))] for each in text.split(",")]
-        mask = sum({1 << cpu for span in spans for cpu in range(span[0], span[-1] + 1)})
-    if not mask:
-        raise Refusal(f"'{typed}' names no CPU", "Write a mask such as 0xf0, or numbers such as 4-7.")
-    return hex(mask)
-
-
-def _flag(text: str) -> str:
-    if not text.isprintable():
-        raise Refusal(f"{text!r} cannot be a flag", "Write it on one line.")
-    if re.match(r"--?(model_path|inputs|output_file|num_executions|cpu_threads|etdump_path)\b", text):
-        raise Refusal(f"{text} is set by the experiment's own keys", "Remove it.")
-    return text
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+/-]*", name, re.ASCII):
-        raise Refusal(f"{name!r} cannot be a CMake variable", "Write its name alone, with no -D and no type.")
-    return name
 
 
 class _Also:
@@ -114,12 +47,14 @@ _LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | dict)
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _TEXT = _Also({"type": "string"})
 
-Name = Annotated[str, AfterValidator(_usable_name)]
-PathText = Annotated[str, AfterValidator(_path)]
+Name = Annotated[str, AfterValidator(values.usable_name)]
+PathText = Annotated[str, AfterValidator(values.path)]
 # An editor's YAML takes `1.10` and `ON` for a number and a boolean. Our reader keeps them as typed.
 Scalar = Annotated[str, _Also({"type": ["number", "boolean"]})]
 Revision = Annotated[Scalar, AfterValidator(revision_name)]
-Several = Annotated[list[T], Field(min_length=1), AfterValidator(_no_repeats), _LISTED, _Also()]
+Several = Annotated[list[T], Field(min_length=1), AfterValidator(values.no_repeats), _LISTED, _Also()]
+VersionText = Annotated[Scalar, AfterValidator(values.version)]
+NpuName = Annotated[str, AfterValidator(npus.name)]
 Seconds = Annotated[float, Field(gt=0, le=1_000_000)]
 
 
@@ -132,39 +67,66 @@ class Section(BaseModel):
         """A key whose entries are all commented out is left with no value."""
         if not isinstance(data, dict):
             return data
-        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        optional = {field.alias or name for name, field in cls.model_fields.items() if not field.is_required()}
         return {key: value for key, value in data.items() if value is not None or key not in optional}
 
 
 class Pins(Section):
-    torch: Annotated[Scalar, AfterValidator(_version)] | None = None
+    torch: VersionText | None = None
     """The torch version, in place of the revision's own."""
-    torchao: Annotated[Scalar, AfterValidator(_version)] | None = None
+    torchao: VersionText | None = None
     """The torchao version to export with."""
-    cmake: Annotated[Scalar, AfterValidator(_version)] | None = None
+    cmake: VersionText | None = None
     """The CMake version, for builds from source."""
-    ndk: Annotated[str, AfterValidator(_ndk)] | None = None
+    ndk: Annotated[str, AfterValidator(values.ndk)] | None = None
     """The Android NDK release, such as r28c."""
     xnnpack: Annotated[Scalar, AfterValidator(str.strip)] | None = None
     """A commit, tag or branch of XNNPACK, URL#REF for a fork, or ./folder."""
     kleidiai: Annotated[Scalar, AfterValidator(str.strip)] | None = None
     """A commit, tag or branch of KleidiAI, URL#REF for a fork, or ./folder."""
+    vela: VersionText | None = None
+    """The version of ethos-u-vela."""
+    tosa_tools: VersionText | None = Field(default=None, alias="tosa-tools")
+    """The version of tosa-tools."""
+    model_converter: VersionText | None = Field(default=None, alias="model-converter")
+    """The version of Arm's ML SDK model converter, for VGF."""
+    zephyr: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A tag, branch or commit of Zephyr, or URL#REF for a fork."""
+    zephyr_sdk: VersionText | None = Field(default=None, alias="zephyr-sdk")
+    """The version of the Zephyr SDK."""
 
 
 class ModelSpec(Section):
     source: PathText
     """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte.
-    executorch:FILE:FUNCTION is a file of the revision's own tree."""
+    A FILE alone defines ModelUnderTest and ModelInputs. executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     root: PathText | None = None
     """The folder that the model may import and read from. By default, the manifest's."""
 
 
+_CortexM = Literal[
+    "cortex-m0", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m23", "cortex-m33", "cortex-m35p",
+    "cortex-m55", "cortex-m85",
+]  # fmt: skip
+# Those of Arm's backends. The first is the default.
+_PRECISIONS = {"ethos-u": ["int8"], "cortex-m": ["int8"], "tosa": ["fp32", "int8"], "vgf": ["fp32", "int8"]}
+
+
 class ExportSpec(Section):
-    backend: Annotated[Literal["portable", "xnnpack"], _ANY_CASE]
+    backend: Annotated[Literal["portable", "xnnpack", "ethos-u", "tosa", "vgf", "cortex-m"], _ANY_CASE]
     """The delegate to lower to; `portable` uses none."""
     precision: Annotated[Literal["fp32", "fp16", "int8"], _ANY_CASE] = "fp32"
+    """For `ethos-u` and `cortex-m` it is always int8."""
+    npu: NpuName | None = None
+    """For `ethos-u`: such as ethos-u55-128. The firmware and the simulator follow it."""
+    system_config: str | None = None
+    """For `ethos-u`: one of vela's, such as Ethos_U55_High_End_Embedded."""
+    memory_mode: str | None = None
+    """For `ethos-u`: one of vela's, such as Shared_Sram."""
+    cpu: Annotated[_CortexM, _ANY_CASE] | None = None
+    """For `cortex-m`. By default cortex-m55."""
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     """The largest error allowed, as a fraction of each output's largest magnitude."""
     timeout: Seconds = 3600
@@ -172,24 +134,60 @@ class ExportSpec(Section):
     models: Several[str] | None = None
     """Only these models."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _the_backends_own_precision(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("precision") is None:
+            return data | {"precision": _PRECISIONS.get(str(data.get("backend")).strip().lower(), ["fp32"])[0]}
+        return data
+
+    @model_validator(mode="after")
+    def _suits_its_backend(self) -> ExportSpec:
+        owners = {"npu": "ethos-u", "system_config": "ethos-u", "memory_mode": "ethos-u", "cpu": "cortex-m"}
+        for key, owner in owners.items():
+            if getattr(self, key) is not None and self.backend != owner:
+                raise Refusal(f"backend '{self.backend}' takes no `{key}`", f"Remove it, or use backend {owner}.")
+        if self.precision not in (allowed := _PRECISIONS.get(self.backend, [self.precision])):
+            raise Refusal(f"backend '{self.backend}' has no {self.precision}", f"Use {' or '.join(allowed)}.")
+        if self.backend == "ethos-u" and not self.ethos_u:
+            raise Refusal("backend 'ethos-u' names no NPU", "Add one, as in `npu: ethos-u55-128`.")
+        return self
+
+    @property
+    def is_arms(self) -> bool:
+        return self.backend in _PRECISIONS
+
+    @property
+    def ethos_u(self) -> npus.Npu | None:
+        return npus.configured(self.npu, self.system_config, self.memory_mode) if self.npu else None
+
     @property
     def lowering(self) -> dict[str, Any]:
         """All that has a say in the .pte."""
-        return {"backend": self.backend, "precision": self.precision}
+        npu = {"npu": dataclasses.asdict(self.ethos_u)} if self.ethos_u else {}
+        cpu = {"cpu": self.cpu or "cortex-m55"} if self.backend == "cortex-m" else {}
+        return {"backend": self.backend, "precision": self.precision, **npu, **cpu}
 
 
 class TargetSpec(Section):
     kind: Annotated[str, _ANY_CASE]
-    """`container`, `qemu`, `adb`, `mac` or `ssh`; or `none` for a preset that is only built."""
+    """`container`, `qemu`, `adb`, `mac` or `ssh`; for firmware `fvp`, `qemu-cortex-m` or `command`; with no preset
+    `vela`, `tosa-reference` or `mlia`; or `none` for a preset that is only built."""
     serial: Scalar | None = None
-    """Which phone, for `adb`."""
+    """Which phone, for `adb`. For `command`, the serial port that the board logs to."""
     host: str | None = None
     """Which machine, for `ssh` and for a `mac` elsewhere: [user@]host or ssh://user@host:port."""
+    run: Annotated[list[Scalar], Field(min_length=1), BeforeValidator(values.words), _TEXT] | None = None
+    """For `command`: what flashes the board. {elf}, {hex} and {bin} stand for the firmware's files."""
+    baud: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
+    """For `command`: the serial port's speed. By default 115200."""
+    explorer: bool | None = None
+    """For `mlia`: write Model Explorer's files too."""
 
 
 class ExperimentSpec(Section):
-    preset: str
-    """The CMake configure preset that says how the runner is built."""
+    preset: str = ""
+    """The CMake configure preset that says how the runner is built. Targets that need no runner take none."""
     target: Annotated[TargetSpec, _short_for("kind"), _TEXT]
     """Where the runner runs."""
     threads: Several[Annotated[int, Field(ge=1, le=1024)]] = Field(default=[1])
@@ -204,20 +202,36 @@ class ExperimentSpec(Section):
     """Seconds that a comparison of timings may go on sampling for, until its verdict is clear."""
     cooling: Annotated[float, Field(ge=0, le=1_000_000)] = 120
     """Seconds to wait at most, before each process, for a device to cool."""
-    affinity: Annotated[Scalar, AfterValidator(_mask)] | None = None
+    affinity: Annotated[Scalar, AfterValidator(values.mask)] | None = None
     """The CPUs to run on: a mask such as 0xf0, or numbers such as 4-7."""
     mode: Annotated[Literal["timing", "xnntrace"], _ANY_CASE] = "timing"
     """`xnntrace` names XNNPACK's micro-kernels and times nothing. It needs a preset that ends in -xnnlog."""
-    args: Annotated[list[Annotated[Scalar, AfterValidator(_flag)]], _LISTED, _Also()] = Field(default=[])
+    args: Annotated[list[Annotated[Scalar, AfterValidator(values.flag)]], _LISTED, _Also()] = Field(default=[])
     """Further flags for the runner."""
     optional: bool = False
     """Skip this experiment when its target is absent."""
     allow_mismatch: bool = False
     """Run a given .pte even if the store knows it only from other commits."""
-    cmake: dict[Annotated[str, AfterValidator(_variable)], Scalar] = Field(default={})
+    cmake: dict[Annotated[str, AfterValidator(values.variable)], Scalar] = Field(default={})
     """Variables set over the preset's."""
     submodules: Several[str] | None = None
     """Submodules that the build needs, beyond those that its options are known to."""
+    board: Annotated[str, AfterValidator(values.board)] | None = None
+    """For preset `zephyr`: any Zephyr board. By default, the simulator's for the export's NPU."""
+    npu: NpuName | None = None
+    """The NPU that a real board has. A .pte that was made for another is refused."""
+    app: PathText | None = None
+    """The folder of your own Zephyr application, in place of the stock sample."""
+    kconfig: dict[Annotated[str, AfterValidator(values.symbol)], Annotated[Scalar, AfterValidator(values.setting)]] = (
+        Field(default={})
+    )
+    """Kconfig symbols, set over the application's."""
+    overlays: Several[PathText] | None = None
+    """Devicetree overlays and Kconfig fragments (.conf), applied over the application's."""
+    west: PathText | None = None
+    """Your own west.yml. Its ExecuTorch, if it has one, is replaced by the cell's."""
+    modules: Several[str] | None = None
+    """Further projects of Zephyr's own west.yml that the board needs, such as hal_stm32."""
     pins: Pins = Pins()
     """Overrides for this experiment alone."""
     models: Several[str] | None = None

@@ -55,7 +55,7 @@ class Registries:
         self._need_network(f"the lock's section {want.name} must be resolved")
         asked: dict[Registry, object] = {
             "debian": want.debs,
-            "python": want.wheels or want.lone_wheel,
+            "python": want.wheels or want.tools or want.lone_wheel,
             "conda": want.conda,
             "vendor": want.downloads,
         }

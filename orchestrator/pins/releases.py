@@ -20,6 +20,7 @@ from orchestrator.manifest.schema import Section
 class _Known(Section):
     torch: str
     sdk: bool
+    tools: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Release:
     @property
     def version(self) -> str:
         return self.revision.removeprefix("v")
+
+    def own(self, tool: str) -> str | None:
+        """The version of one of Arm's tools that it was released with."""
+        return _known()[self.revision].tools.get(tool) if self.revision in _known() else None
 
 
 @functools.cache

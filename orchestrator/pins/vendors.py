@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -38,13 +39,26 @@ class Vendors:
             except Unavailable as error:
                 failure = error
                 continue
-            progress.notice(f"No checksum is known for {what}. The lock now holds this download's: {blob.sha256}.")
+            self._check(download, blob.sha256)
             return Package("vendor", download.name, download.version, download.url, blob.sha256, blob.size)
         if isinstance(failure, Missing):
             raise InputError(f"there is no {what}: {failure}", "Name another under `pins`.")
         raise InfrastructureError(
             f"could not download {what}: {failure}", "Check the network, or set ORCHESTRATOR_VENDOR_MIRROR."
         )
+
+    def _check(self, download: Download, sha256: str) -> None:
+        what = f"{download.name} {download.version}"
+        if not download.md5:
+            progress.notice(f"No checksum is known for {what}. The lock now holds this download's: {sha256}.")
+            return
+        with self._store.blobs.path(sha256).open("rb") as file:
+            found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        if found != download.md5:
+            raise InfrastructureError(
+                f"the download of {what} was refused: its MD5 is {found}, and the revision says {download.md5}",
+                "Check the network, and ORCHESTRATOR_VENDOR_MIRROR.",
+            )
 
 
 def _urls(url: str) -> Iterator[str]:

@@ -10,18 +10,19 @@ from orchestrator import digests
 from orchestrator.imaging.contents import MACHINES, Architecture, contents
 
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
-PLATFORMS = {"bookworm": ("3.11", "2.36")}
+PLATFORMS = {"bookworm": ("3.11", "2.36"), "trixie": ("3.13", "2.41")}
 
 
 @dataclass(frozen=True)
 class Download:
-    """A vendor's archive. Without `sha256`, the lock takes that of the first download."""
+    """A vendor's archive. Without `sha256`, the lock takes that of the first download, which `md5` must match."""
 
     name: str
     version: str
     url: str
     sha256: str | None
     size: int = 0
+    md5: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class Interpreter:
 class Want:
     """`debs` go on top of those of `base`. `lone_wheel` is taken without its dependencies.
 
-    `torch` and `torchao` hold whatever other wheels declare. Those named in `nearest` may be replaced by the
-    nearest version that can be had. `native` is the Python of a machine on which no image is used.
+    `torch`, `torchao` and `tools` hold whatever other wheels declare. Those named in `nearest` may be replaced by the
+    nearest version that can be had. `native` is the Python of a machine on which no image is used, and `python` the
+    version of one that stands in for Debian's. `proves` are modules to import beside the image's own.
     """
 
     name: str
@@ -57,29 +59,33 @@ class Want:
     lone_wheel: str | None = None
     downloads: tuple[Download, ...] = ()
     native: Interpreter | None = None
+    tools: tuple[tuple[str, str], ...] = ()
+    python: str | None = None
+    proves: tuple[str, ...] = ()
 
     @property
     def pins(self) -> dict[str, str]:
-        return {name: version for name, version in (("torch", self.torch), ("torchao", self.torchao)) if version}
+        return {name: version for name, version in (("torch", self.torch), ("torchao", self.torchao), *self.tools) if version}
 
     @property
     def interpreter(self) -> Interpreter:
         if self.native:
             return self.native
         python, glibc = PLATFORMS[self.release]
-        return Interpreter(python, "linux", MACHINES[self.architecture], glibc)
+        return Interpreter(self.python or python, "linux", MACHINES[self.architecture], glibc)
 
     def lines(self) -> list[str]:
         """The request as the lock shows it. A section with other lines is stale."""
         parts = {
             "release": [self.release] if self.release else [],
+            "python": [self.python] if self.python else [],
             "deb": self.debs,
             "wheel": [*self.wheels, *(f"{name}=={version}" for name, version in self.pins.items())],
             "or nearest": self.nearest,
             "lone wheel": [self.lone_wheel] if self.lone_wheel else [],
             "conda": self.conda,
             "without": self.without,
-            "download": [f"{each.name} {each.version} {each.sha256 or 'unchecked'}" for each in self.downloads],
+            "download": [f"{each.name} {each.version} {each.sha256 or each.md5 or 'unchecked'}" for each in self.downloads],
         }
         return [f"{kind} {item}" for kind, items in parts.items() for item in items]
 
@@ -92,9 +98,11 @@ class Python:
     torchao: str | None = None
     nearest: tuple[str, ...] = ()
     wheels: tuple[str, ...] = ()
+    tools: tuple[tuple[str, str], ...] = ()
 
     def added_to(self, want: Want, variant: str = "") -> Want:
         pins = "".join(f"/{name}-{version}" for name in ("torch", "torchao") if (version := getattr(self, name)))
+        pins += "".join(f"/{name}-{version}" for name, version in self.tools)
         # Requests that differ must not share a section, or each would make it stale for the other.
         rest = f"/{digests.of_json([self.wheels, self.nearest])[:8]}" if self.wheels or self.nearest else ""
         return dataclasses.replace(
@@ -104,6 +112,7 @@ class Python:
             torch=self.torch,
             torchao=self.torchao,
             nearest=self.nearest,
+            tools=(*want.tools, *self.tools),
         )
 
 
@@ -112,22 +121,32 @@ def base(release: str, architecture: Architecture) -> Want:
     return Want(f"{architecture}/base/{release}", architecture, release, "base", debs=debs)
 
 
-def image(name: str, host: Architecture) -> Want:
+def image(name: str, host: Architecture, release: str | None = None) -> Want:
+    """On `release`, if that is not the image's own."""
     declared = contents(name)
-    architecture = declared.architecture or host
+    architecture, release = declared.architecture or host, release or declared.release
     if name == "base":
-        return base(declared.release, architecture)
+        return base(release, architecture)
     return Want(
-        name=f"{architecture}/{name}",
+        name=f"{architecture}/{name}" + f"/{release}" * (release != declared.release),
         architecture=architecture,
-        release=declared.release,
+        release=release,
         image=name,
-        base=image(declared.on, architecture) if declared.on else base(declared.release, architecture),
+        base=image(declared.on, architecture, release) if declared.on else base(release, architecture),
         debs=tuple(declared.debs_for(architecture)),
         wheels=tuple(declared.wheels),
         conda=tuple(declared.conda),
         without=tuple(declared.without),
+        tools=tuple(declared.overrides.items()),
+        python=declared.python,
     )
+
+
+def layer(name: str, below: Want, archives: Sequence[Download] = ()) -> Want:
+    """An image on one that a revision has a say in, with vendors' archives."""
+    which = "".join(f"/{digests.of_json(dataclasses.astuple(each))[:8]}" for each in archives)
+    plain = image(name, below.architecture, below.release)
+    return dataclasses.replace(plain, name=f"{below.name}/{name}{which}", base=below, downloads=tuple(archives))
 
 
 def with_stages(want: Want) -> list[Want]:
@@ -141,9 +160,10 @@ def release_export(version: str, host: Architecture, python: Python) -> Want:
     return python.added_to(dataclasses.replace(plain, wheels=(*plain.wheels, f"executorch=={version}")), f"/v{version}")
 
 
-def sdk(version: str, architecture: Architecture) -> Want:
-    name, release = f"{architecture}/sdk/v{version}", contents("toolchain").release
-    return Want(name, architecture, release, lone_wheel=f"executorch=={version}")
+def sdk(version: str, architecture: Architecture, release: str | None = None) -> Want:
+    usual = contents("toolchain").release
+    name = f"{architecture}/sdk/v{version}" + f"/{release}" * (release not in (None, usual))
+    return Want(name, architecture, release or usual, lone_wheel=f"executorch=={version}")
 
 
 def download(archive: Download) -> Want:

@@ -20,15 +20,15 @@ _VERSION = r"(\d[\w.+]*)"
 Reader = Callable[[Tree], str | None]
 
 
-def _code(tree: Tree, path: str) -> str:
-    """Comments often quote an old pin."""
+def code(tree: Tree, path: str) -> str:
+    """A file without its comments, which often quote an old pin."""
     text = tree.text(path) or ""
     return text if path.endswith(".md") else re.sub(r"(^|\s)#.*", "", text, flags=re.MULTILINE)
 
 
 def _found(path: str, pattern: str) -> Reader:
     def read(tree: Tree) -> str | None:
-        found = re.search(pattern, _code(tree, path), re.MULTILINE)
+        found = re.search(pattern, code(tree, path), re.MULTILINE)
         return found[1] if found else None
 
     return read
@@ -65,7 +65,7 @@ def _required(table: str, key: str, name: str) -> Reader:
 
 def _nightly_torch(tree: Tree) -> str | None:
     """Only without a literal in the installer: torch_pin.py has named a torch that its release did not install."""
-    installer = _code(tree, "install_requirements.py")
+    installer = code(tree, "install_requirements.py")
     inline = re.search(r"torch==(\d[\d.]*)\.\{NIGHTLY_VERSION", installer)
     version = inline[1] if inline else _constant("torch_pin.py", "TORCH_VERSION")(tree)
     nightly = _constant("install_requirements.py", "NIGHTLY_VERSION")(tree) or _constant(
@@ -90,12 +90,13 @@ _READERS: dict[str, list[Reader]] = {
         _found("backends/arm/requirements-arm-tosa.txt", r"tosa\S*@(v\d[\w.]*)"),
         _found("examples/arm/setup.sh", r"tosa-tools(?s:.*?)git (?:-C \S+ )?checkout\s+(?:-\S+\s+)*[\"']?(v\d[\w.]*)"),
     ],
+    "model-converter": [_found("backends/arm/requirements-arm-vgf.txt", rf"^ai.ml.sdk.model.converter\s*==\s*{_VERSION}")],
     "zephyr": [_found("zephyr/README.md", r"--manifest-rev[ =]+([\w./-]+)")],
     "zephyr-sdk": [_found(f"{_SCRIPTS}/toolchain_utils.sh", rf"sdk-ng/releases/download/v{_VERSION}/")],
     "gnu-arm": [_found(f"{_SCRIPTS}/toolchain_utils.sh", rf"arm-gnu-toolchain-{_VERSION}-\S+-arm-none-eabi")],
     "corstone-300": [_found(f"{_SCRIPTS}/fvp_utils.sh", r"FVP_Corstone_SSE-300_([\d.]+_\d+)_")],
     "corstone-320": [_found(f"{_SCRIPTS}/fvp_utils.sh", r"FVP_Corstone_SSE-320_([\d.]+_\d+)_")],
-    "ethos-u": [_found(f"{_SCRIPTS}/corstone_utils.cmake", rf"set\(\s*ethos_u_base_tag\s+\"?{_VERSION}")],
+    "ethos-u": [_found(f"{_SCRIPTS}/corstone_utils.cmake", r"set\(\s*ethos_u_base_(?:tag|rev)\s+\"?(\w[\w.]*)")],
     "cmsis-nn": [_found("backends/cortex_m/CMakeLists.txt", r"set\(\s*CMSIS_NN_VERSION\s+\"?(\w[\w.]*)")],
     "xnnpack": [lambda tree: tree.links.get(XNNPACK)],
 }
@@ -111,7 +112,7 @@ def pin(tree: Tree, name: str) -> str | None:
 
 def kleidiai(xnnpack: Tree) -> Download | None:
     """What XNNPACK's CMake would download. Its version is a number or a commit, as its address has it."""
-    text = _code(xnnpack, "cmake/DownloadKleidiAI.cmake")
+    text = code(xnnpack, "cmake/DownloadKleidiAI.cmake")
     url, sha256 = re.search(r"\bURL\s+\"?([^\s\")]+)", text), re.search(r"SHA256=([0-9a-fA-F]{64})", text)
     if not url:
         return None
@@ -129,7 +130,7 @@ def fbjni(tree: Tree, version: str | None) -> Download | None:
 def options(tree: Tree, path: str, seen: tuple[str, ...] = ()) -> dict[str, str]:
     """What one of the tree's preset .cmake files may turn on. Its conditions are not followed: ON anywhere counts."""
     found: dict[str, str] = {}
-    text = _code(tree, path) if path not in seen else ""
+    text = code(tree, path) if path not in seen else ""
     for included in re.findall(r"include\(\s*\"?\$\{(\w+)\}/([^\s\")]+)", text):
         inner = f"{path.rpartition('/')[0]}/{included[1]}" if included[0] == "CMAKE_CURRENT_LIST_DIR" else included[1]
         found |= options(tree, inner, (*seen, path))

@@ -48,6 +48,7 @@ class Catalogue:
         if want not in self._recipes:
             assert want.image
             declared, packages = contents(want.image), self.packages(want)
+            declared = declared.model_copy(update={"imports": [*declared.imports, *want.proves]})
             parents = {"base": self.recipe(want.base)} if want.base else {}
             parents |= {stage: self.recipe(wants.image(stage, want.architecture)) for stage in declared.stages}
             versions = _versions(packages)
@@ -61,7 +62,8 @@ class Catalogue:
                 parents["torch"] = self._new("torch", want, lower, parents, versions=_versions(lower))
                 packages = tuple(each for each in packages if each not in lower)
             self._recipes[want] = self._new(
-                want.image, want, packages, parents, commit, declared.guests, contents=declared, versions=versions
+                want.image, want, packages, parents, commit, declared.guests, contents=declared, versions=versions,
+ archives={each.name: each for each in packages if each.registry == 'vendor'},
             )
         return self._recipes[want]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from orchestrator.imaging.contents import Architecture
@@ -10,6 +11,9 @@ from orchestrator.pins import wants
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Python, Want
 from orchestrator.steps.catalogue import Catalogue
+
+# Arm's tools, by the names of their pins.
+WHEELS = {"vela": "ethos-u-vela", "tosa-tools": "tosa-tools", "model-converter": "ai-ml-sdk-model-converter"}
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,21 @@ class Exporter:
 
     @property
     def wants(self) -> list[Want]:
-        return [self.want, *filter(None, [self.flatc])]
+        return [*wants.with_stages(self.want), *filter(None, [self.flatc])]
 
     def image(self, catalogue: Catalogue) -> Recipe:
-        return catalogue.recipe(self.want, None if self.flatc else self.commit)
+        commit = None if self.flatc else self.commit
+        if self.want.image == "vgf" and self.want.base:
+            catalogue.recipe(self.want.base, commit)
+        return catalogue.recipe(self.want, commit)
+
+    def for_arm(self, converter: str | None) -> Exporter:
+        """Its want holds vela and tosa-tools already. A VGF export needs the model `converter` too."""
+        proves = ("ethosu.vela.vela", "tosa_reference_model", *([] if self.flatc else ["executorch.backends.arm.ethosu"]))
+        want = dataclasses.replace(self.want, proves=proves)
+        if converter:
+            want = Python(tools=((WHEELS["model-converter"], converter),)).added_to(wants.layer("vgf", want))
+        return dataclasses.replace(self, want=want, guests=("lowering_arm.py",))
 
 
 def of_release(version: str, commit: str, host: Architecture, python: Python) -> Exporter:

@@ -1,0 +1,2 @@
+# A newer C and C++ library, for a program that needs more than the images' own release has.
+release: trixie

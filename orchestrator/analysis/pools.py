@@ -1,0 +1,30 @@
+"""How large firmware's two memory pools must be for a program, which is otherwise found by trial."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from orchestrator.formats.pte import Program
+
+# Beside its tensors' data, a loaded method holds a record for each value, and its instructions and delegates.
+_PER_VALUE, _SPARE = 192, 4096
+_WIDTHS = {"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "float16": 2, "bfloat16": 2, "int32": 4, "float32": 4}
+
+
+@dataclass(frozen=True)
+class Pools:
+    """In bytes. `temporary` is what one kernel or one call into the NPU may use."""
+
+    method: int
+    temporary: int
+
+
+def needed(program: Program) -> Pools:
+    main = program.main
+    inputs = sum(math.prod(each.shape) * _WIDTHS.get(each.dtype or "", 8) for each in main.inputs)
+    return Pools(_whole(main.planned_bytes + inputs + main.values * _PER_VALUE), _whole(program.npu_scratch))
+
+
+def _whole(size: int) -> int:
+    return math.ceil(size / 1024) * 1024 + _SPARE

@@ -1,0 +1,166 @@
+"""A west manifest and its imports, resolved to a flat list of projects.
+
+west's own library follows imports only in a workspace of clones, and here there is one bare mirror.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from orchestrator.errors import InputError, Location, suggest
+from orchestrator.manifest.document import Document, parse_yaml
+
+_Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
+_MAX_DEPTH = 20
+
+# Given a path in one repository: the manifest there, or those in the folder there, each with its name.
+Reader = Callable[[str], list[tuple[Path, str]]]
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(alias_generator=lambda name: name.rstrip("_").replace("_", "-"), extra="ignore")
+
+
+class _Import(_Keys):
+    file: str = "west.yml"
+    name_allowlist: _Names = Field(default=[])
+    name_blocklist: _Names = Field(default=[])
+    path_allowlist: _Names = Field(default=[])
+    path_blocklist: _Names = Field(default=[])
+    path_prefix: str = ""
+
+    def admits(self, project: Project) -> bool:
+        def listed(names: list[str], paths: list[str]) -> bool:
+            return project.name in names or any(Path(project.path).match(each) for each in paths)
+
+        is_open = not (self.name_allowlist or self.path_allowlist)
+        return listed(self.name_allowlist, self.path_allowlist) or (is_open and not listed(self.name_blocklist, self.path_blocklist))
+
+
+def _imports(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return [each for item in value for each in _imports(item)]
+    if isinstance(value, str):
+        return {"true": [{}], "false": []}.get(value.lower(), [{"file": value}])
+    return [] if value is None else [value]
+
+
+class _Project(_Keys):
+    name: str
+    url: str | None = None
+    remote: str | None = None
+    repo_path: str | None = None
+    revision: str | None = None
+    path: str | None = None
+    submodules: Any = None
+    west_commands: _Names = Field(default=[])
+    groups: _Names = Field(default=[])
+    import_: Annotated[list[_Import], BeforeValidator(_imports)] = Field(default=[])
+
+
+class _Remote(_Keys):
+    name: str
+    url_base: str
+
+
+class _Own(_Keys):
+    west_commands: _Names = Field(default=[])
+    import_: Annotated[list[_Import], BeforeValidator(_imports)] = Field(default=[])
+
+
+class _Manifest(_Keys):
+    defaults: dict[str, str] | None = None
+    remotes: list[_Remote] | None = None
+    projects: list[_Project] | None = None
+    group_filter: _Names = Field(default=[])
+    self_: _Own | None = None
+
+
+class _File(_Keys):
+    manifest: _Manifest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """`submodules` are globs of their paths."""
+
+    name: str
+    url: str
+    revision: str
+    path: str
+    submodules: tuple[str, ...]
+    commands: tuple[str, ...]
+    groups: tuple[str, ...]
+    at: Location
+
+
+class Resolver:
+    """`open_project` fetches a project whose manifest is imported."""
+
+    def __init__(self, open_project: Callable[[Project], Reader]) -> None:
+        self._open = open_project
+        self._filter: list[str] = []
+
+    def projects(self, document: Document, read: Reader) -> list[Project]:
+        """Of those with one name, the first counts."""
+        first: dict[str, Project] = {}
+        for each in self._of(document, read, 0):
+            first.setdefault(each.name, each)
+        return list(first.values())
+
+    def is_active(self, project: Project) -> bool:
+        """An importing manifest's word on a group goes over an imported one's."""
+        words = {each[1:]: each[0] for each in self._filter}
+        return not project.groups or any(words.get(group) != "-" for group in project.groups)
+
+    def _of(self, document: Document, read: Reader, depth: int) -> Iterator[Project]:
+        if depth > _MAX_DEPTH:
+            raise InputError("west manifests import each other in a cycle", "Remove one `import`.", document.at())
+        manifest = document.validated(_File).manifest
+        self._filter[:0] = manifest.group_filter
+        for wanted in manifest.self_.import_ if manifest.self_ else ():
+            yield from self._imported(wanted, self._documents(wanted, read), read, depth)
+        inner = []
+        for index, entry in enumerate(manifest.projects or ()):
+            project = _project(entry, manifest, document.at("manifest", "projects", index))
+            for wanted in entry.import_:
+                documents = self._documents(wanted, reader := self._open(project))
+                inner.append((wanted, documents, reader))
+                own = [each.validated(_File).manifest.self_ for each in documents]
+                commands = (*project.commands, *(file for each in own if each for file in each.west_commands))
+                project = replace(project, commands=commands, path=posixpath.join(wanted.path_prefix, project.path))
+            yield project
+        for wanted, documents, reader in inner:
+            yield from self._imported(wanted, documents, reader, depth)
+
+    def _documents(self, wanted: _Import, read: Reader) -> list[Document]:
+        return [parse_yaml(text, name) for name, text in read(wanted.file)]
+
+    def _imported(self, wanted: _Import, documents: list[Document], read: Reader, depth: int) -> Iterator[Project]:
+        for project in (each for document in documents for each in self._of(document, read, depth + 1)):
+            if wanted.admits(moved := replace(project, path=posixpath.join(wanted.path_prefix, project.path))):
+                yield moved
+
+
+def _project(entry: _Project, manifest: _Manifest, at: Location) -> Project:
+    defaults, remotes = manifest.defaults or {}, {each.name: each.url_base for each in manifest.remotes or ()}
+    if not entry.url and (remote := entry.remote or defaults.get("remote", "")) not in remotes:
+        raise InputError(f"project {entry.name} has no `url` and no known `remote`", suggest(remote, remotes) if remotes else "Add a `url`.", at)
+    listed = entry.submodules if isinstance(entry.submodules, list) else [{"path": "*"}] * (str(entry.submodules).lower() == "true")
+    return Project(
+        name=entry.name,
+        url=entry.url or f"{remotes[remote].rstrip('/')}/{entry.repo_path or entry.name}",
+        revision=entry.revision or defaults.get("revision", "master"),
+        path=entry.path or entry.name,
+        submodules=tuple(f"{each.get('path')}/**" for each in listed if isinstance(each, dict)),
+        commands=tuple(entry.west_commands),
+        groups=tuple(entry.groups),
+        at=at,
+    )

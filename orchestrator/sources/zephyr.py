@@ -1,0 +1,105 @@
+"""A Zephyr workspace frozen to commits, with ExecuTorch as a module at the cell's own."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError, Location, suggest
+from orchestrator.manifest import revisions
+from orchestrator.manifest.document import Document, read_text, read_yaml
+from orchestrator.pins.arm import arm
+from orchestrator.sources import git, pinned, west
+from orchestrator.sources.history import History, blaming
+from orchestrator.sources.trees import Tree
+
+TOP = "/src"
+MODULE = "modules/lib/executorch"
+_OURS = (MODULE, "manifest", ".west")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`manifest` is the frozen west.yml. `sources` has all but ExecuTorch, and `version` is Zephyr's."""
+
+    manifest: dict[str, Any]
+    sources: dict[str, str]
+    base: str
+    version: tuple[int, ...]
+
+
+def sample(tree: Tree, revision: str) -> str:
+    """The stock application's folder."""
+    for folder in arm().zephyr_samples:
+        if tree.text(f"{folder}/CMakeLists.txt") is not None and tree.text("zephyr/module.yml") is not None:
+            return folder
+    raise InputError(f"{revision} has no Zephyr support", "Use v1.1.0 or later, or preset arm-baremetal.")
+
+
+def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, modules: Sequence[str]) -> Workspace:
+    """From the user's `own` west.yml, or else from Zephyr's at the revision's version of it, or at `pin`."""
+
+    def fetched(project: west.Project) -> Tree:
+        if project.name == "executorch":
+            return tree
+        with blaming(project.at if project.at.file == own else None):
+            url = revisions.address(project.url, own.parent if own else Path(), None)
+            return history.pinned(project.name, url, project.revision)
+
+    resolver = west.Resolver(lambda project: _in_tree(history, fetched(project), project.name))
+    if own:
+        projects = [each for each in resolver.projects(read_yaml(own), _on_host(own.parent)) if resolver.is_active(each) or each.name in modules]
+    else:
+        url, _, name = (pin or pinned.pin(tree, "zephyr") or "").rpartition("#")
+        if not name:
+            raise InputError("the revision names no Zephyr", "Name one: `pins: {zephyr: v4.3.0}`.")
+        entry = {"name": "zephyr", "url": url or arm().zephyr_url, "revision": name, "import": "true"}
+        known = resolver.projects(Document(Path("west.yml"), {"manifest": {"projects": [entry]}}, {(): 1}), lambda _: [])
+        projects = [each for each in known if each.name in ("zephyr", *arm().zephyr_modules, *modules)]
+        for name in set(modules) - {each.name for each in projects}:
+            raise InputError(f"Zephyr has no module '{name}'", suggest(name, [each.name for each in known]))
+    return _frozen([(each, fetched(each)) for each in projects if each.name != "executorch"], tree, own)
+
+
+def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Path | None) -> Workspace:
+    # No address is in it: nothing is fetched in the build, and a mirror must not change the key.
+    entries = [{"name": "executorch", "url": "frozen", "revision": executorch.commit, "path": MODULE}]
+    sources, zephyr = {}, None
+    for project, tree in projects:
+        path = posixpath.normpath(project.path)
+        if path.startswith(("/", "..")) or path in (".", *_OURS) or f"{TOP}/{path}" in sources:
+            raise InputError(f"project {project.name} cannot lie at '{project.path}'", "Give it a folder of its own in the workspace.", project.at)
+        sources[f"{TOP}/{path}"] = tree.commit
+        sources |= {f"{TOP}/{path}/{inner}": each.commit for inner, each in tree.submodules(project.submodules)}
+        commands = {"west-commands": project.commands[0]} if project.commands else {}
+        entries.append({"name": project.name, "url": "frozen", "revision": tree.commit, "path": path, **commands})
+        zephyr = (path, tree) if project.name == "zephyr" or (path == "zephyr" and not zephyr) else zephyr
+    if zephyr is None:
+        raise InputError("this west manifest has no project zephyr", "Add it, with `import`.", own and Location(own))
+    numbers = dict(map(str.strip, line.partition("=")[::2]) for line in (zephyr[1].text("VERSION") or "").splitlines())
+    version = tuple(int(each) for name in ("VERSION_MAJOR", "VERSION_MINOR") if (each := numbers.get(name, "")).isdecimal())
+    return Workspace({"manifest": {"projects": entries}}, sources, f"{TOP}/{zephyr[0]}", version)
+
+
+def _in_tree(history: History, tree: Tree, name: str) -> west.Reader:
+    def read(path: str) -> list[tuple[Path, str]]:
+        if (text := tree.text(path)) is not None:
+            return [(Path(name, path), text)]
+        try:
+            files = history.mirror.text("ls-tree", "--name-only", "-z", f"refs/whole/{tree.commit}:{path}").split("\0")
+        except git.GitFailed:
+            raise InputError(f"project {name} has no {path} to import", "Mend its `import`.") from None
+        return [each for file in files if file.endswith((".yml", ".yaml")) for each in read(f"{path}/{file}")]
+
+    return read
+
+
+def _on_host(folder: Path) -> west.Reader:
+    def read(path: str) -> list[tuple[Path, str]]:
+        files = sorted((folder / path).glob("*.y*ml")) if (folder / path).is_dir() else [folder / path]
+        return [(each, read_text(each)) for each in files]
+
+    return read

@@ -55,6 +55,11 @@ class Outcome:
         return cell
 
     @property
+    def ran(self):
+        """Without the optional cells whose device is absent."""
+        return {name: cell for name, cell in self.cells.items() if cell["status"] != "skipped"}
+
+    @property
     def executed(self):
         return sorted((step["kind"], step["label"]) for step in self.steps if not step["cached"])
 

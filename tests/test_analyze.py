@@ -28,8 +28,10 @@ exports:
 experiments:
   many: {{preset: {NATIVE}, target: container, runs: 12, warmup: 2}}
   once: {{preset: {NATIVE}, target: container, runs: 1, warmup: 2, exports: [fp32, portable]}}
+  this: &side {{preset: {NATIVE}, target: container, runs: 1, budget: 0, exports: fp32}}
+  that: *side
 compare:
-  - {{baseline: once, candidate: many}}
+  - {{baseline: this, candidate: that}}
 """
 TABLES = ("operator_stats.csv", "category_stats.csv")
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent", "PATH": ""}
@@ -109,7 +111,7 @@ def test_an_early_versions_emulated_folder_gives_the_same_tables(emulated, tmp_p
     cells = workflows.analyze(folder, out=tmp_path / "again").cells
     names = (*TABLES, "comparison_report.txt")
     assert {cell.id: texts(cell.directory, names) for cell in cells} == {
-        name: texts(cell["directory"], names) for name, cell in emulated.cells.items()
+        name: texts(cell["directory"], names) for name, cell in emulated.ran.items()
     }
 
 

@@ -22,7 +22,7 @@ def rendered(sme2):
 
 def test_render_writes_the_very_images_that_the_matrix_ran_on_in_an_order_that_builds(engine, rendered):
     assert list(rendered) == [
-        "base", "export", "toolchain", "runner-linux-arm64", "emulator", "runner-linux-arm64-sme2-off",
+        "base", "torch", "export", "toolchain", "runner-linux-arm64", "emulator", "runner-linux-arm64-sme2-off",
     ]  # fmt: skip
     known = ["scratch"]
     for name, image in rendered.items():
@@ -42,7 +42,7 @@ def test_a_plain_docker_build_of_a_rendered_runner_gives_the_stored_runners_byte
 
 
 def test_each_preset_has_an_image_labelled_with_its_commit(engine, sme2):
-    runners = {cell["runner"]["preset"]: cell["runner"]["image"] for cell in sme2.first.cells.values()}
+    runners = {cell["runner"]["preset"]: cell["runner"]["image"] for cell in sme2.first.ran.values()}
     assert set(runners) == {"linux-arm64", "linux-arm64-sme2-off"}
     for preset, tag in runners.items():
         image = engine.api.inspect_image(tag)

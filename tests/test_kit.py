@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator import workflows
 from orchestrator.errors import InputError
+from orchestrator.formats import runner_log
 from orchestrator.workflows.selection import select
 from tests.support import REPO, Outcome
 
@@ -117,3 +118,16 @@ def test_a_config_runs_unchanged_with_the_kits_preset_file_and_analyze_gives_the
                 Path(cell["directory"], name).read_text()
                 == Path(outcome.cells[cell["id"]]["directory"], name).read_text()
             )
+
+
+def test_a_list_of_cpus_and_the_users_own_inputs_pass_through(kit):
+    document = config(experiment("on", "android-arm64-v9a", cpu_affinity="4-7", extra_args=["--inputs=/data/a.bin"]))
+    (setup,) = select(kit.config(document), revisions=["main"]).setups.values()
+    assert (setup.settings.affinity, setup.settings.arguments) == (0xF0, ("--inputs=/data/a.bin",))
+    with pytest.raises(InputError, match="is not a path"):
+        select(kit.config(document | {"output_root": "a\0b"}), revisions=["main"])
+
+
+def test_a_complaint_in_logcat_is_a_crashs_cause():
+    log = "E/ExecuTorch( 1234): Missing operator: [0] aten::sort.values\nF/ExecuTorch( 1234): failed with status 0x14\n"
+    assert runner_log.cause(log).startswith("Missing operator: [0] aten::sort.values (error 0x14")

@@ -31,7 +31,7 @@ exports:
   quantized: {{backend: portable, precision: int8, models: [depthwise, weak]}}
   hasty: {{backend: portable, timeout: 1, models: hangs}}
 experiments:
-  native: {{preset: {NATIVE}, target: container, runs: 12, warmup: 2}}
+  native: {{preset: {NATIVE}, target: container, runs: 12, warmup: 2, budget: 0}}
   on: {{preset: linux-arm64, target: qemu, exports: xnnpack, threads: [1, 2]}}
   off: {{preset: linux-arm64-sme2-off, target: qemu, exports: xnnpack}}
   arm: {{preset: linux-arm64, target: qemu, models: everything}}
@@ -109,7 +109,12 @@ def test_a_models_own_inputs_are_the_ones_that_it_is_run_on(zoo):
 def test_wall_time_is_measured_over_several_processes_and_its_table_adds_up(zoo):
     cell = zoo.outcome.passed("depthwise", "quantized", "native")
     cost = cell["cost"]
-    assert (cost["unit"], cost["kind"], len(cost["samples"]), len(cost["process_medians"])) == ("ms", "measured", 12, 5)
+    assert (cost["unit"], cost["kind"], len(cost["samples"]), len(cost["process_medians"])) == (
+        "ms",
+        "measured",
+        12,
+        10,
+    )
     assert cost["median"] == pytest.approx(statistics.median(cost["samples"]))
     assert (cell["delegated_share"], cell["sme_instructions"]) == (0, None)
     with Path(cell["directory"], "operator_stats.csv").open() as file:

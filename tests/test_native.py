@@ -85,3 +85,12 @@ def test_an_aar_is_built_by_the_revisions_own_script_and_labelled_unsealed(mac, 
     (package,) = mac.json("build", "m.yaml", "--package", "aar", env=android)["packages"]
     assert (package["sealed"], package["toolchain"]["ndk"]) == (False, "28.2.1")
     assert Path(package["paths"][0]).read_text() == "arm64-v8a\n"
+
+
+def test_an_optional_mac_that_lacks_its_tools_is_skipped_and_the_rest_goes_on(mac):
+    text = (mac.folder / "m.yaml").read_text().replace("target: mac", "target: mac, optional: true")
+    mac.write("m.yaml", text + "  here: {preset: linux-small, target: container}\n")
+    (mac.tools / "xcrun").write_text("#!/bin/sh\nexit 1\n")
+    done = mac.run("lock", "m.yaml")
+    assert done.returncode == 0 and "optional experiment on is skipped: this host has no sdk" in done.stderr
+    assert "/source/" in (mac.folder / "m.lock").read_text()

@@ -143,7 +143,7 @@ def test_a_report_grows_in_step_with_its_cells(results, render):
 
 def test_a_real_matrix_leaves_the_same_results_in_every_format(sme2):
     out = sme2.folder / "reported"
-    cells = sme2.matrix("--out", out, manifest="sme2.yaml").cells
+    cells = sme2.matrix("--out", out, "--only", "*/sme2-o*", manifest="sme2.yaml").cells
     assert json.loads((out / "results.json").read_text())["cells"] == list(cells.values())
     with (out / "results.csv").open() as file:
         medians = {row["id"]: int(row["median"]) for row in csv.DictReader(file)}

@@ -212,6 +212,20 @@ class TestLocking:
         assert f"moved main from {own.second[:12]} to {moved[:12]}" in done.stderr
         assert lockfile.read(locking.folder / "m.lock").commits["pr/7^base"] == moved
 
+    def test_another_source_makes_the_lock_stale(self, locking, own, tmp_path):
+        locking.write("m.yaml", text := manifest(own, "main"))
+        locking.lock()
+        git(own.origins, "clone", "-q", own.url, fork := own.origins / "fork")
+        ahead = commit(fork, "Only in the fork")
+        locking.write("m.yaml", text.replace(str(own.url), str(fork)))
+        assert "stale: it has no current main" in locking.lock("--locked", status=2)["error"]["message"]
+        assert locking.lock()["commits"] == {"main": ahead}
+        assert not locking.lock("--locked")["changed"]
+
+    def test_the_base_of_a_closed_request_may_be_on_a_release_branch(self, locking, own):
+        own.branch("refs/pull/9/head", release := git(own.url, "rev-parse", "release/1.4"))
+        assert locking.json("pins", "pr/9^base", "--source", own.url)["commit"] == release
+
     def test_a_nightly_gets_the_nearest_release_and_locked_refuses_only_a_new_substitute(self, locking, own):
         locking.write("m.yaml", manifest(own, "nightly"))
         said = "torch 2.13.0+cpu stands in for 2.11.0.dev20251222"

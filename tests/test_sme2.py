@@ -26,8 +26,8 @@ def table(cell, name):
 
 
 def test_every_cell_passes_a_check_that_means_something(sme2):
-    assert (sme2.first.status, len(sme2.first.cells)) == (0, 8)
-    for cell in sme2.first.cells.values():
+    assert (sme2.first.status, len(sme2.first.ran), len(sme2.first.cells)) == (0, 8, 16)
+    for cell in sme2.first.ran.values():
         assert (cell["status"], cell["notes"], cell["commit"], cell["torch"]) == ("passed", [], V151, "2.13.0+cpu")
         assert 0 < cell["max_error"] < {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}[cell["export"]]
         assert (cell["cost"]["unit"], cell["cost"]["kind"], cell["cost"]["cached"]) == (
@@ -63,7 +63,7 @@ def test_mobilenet_costs_what_an_independent_harness_counted(sme2, side, count):
 def test_the_output_folder_has_the_kits_layout_and_tables_that_add_up(sme2):
     out = sme2.folder / "out/sme2"
     assert json.loads((out / "results.json").read_text()) == sme2.first.document
-    for cell in sme2.first.cells.values():
+    for cell in sme2.first.ran.values():
         folder, model = Path(cell["directory"]), out / f"v1.5.1-{V151[:12]}/out_{cell['model']}"
         assert folder.parent == model / "runs/qemu"
         assert {path.name for path in folder.iterdir()} == {
@@ -84,8 +84,9 @@ def test_a_second_run_executes_nothing_and_needs_no_engine_or_network(sme2):
     assert (again.status, again.executed, again.stderr) == (0, [], "")
     assert {step["key"] for step in again.steps} == {step["key"] for step in sme2.first.steps}
     assert again.comparisons == sme2.first.comparisons
-    assert all(cell["cost"]["cached"] for cell in again.cells.values())
-    assert all(cell["cached"] for cell in sme2.json("plan", "sme2.yaml", env=nowhere)["cells"])
+    assert all(cell["cost"]["cached"] for cell in again.ran.values())
+    planned = sme2.json("plan", "sme2.yaml", env=nowhere)["cells"]
+    assert [cell["id"] for cell in planned if cell["cached"]] == list(again.ran)
 
 
 def test_moving_the_project_and_renaming_things_executes_nothing(sme2, new_project):

@@ -41,7 +41,8 @@ BOARD = {"kind": "ssh", "host": "board"}
 
 def test_a_real_runner_executes_a_real_pte_through_adbd_and_sshd(cnn, phone, board):
     phone.stand_in(
-        "dumpsys", "echo 'Thermal Status: 0'; echo 'Temperature{mValue=31.5, mType=0, mName=cpu, mStatus=0}'"
+        "dumpsys",
+        "echo 'Current temperatures from HAL:'; echo 'Temperature{mValue=31.5, mType=0, mName=cpu, mStatus=0}'",
     )
     outcome = cnn(**{ODD: {"target": "adb", "affinity": "0x1"}, "board": {"target": BOARD}}).matrix()
     for cell, system in ((outcome.passed(ODD), "android"), (outcome.passed("board"), "linux")):

@@ -44,10 +44,13 @@ def compare(
         notes.append(f"The sides differ in more than one thing, so the cause is not known: {', '.join(differences)}.")
     if not differences:
         notes.append("The sides differ in nothing but their names.")
-    sme2_ran = sme2_was_traced or any("sme2" in name for name in (*baseline.kernels, *candidate.kernels))
-    if "SME2" in differences and not sme2_ran:
-        hint = " An experiment with `mode: xnntrace` would show it." if in_turns else ""
-        notes.append(f"There is no evidence that an SME2 kernel ran on either side.{hint}")
+    if "SME2" in differences and not any("sme2" in name for name in (*baseline.kernels, *candidate.kernels)):
+        hint = " An experiment with `mode: xnntrace` would show which were chosen." if in_turns else ""
+        notes.append(
+            "A kernel trace shows that SME2 kernels were chosen, though not which of them ran."
+            if sme2_was_traced
+            else f"There is no evidence that an SME2 kernel ran on either side.{hint}"
+        )
     if bounds is None:
         notes.append("One process gives no interval. Set `runs` to 5 or more.")
     elif in_turns and verdict(bounds) == "inconclusive":

@@ -19,6 +19,7 @@ _SYSFS = {
     "zones": "grep -H . /sys/class/thermal/thermal_zone*/temp",
     "kinds": "grep -H . /sys/class/thermal/thermal_zone*/type",
     "clocks": "grep -H . /sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq",
+    "limits": "grep -H . /sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_max_freq",  # Throttling lowers these.
 }
 _QUESTIONS = {
     "linux": _SYSFS,
@@ -34,15 +35,19 @@ def read(link: Link, system: str, affinity: int | None = None) -> Conditions:
 def parse(answers: Mapping[str, str], affinity: int | None = None) -> Conditions:
     """The hottest processor, or failing that any sensor, and the fastest of the cores in `affinity`."""
     status = re.search(r"(?:Thermal Status:|thermalpressurelevel) (\d+)", _joined(answers, "service", "pressure"))
-    clocks = [
-        int(kilohertz) / 1000
-        for cpu, kilohertz in re.findall(r"/cpu(\d+)/.*:(\d+)$", answers.get("clocks", ""), re.MULTILINE)
-        if affinity is None or affinity >> int(cpu) & 1
-    ]
+
+    def fastest(name: str) -> float | None:
+        found = re.findall(r"/cpu(\d+)/.*:(\d+)$", answers.get(name, ""), re.MULTILINE)
+        return max(
+            (int(kilohertz) / 1000 for cpu, kilohertz in found if affinity is None or affinity >> int(cpu) & 1),
+            default=None,
+        )
+
     return Conditions(
         celsius=_celsius(answers),
         thermal_status=int(status[1]) if status else None,
-        megahertz=max(clocks, default=None),
+        megahertz=fastest("clocks"),
+        megahertz_limit=fastest("limits"),
     )
 
 

@@ -22,7 +22,9 @@ _ERRORS = {
     0x31: "DelegateMemoryAllocationFailed",
     0x32: "DelegateInvalidHandle",
 }
-_COMPLAINT = re.compile(r"^[EF] [\d:.]+ executorch:\S+\] (?:In function \w+\(\), )?(.*)$", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^[EF](?: [\d:.]+ executorch:\S+\]|/ExecuTorch *\( *\d+\):) (?:In function \w+\(\), )?(.*)$", re.MULTILINE
+)
 _STATUS = re.compile(r"(?:failed with status|failed:|inputs:) 0x([0-9a-f]+)")
 _HARMLESS = "midr"  # Healthy runs, too, complain that they cannot read the CPU's id.
 

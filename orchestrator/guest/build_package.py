@@ -33,6 +33,7 @@ def _aar(tree: Path, settings: dict[str, str]) -> None:
 
 
 def _xcframework(tree: Path, settings: dict[str, str]) -> None:
+    compiling.run("preparing the tree", ["git", "init", "--quiet"], settings, tree)  # The script asks git for the root.
     compiling.run("building the frameworks", ["bash", "scripts/build_apple_frameworks.sh", "--Release"], settings, tree)
     for bundle in sorted(tree.glob("cmake-out/*.xcframework")):
         shutil.copytree(bundle, PACKAGE / bundle.name)

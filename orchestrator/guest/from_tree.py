@@ -58,8 +58,12 @@ def _declare_quantized_operators() -> None:
     if (table := TREE / "kernels/quantized/quantized.yaml").is_file():
         for entry in yaml.safe_load(table.read_bytes()):
             namespace, _, schema = entry["func"].partition("::")
-            _kept.append(torch.library.Library(namespace, "FRAGMENT"))
-            _kept[-1].define(schema)
+            name, _, overload = schema.partition("(")[0].partition(".")
+            if overload not in (
+                each.overload_name for each in torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
+            ):
+                _kept.append(torch.library.Library(namespace, "FRAGMENT"))
+                _kept[-1].define(schema)
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 # What the machine's own tools need in order to be found, and to reach the network where a script does.
+_HOMEBREW = ("/opt/homebrew/bin", "/usr/local/bin")  # For ccache and Ninja. A shell started by ssh lacks them.
 _KEPT = ("HOME", "USER", "TMPDIR", "DEVELOPER_DIR", "JAVA_HOME", "ANDROID_HOME", "ANDROID_NDK", "GRADLE_USER_HOME")
 
 
@@ -49,7 +50,7 @@ def main(workspace: Path, folder: Path, guest: str) -> int:
     programs = [python / "bin", *python.glob(f"{site}/cmake/data/bin"), *python.glob(f"{site}/*.data/scripts")]
     settings = {name: value for name, value in os.environ.items() if name in _KEPT or name.lower().endswith("_proxy")}
     settings |= {
-        "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
+        "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"], *_HOMEBREW]),
         "STEP_ROOT": str(folder),
         "BUILD_JOBS": str(
             max(1, min(os.cpu_count() or 1, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 31))

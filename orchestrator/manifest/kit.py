@@ -15,6 +15,7 @@ from orchestrator import progress
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.document import Document, Key
 from orchestrator.manifest.presets import Presets, UnknownPreset
+from orchestrator.manifest.schema import PathText
 
 _FOLDER = "model_profiling"
 _PRESETS = "assets/cmake_presets.json"
@@ -49,8 +50,8 @@ class _Analysis(BaseModel):
 
 
 class _Config(BaseModel):
-    model: str
-    output_root: str | None = None
+    model: PathText
+    output_root: Annotated[PathText | None, BeforeValidator(lambda text: text or None)] = None
     experiments: Annotated[list[_Experiment], Field(min_length=1)]
     analysis: _Analysis | None = None
 
@@ -162,7 +163,7 @@ def _experiment(each: _Experiment, presets: Presets, at: Location) -> dict[str, 
         "warmup": each.warmup,
         "threads": each.threads,
         "args": each.extra_args,
-        "affinity": f"0x{mask.removeprefix('0x')}" if mask and target in ("adb", "container") else None,
+        "affinity": re.sub(r"^(?=[0-9a-f]+$)", "0x", mask) if mask and target in ("adb", "container") else None,
     }
 
 

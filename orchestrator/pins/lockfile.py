@@ -18,7 +18,7 @@ from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
 from orchestrator.manifest.document import read_yaml
 
-VERSION = 2  # It adds vendors' downloads and substitutes. A lock with neither is written as format 1.
+VERSION = 2  # It adds vendors' downloads, substitutes and `source`. A lock with none is written as format 1.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
 _SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
@@ -39,8 +39,17 @@ class Section:
 
 @dataclass
 class Lock:
+    """`source` is a digest of the repository in which `commits` were resolved, if that is not upstream."""
+
     commits: dict[str, str] = field(default_factory=dict)
     sections: dict[str, Section] = field(default_factory=dict)
+    source: str | None = None
+
+    def is_release(self, name: str) -> bool:
+        return any(section.endswith(f"/sdk/{name}") for section in self.sections)
+
+    def differs_from(self, other: Lock) -> bool:
+        return _text(self) != _text(other)
 
 
 class _Package(schema.Section):
@@ -64,6 +73,7 @@ class _Revision(schema.Section):
 
 class _Lock(schema.Section):
     version: int
+    source: str | None = None
     revisions: dict[str, _Revision]
     sections: dict[str, _Section]
 
@@ -97,15 +107,25 @@ def read(path: Path) -> Lock:
             )
             for name, section in parsed.sections.items()
         },
+        parsed.source,
     )
 
 
 def write(path: Path, lock: Lock) -> None:
+    files.write_text(path, _text(lock))
+
+
+def _text(lock: Lock) -> str:
     """Every string is quoted, so that no YAML reader takes a hash or a version for a number."""
     quote = functools.partial(json.dumps, ensure_ascii=False)
     sections = lock.sections.values()
     is_plain = not any(each.substitutes or any(p.registry == "vendor" for p in each.packages) for each in sections)
-    lines = [f"version: {1 if is_plain else VERSION}", "revisions:" if lock.commits else "revisions: {}"]
+    source = [f"source: {quote(lock.source)}"] if lock.source and not all(map(lock.is_release, lock.commits)) else []
+    lines = [
+        f"version: {1 if is_plain and not source else VERSION}",
+        *source,
+        "revisions:" if lock.commits else "revisions: {}",
+    ]
     lines += [f"  {quote(name)}: {{commit: {quote(commit)}}}" for name, commit in sorted(lock.commits.items())]
     lines.append("sections:" if lock.sections else "sections: {}")
     for name, section in sorted(lock.sections.items()):
@@ -116,4 +136,4 @@ def write(path: Path, lock: Lock) -> None:
         for package in section.packages:
             fields = ", ".join(f"{key}: {quote(value)}" for key, value in dataclasses.asdict(package).items())
             lines.append(f"      - {{{fields}}}")
-    files.write_text(path, _HEADER + "\n".join(lines) + "\n")
+    return _HEADER + "\n".join(lines) + "\n"

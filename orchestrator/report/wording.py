@@ -156,6 +156,7 @@ def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     yield "Temperature", _span([each.celsius for each in states], " °C")
     yield "Thermal status", _span([each.thermal_status for each in states], "")
     yield "Clock speed", _span([each.megahertz for each in states], " MHz")
+    yield "Clock limit", _span([each.megahertz_limit for each in states], " MHz")
     if waited := sum(each.waited_seconds for each in states):
         yield "Waited to cool", f"{waited:,.0f} s"
     yield "Cost", median(cell) if cell.cost else None

@@ -57,6 +57,7 @@ class Conditions:
     celsius: float | None = None
     thermal_status: int | None = None
     megahertz: float | None = None
+    megahertz_limit: float | None = None
     waited_seconds: float = 0
 
 

@@ -74,16 +74,18 @@ def _merge_base(mirror: Mirror, url: str, name: str, head: str) -> str | None:
     """An open pull request has a trial merge, whose first parent is the branch that it is aimed at."""
     number = name.removeprefix("pr/")
     merges = [f"refs/pull/{number}/merge", f"refs/merge-requests/{number}/merge"]
-    refs = mirror.refs(url, *merges, "HEAD")
-    place = next((each for each in (*merges, "HEAD") if each in refs), None)
-    if place is None:
+    refs = mirror.refs(url, *merges)
+    if place := next((each for each in merges if each in refs), None):
+        tips = {f"{refs[place]}^1": refs[place]}
+    else:  # A closed one does not say. It is taken to be the nearest of the lines that requests are aimed at.
+        tips = {commit: commit for commit in mirror.refs(url, "HEAD", "refs/heads/release/*").values()}
+    if not tips:
         return None
-    mirror.fetch_history(url, [refs[place]])
-    branch = refs[place] + ("" if place == "HEAD" else "^1")
+    mirror.fetch_history(url, list(tips.values()))
     # A merged request is part of its branch. Its base is then where it left the branch's own line.
-    line = set(mirror.text("rev-list", "--first-parent", branch).split())
+    lines = set(mirror.text("rev-list", "--first-parent", *tips).split())
     own = mirror.text("rev-list", "--topo-order", head).split()
-    return next((commit for commit in own[1:] if commit in line), None)
+    return next((commit for commit in own[1:] if commit in lines), None)
 
 
 def _unknown(mirror: Mirror, url: str, name: str) -> InputError:

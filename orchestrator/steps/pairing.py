@@ -43,4 +43,5 @@ def check_mode(mode: Mode, runner: Built) -> None:
     if mode == "xnntrace" and not runner.logs_kernels:
         raise Failure("this runner does not log its kernels", "Use a preset that ends in -xnnlog.")
     if mode == "timing" and runner.logs_kernels:
-        raise Failure("this runner logs its kernels, which would distort a timing", "Set `mode: xnntrace`.")
+        remedy = "Set `mode: xnntrace`. A Debug build logs them too: for that, set CMAKE_BUILD_TYPE to Release."
+        raise Failure("this runner logs its kernels, which would distort a timing", remedy)

@@ -73,6 +73,7 @@ class SourceBuild:
 
     def _defaults(self) -> dict[str, str]:
         defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in _FOR_THE_RUNNER if self.runs}
+        defaults["CMAKE_BUILD_TYPE"] = "Release"  # ExecuTorch's own default is Debug, which is no use for a timing.
         if self.platform.system == "android":
             return defaults | {
                 "CMAKE_TOOLCHAIN_FILE": f"{NDK}/build/cmake/android.toolchain.cmake",

@@ -42,11 +42,12 @@ def lock(
     selection = present(select(manifest, only, revisions, presets), "build")
     with open_workspace(selection, locked, offline) as workspace:
         before = lockfile.read(workspace.lock_path)
+        workspace.leave_out_unready(workspace.wants)
         workspace.fill_lock(workspace.wants, update=update)
         sections = [want.name for want in locking.with_bases(workspace.wants())]
         return Locked(
             path=str(workspace.lock_path.resolve()),
-            changed=workspace.lock != before,
+            changed=workspace.lock.differs_from(before),
             commits=dict(workspace.lock.commits),
             sections={name: len(workspace.lock.sections[name].packages) for name in sections},
         )
@@ -66,6 +67,7 @@ def render(
     selection = present(select(manifest, only, revisions, presets), "build")
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
+        workspace.leave_out_unready(workspace.wants)
         return workspace.renewing(
             workspace.wants, lambda: drive(lambda: asyncio.to_thread(_render, workspace, folder), 1)
         )
@@ -88,15 +90,16 @@ def build(
     if unknown := [kind for kind in kinds if kind not in package.KINDS]:
         raise InputError(f"unknown package '{unknown[0]}'", suggest(unknown[0], package.KINDS))
     selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
-    # An experiment that names a Mac speaks for its revision, since xcframeworks need one.
-    speakers = {
-        each.cell.revision: each
-        for each in sorted(selection.distinct, key=lambda s: s.settings.target.kind in ("mac", "none"))
-    }
-    asked = [(setup, kind) for setup in speakers.values() for kind in kinds]
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
+        workspace.leave_out_unready(workspace.runner_wants)
+        setups = workspace.selection.distinct
+        # An experiment that names a Mac speaks for its revision, since xcframeworks need one.
+        speakers = {
+            each.cell.revision: each for each in sorted(setups, key=lambda s: s.settings.target.kind in ("mac", "none"))
+        }
+        asked = [(setup, kind) for setup in speakers.values() for kind in kinds]
 
         def needs() -> list[Want]:
             return [
@@ -106,7 +109,7 @@ def build(
 
         async def build_all() -> tuple[list[Runner], list[Package]]:
             pipeline = Pipeline(workspace, folder, slots, journal)
-            runners = asyncio.gather(*(_runner(workspace, pipeline, each) for each in selection.distinct))
+            runners = asyncio.gather(*(_runner(workspace, pipeline, each) for each in setups))
             return await asyncio.gather(
                 runners, asyncio.gather(*(_package(workspace, pipeline, *each) for each in asked))
             )

@@ -13,24 +13,24 @@ from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.store.records import Record
 from orchestrator.workflows import limits, natively, sealing
-from orchestrator.workflows.workspace import Workspace
+from orchestrator.workflows.depot import Depot
 
 
 class LocalExecutor:
     """Its modules that import the docker SDK are loaded late, to keep a cached run quick."""
 
-    def __init__(self, workspace: Workspace, slots: Slots, journal: list[StepResult]) -> None:
-        self._workspace, self._store, self._slots, self._journal = workspace, workspace.store, slots, journal
+    def __init__(self, depot: Depot, slots: Slots, journal: list[StepResult]) -> None:
+        self._depot, self._store, self._slots, self._journal = depot, depot.store, slots, journal
         self._images: Once[None] = Once()
         self._listed: set[str] = set()
         self._compiling = 0
 
     async def prepare(self, job: Job) -> None:
-        workspace = self._workspace
+        depot = self._depot
         self._compiling += job.compiles
         if job.step.image:
-            await self.image(workspace.catalogue.by_tag(job.step.image))
-        await asyncio.to_thread(workspace.supplies.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
+            await self.image(depot.catalogue.by_tag(job.step.image))
+        await asyncio.to_thread(depot.supplies.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
 
     def execute(self, job: Job) -> Record:
         # A timing is the one kind that is not reusable, and has the host to itself already.
@@ -39,7 +39,7 @@ class LocalExecutor:
                 return sealing.execute(job, lambda seal: natively.start(job, seal), self._store)
             from orchestrator.engine import containers
 
-            engine = self._workspace.engine()
+            engine = self._depot.engine()
             compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
             return sealing.execute(job, lambda seal: containers.run(engine, seal), self._store, compilers)
 
@@ -59,7 +59,7 @@ class LocalExecutor:
             for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
                 await asyncio.to_thread(self._adopt, ancestor)
             return
-        fetching = asyncio.to_thread(self._workspace.supplies.provide, recipe.context.values(), f"image {recipe.name}")
+        fetching = asyncio.to_thread(self._depot.supplies.provide, recipe.context.values(), f"image {recipe.name}")
         await asyncio.gather(fetching, *map(self.image, recipe.parents))
         await self._slots.run(lambda: self._build(recipe))
 
@@ -68,7 +68,7 @@ class LocalExecutor:
         from orchestrator.engine import images
         from orchestrator.imaging import building
 
-        if not images.exists(self._workspace.engine(), recipe.tag):
+        if not images.exists(self._depot.engine(), recipe.tag):
             return False
         known = self._store.candidates(recipe.declared)
         self._note(recipe, known[0] if known else building.record(recipe, self._store), cached=True)
@@ -81,7 +81,7 @@ class LocalExecutor:
             if self._adopt(recipe):  # Another process built it while we waited.
                 return
             with holding.host_shared(), noting_failure(self._journal, "image", recipe.key, recipe.name):
-                record = building.build(recipe, self._workspace.engine(), self._store)
+                record = building.build(recipe, self._depot.engine(), self._store)
             self._note(recipe, record, cached=False)
 
     def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:

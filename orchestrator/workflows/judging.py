@@ -37,6 +37,11 @@ def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[
                 so_far, status="failed", reason="the runner wrote no output", remedy="See its log."
             )
         return dataclasses.replace(so_far, notes=tuple(notes))
+    references = dict(model.references)
+    if so_far.runner and so_far.runner.route == "source":
+        for index in [each for each in references if declared[each].kind != "tensor" and each not in written]:
+            del references[index]
+            notes.append(f"Output {index} is unchecked: the stock runner writes only tensors.")
     precision = setup.export.precision
     if precision == "int8" and not model.quantized:
         precision = "fp32"
@@ -44,7 +49,7 @@ def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[
     check = outputs.check(
         declared,
         {index: blobs.path(blob.sha256) for index, blob in written.items()},
-        {index: blobs.path(blob.sha256) for index, blob in model.references.items()},
+        {index: blobs.path(blob.sha256) for index, blob in references.items()},
         precision,
         setup.export.tolerance,
     )

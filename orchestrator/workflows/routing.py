@@ -36,6 +36,10 @@ from orchestrator.workflows.selection import Selection, Setup
 _CMAKE = ">=3.29,<4"  # It serves every release.
 
 
+class MacNotAsked(NotFetched):
+    """Its tools are part of a build's key."""
+
+
 class Routes:
     """Each answer is worked out once. One that needs what `history` may not reach raises NotLocked."""
 
@@ -88,7 +92,7 @@ class Routes:
             for each in pinned.requirements(tree, "build-system", "requires")
             if each.name not in ("cmake", "torch")
         ]
-        python = self._python(setup, exports=False, more=requires if kind == "wheel" else [])
+        python = self._python(setup, exports=False, more=requires if kind != "aar" else [])
         if kind == "wheel":
             return PackageBuild(kind, everything, Toolchain(python.added_to(wants.image("wheel", self._host))))
         everything.downloads.clear()  # Their scripts do their own downloading.
@@ -204,7 +208,7 @@ class Routes:
         if (destination := experiments.mac_of(experiment)) is not None:
             return self._builder(destination)
         if self._history.reach == "nothing":
-            raise NotFetched("Mac")
+            raise MacNotAsked("Mac")
         raise InputError(f"{what} is built on a Mac, and this host is none", experiments.NO_MAC)
 
     def _builder(self, mac: str | None) -> Builder:
@@ -213,7 +217,7 @@ class Routes:
 
         if mac not in self._builders:
             if mac and self._history.reach == "nothing":
-                raise NotFetched("Mac")
+                raise MacNotAsked("Mac")
             self._builders[mac] = natively.android_host() if mac is None else natively.mac(mac)
         return self._builders[mac]
 

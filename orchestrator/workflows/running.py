@@ -38,6 +38,7 @@ def matrix(
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
+        workspace.leave_out_unready(workspace.wants)
         runs = workspace.renewing(
             workspace.wants, lambda: drive(lambda: _run_all(workspace, folder, slots, journal), slots + SPARE_THREADS)
         )
@@ -87,7 +88,7 @@ def _comparisons(workspace: Workspace, runs: dict[Cell, CellRun]) -> Iterator[Co
             continue
         if timing.lacks_sme2(sides):
             for each in sides:
-                each.learn("The hardware has no SME2, so SME2 on and off are not compared: both ran the same kernels.")
+                each.learn("The hardware has no SME2, so SME2 on and off are not compared.")
             continue
         yield comparison.compare(
             baseline.result,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,6 +106,10 @@ def select(
                 export=manifest.spec.exports.get(cell.export),
                 settings=dataclasses.replace(like.settings, threads=cell.threads),
             )
+    for setup in setups.values():
+        if setup.export and any(re.match(r"--?inputs\b", each) for each in setup.settings.arguments):
+            at = manifest.at("experiments", setup.cell.experiment, "args")
+            raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
     pairs = [pair for pair in cells.pair(manifest, everything) if {pair.baseline, pair.candidate} <= setups.keys()]
     for pair in pairs:
         _check_sides(pair, setups)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator import progress
 from orchestrator.errors import Failure, InputError, Location
 from orchestrator.graph import cache
 from orchestrator.graph.step import Job
@@ -17,6 +18,7 @@ from orchestrator.results import Explanation, PlannedCell
 from orchestrator.steps import export, runner
 from orchestrator.store.records import Record
 from orchestrator.workflows.presence import present
+from orchestrator.workflows.routing import MacNotAsked
 from orchestrator.workflows.selection import PathLike, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
@@ -100,16 +102,21 @@ def explain(
             workspace.check_lock()
         survey, records = Survey(workspace), workspace.store.records()
         try:
-            steps = {
-                (each.job.step.key, each.job.tree): each
-                for setup in selection.setups.values()
-                for each in survey.steps(setup)
-            }
+            found = [each for setup in selection.setups.values() for each in _unless_remote(survey, setup)]
+            steps = {(each.job.step.key, each.job.tree): each for each in found}
         except NotLocked as missing:
             message = f"the lock or the store has no current {missing}, so the steps have no keys yet"
             raise InputError(message, "Run `orchestrator lock`.", Location(workspace.lock_path)) from None
         failures = workspace.store.failures()
         return tuple(_explanations(workspace, list(steps.values()), records, set(failures)))
+
+
+def _unless_remote(survey: Survey, setup: Setup) -> list[Found]:
+    try:
+        return survey.steps(setup)
+    except MacNotAsked:
+        progress.notice(f"{setup.cell.id} is left out: its keys depend on a Mac that `explain` does not ask.")
+        return []
 
 
 def _explanations(

@@ -2,40 +2,33 @@
 
 from __future__ import annotations
 
-import asyncio
-import copy
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from orchestrator import digests, places, progress
 from orchestrator.engine.on_demand import OnDemand
-from orchestrator.errors import InputError, Location, from_os_error
-from orchestrator.graph.scheduler import drive
+from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.graph.step import Job
 from orchestrator.manifest.cells import Cell
 from orchestrator.manifest.models import GivenModel
 from orchestrator.pins import lockfile, locking, releases, wants
 from orchestrator.pins.lockfile import Lock, NotLocked
-from orchestrator.pins.registries import Gone, Registries
 from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
-from orchestrator.sources.history import History, NotFetched
+from orchestrator.sources import git
+from orchestrator.sources.history import NotFetched
 from orchestrator.steps import export, run, runner
-from orchestrator.steps.catalogue import Catalogue, wants_of
-from orchestrator.steps.supplies import Supplies
+from orchestrator.steps.catalogue import wants_of
 from orchestrator.store.local import Store, open_store
+from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import Selection, Setup
 
-T = TypeVar("T")
-# Working it out may itself need the lock, and then raises NotLocked.
-Needs = Callable[[], list[Want]]
 
-
-class Workspace:
+class Workspace(Depot):
     """`lock_path` stands in for the manifest's own lock."""
 
     def __init__(
@@ -47,21 +40,33 @@ class Workspace:
         offline: bool,
         lock_path: Path | None = None,
     ) -> None:
-        self.selection, self.store, self.engine = selection, store, engine
-        self.lock_path = lock_path or lockfile.path_for(selection.manifest.path)
-        self._locked = locked
-        self._renewed: set[str] = set()
-        self._registries = Registries(store, engine, offline)
-        self.supplies = Supplies(store.blobs, self._registries)
-        self.history = History(
-            store, offline, left_out=[lockfile.path_for(selection.manifest.path), selection.manifest.path]
+        self.selection, own = selection, lockfile.path_for(selection.manifest.path)
+        super().__init__(
+            selection.host, lock_path or own, store, engine, locked, offline, [own, selection.manifest.path]
         )
-        self._use(lockfile.read(self.lock_path))
 
     def _use(self, lock: Lock) -> None:
-        self.lock, self.history.commits = lock, lock.commits
-        self.catalogue = Catalogue(lock, self.selection.host, self.supplies)
+        """What was resolved in another `source` does not hold in this one. A release's commit is its wheel's."""
+        typed = self.selection.manifest.spec.source
+        source = digests.of_json(git.without_secrets(typed))[:16] if typed else None
+        if lock.source != source:
+            lock.commits = {name: commit for name, commit in lock.commits.items() if lock.is_release(name)}
+        lock.source = source
+        super()._use(lock)
         self.routes = Routes(self.selection, self.history, self._wheel_commit)
+
+    def leave_out_unready(self, needs: Callable[[Sequence[Setup]], list[Want]]) -> None:
+        """Skips each optional experiment on a device whose tools cannot be had, such as a Mac without Xcode."""
+        for name, experiment in self.selection.manifest.spec.experiments.items():
+            own = [each for each in self.selection.distinct if each.cell.experiment == name]
+            if experiment.optional and own and not own[0].settings.target.image:
+                try:
+                    self.fill_lock(functools.partial(needs, own))
+                except OrchestratorError as error:
+                    progress.notice(f"The optional experiment {name} is skipped: {error.message}. {error.remedy}")
+                    cells = [cell for cell in self.selection.setups if cell.experiment == name]
+                    self.selection = self.selection.without(dict.fromkeys(cells, error.message))
+                    self._use(lockfile.read(self.lock_path))
 
     def commit_if_known(self, cell: Cell) -> str | None:
         if setup := self.selection.setups.get(cell):
@@ -86,13 +91,14 @@ class Workspace:
         runs = runs or setup.settings.spread(setup.settings.target.processes(setup.cell.threads))
         return run.job(model, built, setup.settings, runs, check, self.catalogue, setup.cell.id)
 
-    def runner_wants(self) -> list[Want]:
-        return list(dict.fromkeys(want for setup in self.selection.distinct for want in self.routes.build(setup).wants))
+    def runner_wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
+        builds = map(self.routes.build, setups or self.selection.distinct)
+        return list(dict.fromkeys(want for build in builds for want in build.wants))
 
-    def wants(self) -> list[Want]:
-        """All that running the cells needs."""
-        needed = self.runner_wants()
-        for setup in self.selection.distinct:
+    def wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
+        """All that running the cells needs, or only these."""
+        needed = self.runner_wants(setups)
+        for setup in setups or self.selection.distinct:
             needed += self.routes.exporter(setup).wants if setup.export else []
             if image := setup.settings.target.image or self.adb_image(setup):
                 needed += wants_of(image, self.selection.host)
@@ -114,67 +120,11 @@ class Workspace:
         except NotLocked as missing:
             self._refuse([str(missing)])
 
-    def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False) -> None:
-        """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all."""
-        with suppress(NotLocked):
-            if not (again or update or self._stale(needs())):
-                return
-        drive(lambda: asyncio.to_thread(self._resolve, needs, again, update), threads=1)
-
-    def _resolve(self, needs: Needs, again: Sequence[str], update: bool) -> None:
-        with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
-            before = lockfile.read(self.lock_path)  # Another process may have added to it.
-            self._use(copy.deepcopy(before))
-            self.history.reach = "fetch" if self._locked else "update" if update else "resolve"
-            try:
-                needed = needs()
-            except NotLocked as missing:
-                self._refuse([str(missing)])
-                raise
-            finally:
-                self.history.reach = "nothing"
-            again = [want.name for want in locking.with_bases(needed)] if update else again
-            if self._locked:
-                self._refuse([*self._stale(needed), *again])
-            locking.fill(self.lock, needed, self._registries, again)
-            if self.lock != before:
-                lockfile.write(self.lock_path, self.lock)
-
-    def _stale(self, needed: Sequence[Want]) -> list[str]:
-        return [want.name for want in locking.with_bases(needed) if locking.packages(self.lock, want) is None]
-
-    def _refuse(self, stale: Sequence[str]) -> None:
-        if stale:
-            state = f"is stale: it has no current {', '.join(stale)}" if self.lock_path.exists() else "is missing"
-            raise InputError(
-                f"the lock {state}", "Run `orchestrator lock`, and commit the result.", Location(self.lock_path)
-            )
-
     def _wheel_commit(self, release: Release) -> str:
         want = wants.sdk(release.version, self.selection.host)
         locking.fill(self.lock, [want], self._registries, [want.name] if self.history.reach == "update" else ())
         self._registries.fetch(wheels := self.lock.sections[want.name].packages, release.revision)
         return releases.commit_of(self.store.blobs.path(wheels[0].sha256))
-
-    def can_renew(self, gone: Gone) -> bool:
-        return not self._locked and not self._renewed.issuperset(self._sections_with(gone))
-
-    def renewing(self, needs: Needs, work: Callable[[], T]) -> T:
-        """Fills the lock and does `work`. If a locked file has left its mirror, resolves again and repeats it."""
-        again: list[str] = []
-        while True:
-            try:
-                self.fill_lock(needs, again)
-                return work()
-            except Gone as gone:
-                if not self.can_renew(gone):
-                    raise
-                progress.notice(f"No mirror has {gone.package.filename} any more, so the lock is resolved again.")
-                again = self._sections_with(gone)
-                self._renewed.update(again)
-
-    def _sections_with(self, gone: Gone) -> list[str]:
-        return [name for name, section in self.lock.sections.items() if gone.package in section.packages]
 
 
 @contextmanager

@@ -1,0 +1,110 @@
+"""The store, a lock, and the means to fill both."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator import digests, progress
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import InputError, Location
+from orchestrator.graph.scheduler import drive
+from orchestrator.imaging.contents import Architecture
+from orchestrator.pins import lockfile, locking
+from orchestrator.pins.lockfile import Lock, NotLocked
+from orchestrator.pins.registries import Gone, Registries
+from orchestrator.pins.wants import Want
+from orchestrator.sources.history import History
+from orchestrator.steps.catalogue import Catalogue
+from orchestrator.steps.supplies import Supplies
+from orchestrator.store.local import Store
+
+T = TypeVar("T")
+# Working it out may itself need the lock, and then raises NotLocked.
+Needs = Callable[[], list[Want]]
+
+
+class Depot:
+    """`left_out` are the files that do not count as changes to a checkout."""
+
+    def __init__(
+        self,
+        host: Architecture,
+        lock_path: Path,
+        store: Store,
+        engine: OnDemand,
+        locked: bool,
+        offline: bool,
+        left_out: Collection[Path] = (),
+    ) -> None:
+        self.host, self.lock_path, self.store, self.engine = host, lock_path, store, engine
+        self._locked = locked
+        self._renewed: set[str] = set()
+        self._registries = Registries(store, engine, offline)
+        self.supplies = Supplies(store.blobs, self._registries)
+        self.history = History(store, offline, left_out)
+        self._use(lockfile.read(lock_path))
+
+    def _use(self, lock: Lock) -> None:
+        self.lock, self.history.commits = lock, lock.commits
+        self.catalogue = Catalogue(lock, self.host, self.supplies)
+
+    def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False) -> None:
+        """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all."""
+        with suppress(NotLocked):
+            if not (again or update or self._stale(needs())):
+                return
+        drive(lambda: asyncio.to_thread(self._resolve, needs, again, update), threads=1)
+
+    def _resolve(self, needs: Needs, again: Sequence[str], update: bool) -> None:
+        with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
+            before = lockfile.read(self.lock_path)  # Another process may have added to it.
+            self._use(copy.deepcopy(before))
+            self.history.reach = "fetch" if self._locked else "update" if update else "resolve"
+            try:
+                needed = needs()
+            except NotLocked as missing:
+                self._refuse([str(missing)])
+                raise
+            finally:
+                self.history.reach = "nothing"
+            again = [want.name for want in locking.with_bases(needed)] if update else again
+            if self._locked:
+                self._refuse([*self._stale(needed), *again])
+            locking.fill(self.lock, needed, self._registries, again)
+            if self.lock.differs_from(before):
+                lockfile.write(self.lock_path, self.lock)
+
+    def _stale(self, needed: Sequence[Want]) -> list[str]:
+        return [want.name for want in locking.with_bases(needed) if locking.packages(self.lock, want) is None]
+
+    def _refuse(self, stale: Sequence[str]) -> None:
+        if stale:
+            state = f"is stale: it has no current {', '.join(stale)}" if self.lock_path.exists() else "is missing"
+            raise InputError(
+                f"the lock {state}", "Run `orchestrator lock`, and commit the result.", Location(self.lock_path)
+            )
+
+    def can_renew(self, gone: Gone) -> bool:
+        return not self._locked and not self._renewed.issuperset(self._sections_with(gone))
+
+    def renewing(self, needs: Needs, work: Callable[[], T]) -> T:
+        """Fills the lock and does `work`. If a locked file has left its mirror, resolves again and repeats it."""
+        again: list[str] = []
+        while True:
+            try:
+                self.fill_lock(needs, again)
+                return work()
+            except Gone as gone:
+                if not self.can_renew(gone):
+                    raise
+                progress.notice(f"No mirror has {gone.package.filename} any more, so the lock is resolved again.")
+                again = self._sections_with(gone)
+                self._renewed.update(again)
+
+    def _sections_with(self, gone: Gone) -> list[str]:
+        return [name for name, section in self.lock.sections.items() if gone.package in section.packages]

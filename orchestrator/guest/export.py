@@ -7,10 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-import executorch.version
-import numpy as np
-import torch
-
 if TYPE_CHECKING:
     from orchestrator.guest import lowering, protocol, tensors, user_code
 else:
@@ -18,6 +14,11 @@ else:
     import protocol
     import tensors
     import user_code
+
+# After `lowering`, which loads them faster.
+import executorch.version
+import numpy as np
+import torch
 
 SEED = 0
 CALIBRATION_SETS = 4

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
+
+gc.disable()  # The imports make millions of objects that all stay. Scanning them is a third of a small export.
 
 # All is imported before the model's folder joins the path, where a file of the user's could stand in for it.
 import executorch.devtools.etrecord
@@ -13,6 +16,10 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+gc.freeze()
+gc.set_threshold(20_000)
+gc.enable()
 
 PARTITIONERS: dict[str, Callable[[], list[Any]]] = {"portable": list, "xnnpack": lambda: [XnnpackPartitioner()]}
 

@@ -8,10 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import executorch.version
-import numpy as np
-import torch
-
 if TYPE_CHECKING:
     from orchestrator.guest import lowering, protocol, tensors, user_code
 else:
@@ -19,6 +15,11 @@ else:
     import protocol
     import tensors
     import user_code
+
+# After `lowering`, which loads them faster.
+import executorch.version
+import numpy as np
+import torch
 
 SEED = 0
 CALIBRATION_SETS = 4

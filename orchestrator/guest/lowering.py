@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 from collections.abc import Sequence
 from typing import Any
+
+gc.disable()  # The imports make millions of objects that all stay. Scanning them is a third of a small export.
 
 # All is imported before the model's folder joins the path, where a file of the user's could stand in for it.
 import executorch.devtools.etrecord
@@ -14,6 +17,10 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+gc.freeze()
+gc.set_threshold(20_000)
+gc.enable()
 
 
 class Backend:

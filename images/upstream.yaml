@@ -5,8 +5,7 @@ url: https://github.com/pytorch/executorch.git
 flatc: 1.5.1
 
 # Its own presets. With these a release needs its tree; any other unknown name is taken for a typo.
-presets: [android-arm64-v8a, android-x86_64, arm-baremetal, ios, ios-simulator, linux, llm, macos, profiling, pybind,
-  zephyr]
+presets: [android-arm64-v8a, android-x86_64, ios, ios-simulator, linux, llm, macos, profiling, pybind]
 
 # The submodules that a build needs: always, and for each option that is on. `/**` takes those inside, too.
 submodules:

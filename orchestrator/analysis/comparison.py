@@ -31,7 +31,7 @@ def compare(
     assert before and after
     names = dict.fromkeys([*settings[0], *settings[1]])
     differences = tuple(name for name in names if settings[0].get(name) != settings[1].get(name))
-    exact = before.kind == after.kind == "emulated" and baseline.threads == candidate.threads == 1
+    exact = before.kind == after.kind != "measured" and baseline.threads == candidate.threads == 1
     if in_turns:
         bounds = sequential.interval(
             *(sequential.Times([*each.samples], [*each.process_medians]) for each in (before, after))
@@ -52,7 +52,7 @@ def compare(
             else f"There is no evidence that an SME2 kernel ran on either side.{hint}"
         )
     if bounds is None:
-        notes.append("One process gives no interval. Set `runs` to 5 or more.")
+        notes.append("One process gives no interval." + " Set `runs` to 5 or more." * bool(before.process_medians))
     elif in_turns and verdict(bounds) == "inconclusive":
         notes.append(f"Sampling ended after {len(before.process_medians)} rounds. A larger `budget` may settle it.")
     elif before.kind == "measured" and not in_turns:

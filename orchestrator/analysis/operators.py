@@ -80,6 +80,12 @@ def category(name: str) -> str:
     return next((each for each, pattern in _CATEGORIES.items() if re.fullmatch(pattern, family(name))), "Other")
 
 
+def tosa_category(name: str) -> str:
+    """For an operator as vela names it, such as `DepthwiseConv2D`."""
+    kinds = {"Convolution": "conv", "Data Movement": "memory|transpose", "Elementwise": "rescale|table|lut|cast"}
+    return next((each for each, pattern in kinds.items() if re.search(pattern, name.lower())), None) or category(name)
+
+
 def by_category(operators: Iterable[Operator]) -> dict[str, float]:
     """Largest first."""
     totals: dict[str, float] = defaultdict(int)

@@ -17,6 +17,7 @@ from orchestrator.formats.pte import Value
 TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
 _BFLOAT16_TOLERANCE = 5e-2
 _MASK = -9000  # The mildest in common use is -10,000, added to a score.
+_SHOWN = 16
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 
 
@@ -38,8 +39,12 @@ def check(
     references: Mapping[int, Path],
     precision: str,
     tolerance: float | None,
+    slack: float = 0,
 ) -> Check:
-    """All three are indexed like the program's outputs. Integers must be equal unless `tolerance` is set."""
+    """All three are indexed like the program's outputs. Integers must be equal unless `tolerance` is set.
+
+    `slack` is a further absolute error, for values that were rounded on their way here.
+    """
     errors: list[float] = []
     faults: list[str] = []
     for index, path in sorted(references.items()):
@@ -51,13 +56,30 @@ def check(
             return Check(None, f"output {index} {fault}")
         errors.append(float(differences.max(initial=0)))
         allowed = tolerance if tolerance is not None else _default(precision, declared[index], expected)
-        if (beyond := differences > allowed * scales).any():
+        if (beyond := differences > allowed * scales + slack).any():
             worst = np.argmax(differences * beyond)
             faults.append(
                 f"output {index} is off by {differences[worst]:.3g} from the eager model's, "
                 f"where {allowed * scales[worst]:.3g} is allowed ({allowed:g} of its scale)"
             )
     return Check(max(errors, default=None), faults[0] if faults else None)
+
+
+def encoded(values: Sequence[float], declared: Value) -> bytes:
+    """Printed values, as a runner would have written them."""
+    with np.errstate(all="ignore"):
+        return np.array(values).astype(_dtype(declared) or "float32").tobytes()
+
+
+def first_values(path: Path, declared: Value) -> tuple[float | None, ...]:
+    """In the order of memory. What is no finite number is None."""
+    values = np.frombuffer(path.read_bytes(), dtype)[:_SHOWN] if (dtype := _dtype(declared)) else ()
+    return tuple(float(f"{each:.7g}") if np.isfinite(each) else None for each in map(float, values))
+
+
+def _dtype(declared: Value) -> str | None:
+    name = declared.dtype or _SCALARS.get(declared.kind, "")
+    return name if name.startswith(("float", "int", "uint", "bool")) else None
 
 
 def _default(precision: str, value: Value, expected: NDArray[Any]) -> float:

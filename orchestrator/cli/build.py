@@ -19,6 +19,7 @@ from orchestrator.report.text import size
 def command(as_json: bool, **arguments: Any) -> int:
     """Build a manifest's runners, their images and libraries, and run nothing."""
     from orchestrator import workflows
+    from orchestrator.report import wording
 
     builds = workflows.build(**arguments)
     if as_json:
@@ -27,12 +28,13 @@ def command(as_json: bool, **arguments: Any) -> int:
         for runner in builds.runners:
             say(f"{runner.preset} at {runner.commit}{_seal(runner.sealed)}", "bold")
             stripped = f" ({size(runner.stripped_size)} stripped)" if runner.stripped_size else ""
-            say("\n".join(f"  {each}" for each in (runner.path + stripped, runner.image, runner.install) if each))
+            used = runner.footprint and wording.footprint(runner.footprint)
+            say("\n".join(f"  {each}" for each in (runner.path + stripped, used, runner.image, runner.install) if each))
         for package in builds.packages:
             say(f"{package.kind} at {package.commit}{_seal(package.sealed)}", "bold")
             say("\n".join(f"  {each}" for each in package.paths))
         if not builds.runners:
-            say("Every cell is skipped, so there is nothing to build.", "yellow")
+            say("Every cell is skipped or needs no runner, so there is nothing to build.", "yellow")
     return 0 if builds.runners else 3
 
 

@@ -12,6 +12,7 @@ from orchestrator.cli.printing import emit, say
 @options.manifest
 @options.out
 @options.jobs
+@options.accept_eula
 def command(as_json: bool, **arguments: Any) -> int:
     """Run a manifest's cells and compare them."""
     from orchestrator import workflows

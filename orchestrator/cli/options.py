@@ -26,6 +26,9 @@ out = click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help
 jobs = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Steps at a time [one a core].")
 locked = click.option("--locked", is_flag=True, help="Refuse a stale lock instead of changing it.")
 offline = click.option("--offline", is_flag=True, help="Use no network.")
+accept_eula = click.option(
+    "--i-agree-to-the-contained-eula", "accept_eula", is_flag=True, help="Accept Arm's licence for what is installed."
+)
 
 
 def manifest(command: F) -> F:

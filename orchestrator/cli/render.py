@@ -12,6 +12,7 @@ from orchestrator.cli.printing import emit, say
 @click.command("render")
 @options.manifest
 @options.out
+@options.accept_eula
 def command(as_json: bool, **arguments: Any) -> None:
     """Write each image's Dockerfile and context, and print the commands that build them."""
     from orchestrator import workflows

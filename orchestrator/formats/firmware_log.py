@@ -24,7 +24,9 @@ LAST_WORDS = rf"\x04|Program complete, exiting|{_FAULT}|^F[ :]"
 _BOOTED = re.compile(r"Booting Zephyr|executorch:")
 _SUCCEEDED = re.compile(r"Model executed successfully|\d+ inferences finished|Model run: 1")
 _OWN_LIMIT = re.compile(r"Simulation is stopping\. Reason: .* has been exceeded")
-_OUTPUT = re.compile(r"output\[(\d{1,6})\]: tensor|Output\[(\d{1,6})\]\[(\d{1,9})\]: \(\w+\) (\S+)|\[(\d{1,9})\] = (\S+)")
+_OUTPUT = re.compile(
+    r"output\[(\d{1,6})\]: tensor|Output\[(\d{1,6})\]\[(\d{1,9})\]: \(\w+\) (\S+)|\[(\d{1,9})\] = (\S+)"
+)
 _LEVEL = re.compile(r"^[DIEF] \[executorch:[^\]]*\] *")
 
 
@@ -91,7 +93,9 @@ def _outputs(text: str) -> dict[int, list[float]]:
 
 def _etdump(text: str) -> bytes | None:
     """It comes inside a shell command, which is never run."""
-    found = re.search(r'^echo "([A-Za-z0-9+/=]+)" \| base64 -d *> *etdump', text.partition("#[RUN THIS]")[2], re.MULTILINE)
+    found = re.search(
+        r'^echo "([A-Za-z0-9+/=]+)" \| base64 -d *> *etdump', text.partition("#[RUN THIS]")[2], re.MULTILINE
+    )
     with suppress(binascii.Error):
         return base64.b64decode(found[1]) if found else None
     return None

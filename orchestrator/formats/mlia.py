@@ -34,12 +34,18 @@ def _advice(result: dict[str, Any], by_entity: bool) -> Advice:
         found = names.get(item.get("entity_id")) if by_entity else None
         return found or item.get("name") or (item.get("details") or {}).get("operator_name")
 
-    metrics = [*_metrics(result, None), *(each for part in result.get("breakdowns") or () for each in _metrics(part, place(part)))]
+    metrics = [
+        *_metrics(result, None),
+        *(each for part in result.get("breakdowns") or () for each in _metrics(part, place(part))),
+    ]
     findings = [
         *(Finding(severity="error", message=_text(each)) for each in result.get("errors") or ()),
         *(Finding(severity="warning", message=_text(each)) for each in result.get("warnings") or ()),
         *(
-            Finding(severity="warning", message=f"{place(each) or each['id']}: check {each['status']}. {_text(each.get('details') or '')}".strip())
+            Finding(
+                severity="warning",
+                message=_text(f"{place(each) or each['id']}: {each['status']}. {_text(each.get('details') or '')}"),
+            )
             for each in result.get("checks") or ()
             if each["status"] != "pass"
         ),
@@ -58,7 +64,12 @@ def _advice(result: dict[str, Any], by_entity: bool) -> Advice:
 def _metrics(holder: dict[str, Any], of: str | None) -> Iterator[Metric]:
     for each in holder.get("metrics") or ():
         value = each.get("value")  # One that is unavailable has none, and is never taken for 0.
-        yield Metric(name=str(each["name"]), value=value if isinstance(value, int | float) else None, unit=str(each["unit"]), of=of)
+        yield Metric(
+            name=str(each["name"]),
+            value=value if isinstance(value, int | float) else None,
+            unit=str(each["unit"]),
+            of=of,
+        )
 
 
 def _text(item: Any) -> str:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.formats.flatbuffer import Bytes, Damaged, Table
 
+_ETHOS_U = "EthosUBackend"
+# A block of that delegate's stream: a name in 16 bytes, a length of 4, and after 12 more bytes its value.
+_SCRATCH = re.compile(rb"scratch_size\0{4}\x04\0{15}(.{4})", re.DOTALL)
 _VALUE_KINDS = {1: "none", 2: "int", 3: "bool", 4: "float", 5: "tensor", 6: "string"}
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64",
@@ -33,11 +37,16 @@ class Method:
     operators: tuple[str, ...]
     delegates: tuple[str, ...]
     planned_bytes: int
+    values: int = 0
 
 
 @dataclass(frozen=True)
 class Program:
+    """`npu` holds the options that vela was given for it, and `npu_scratch` the most bytes that one call needs."""
+
     methods: tuple[Method, ...]
+    npu: dict[str, str] = field(default_factory=dict, hash=False)
+    npu_scratch: int = 0
 
     @property
     def backends(self) -> list[str]:
@@ -58,7 +67,12 @@ def parse(data: Bytes) -> Program:
     methods = tuple(_method(plan) for plan in Table.root(data).tables(1))
     if not methods:
         raise Damaged("it has no method")
-    return Program(methods)
+    if not any(_ETHOS_U in each.delegates for each in methods):
+        return Program(methods)
+    delegate = next(each for plan in Table.root(data).tables(1) for each in plan.tables(7) if each.text(0) == _ETHOS_U)
+    specs = b" ".join(bytes(each.numbers(1, "B")) for each in delegate.tables(2)).decode(errors="replace")
+    scratch = max((int.from_bytes(each, "little") for each in _SCRATCH.findall(data)), default=0)
+    return Program(methods, dict(re.findall(r"--([\w-]+)=([\w-]+)", specs)), scratch)
 
 
 def _check_length(data: Bytes) -> None:
@@ -92,6 +106,7 @@ def _method(plan: Table) -> Method:
         operators=tuple(".".join(filter(None, (each.text(0), each.text(1)))) for each in plan.tables(6)),
         delegates=tuple(each.text(0) for each in plan.tables(7)),
         planned_bytes=sum(plan.numbers(8, "q")[1:]),
+        values=len(values),
     )
 
 

@@ -32,10 +32,15 @@ _HARMLESS = "midr"  # Healthy runs, too, complain that they cannot read the CPU'
 def cause(log: str) -> str | None:
     """The first complaint, which is the most specific, and the meaning of the final status code."""
     parts = [line.strip() for line in _COMPLAINT.findall(log) if _HARMLESS not in line][:1]
-    if codes := _STATUS.findall(log):
-        code = int(codes[-1], 16)
-        parts.append(f"(error {code:#04x} = {code}, {_ERRORS.get(code, 'unknown to us')})")
-    return " ".join(parts) or None
+    return " ".join([*parts, *filter(None, [status(log)])]) or None
+
+
+def status(log: str) -> str | None:
+    """The meaning of the last status code."""
+    if not (codes := _STATUS.findall(log)):
+        return None
+    code = int(codes[-1], 16)
+    return f"(error {code:#04x} = {code}, {_ERRORS.get(code, 'unknown to us')})"
 
 
 def iterations(log: str) -> tuple[float, ...]:

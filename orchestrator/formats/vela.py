@@ -44,4 +44,6 @@ def read(summary: str, layers: str) -> Estimate:
 
 def _layer(row: dict[str, str]) -> Layer:
     sram = row.get("Staging Usage") or row["SRAM Usage"]
-    return Layer(row.get("Original Operator") or row["NNG Operator"], round(float(row["Op Cycles"])), round(float(sram)))
+    return Layer(
+        row.get("Original Operator") or row["NNG Operator"], round(float(row["Op Cycles"])), round(float(sram))
+    )

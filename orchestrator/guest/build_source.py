@@ -18,7 +18,6 @@ else:
 
 BUILD = compiling.WORK / "cmake"
 INSTALL = compiling.WORK / "install"
-_UNUSED = re.compile(r"Manually-specified variables were not used by the project:\s*\n((?: {4}\S+\n)+)")
 
 
 def _is_on(value: str) -> bool:
@@ -39,12 +38,7 @@ def _configure(request: dict[str, Any], settings: dict[str, str]) -> list[str]:
         *([f"-G{request['generator']}"] if request["generator"] else []),
         *(f"-D{name}={compiling.placed(value)}" for name, value in sorted(variables.items())),
     ]
-    warnings = _UNUSED.findall(compiling.run("configuring", command, settings))
-    unused = warnings[-1].split() if warnings else []
-    if ignored := [name for name in unused if name in request["overrides"]]:
-        raise protocol.Failure(
-            f"CMake did not use the variable {', '.join(ignored)}", "Check its spelling under `cmake`."
-        )
+    unused = compiling.unused([compiling.run("configuring", command, settings)], request["overrides"])
     return [name for name in unused if name in request["variables"]]
 
 

@@ -20,9 +20,10 @@ else:
 SOURCE = protocol.ROOT / "src/executorch"
 WORK = protocol.ROOT / "build"
 _STATS = WORK / "ccache.log"
+_UNUSED = re.compile(r"Manually-specified variables were not used by the project:\s*\n((?: {4}\S+\n)+)")
 _ERROR = re.compile(
     r"^(CMake Error.*(?:\n+  .*){0,4}|.*\b(?:fatal error|error|Error):.*"
-    r"|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
+    r"|.*(?:undefined reference to|region \S+ overflowed by).*|FAILURE:.*(?:\n+.+){0,2})",
     re.MULTILINE,
 )
 
@@ -62,6 +63,17 @@ def run(doing: str, command: Sequence[str], settings: Mapping[str, str], folder:
         cause = " ".join(first[1].split()) if first else f"it {protocol.describe_exit(process.returncode)}"
         raise protocol.Failure(f"{doing} failed: {cause.replace(f'{SOURCE}/', '')[:500]}")
     return output
+
+
+def unused(outputs: Sequence[str], overrides: Sequence[str]) -> list[str]:
+    """The variables that none of these runs of CMake used. One of the experiment's `overrides` among them fails."""
+    lists = ["".join(_UNUSED.findall(each)[-1:]).split() for each in outputs]
+    names = [name for name in lists[0] if all(name in each for each in lists)]
+    if ignored := [name for name in names if name in overrides]:
+        raise protocol.Failure(
+            f"CMake did not use the variable {', '.join(ignored)}", "Check its spelling under `cmake`."
+        )
+    return names
 
 
 def kleidiai() -> Path | None:

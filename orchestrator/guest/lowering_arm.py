@@ -74,11 +74,13 @@ class ThroughTosa(lowering.Backend):
             generate_etrecord=True,
         )
         self._keep(edge.exported_program(), reasons)
-        return _to_executorch(edge.transform([self._replace_quantize_nodes()]) if self._replace_quantize_nodes else edge)
+        return _to_executorch(
+            edge.transform([self._replace_quantize_nodes()]) if self._replace_quantize_nodes else edge
+        )
 
     def _keep(self, program: Any, reasons: dict[str, str]) -> None:
         KEPT.mkdir()
-        graph, on_cpu, delegates = program.graph_module, [], []
+        graph, on_cpu, delegates = program.graph_module, [], list[str]()
         for node in graph.graph.nodes:
             if node.op == "get_attr" and hasattr(lowered := getattr(graph, node.target), "backend_id"):
                 tags = (each.meta.get("delegation_tag") for each in lowered.original_module.graph.nodes)
@@ -94,7 +96,7 @@ class ThroughTosa(lowering.Backend):
 
 
 def _hear_rejections() -> dict[str, str]:
-    """It fills with each node's name and the partitioner's reason, which otherwise goes only into a table in the log."""
+    """It fills with each node's name and the partitioner's reason, which otherwise goes only to the log."""
     reasons: dict[str, str] = {}
     report = WhyNoPartitionReporter.report_reject
 
@@ -109,17 +111,23 @@ def _hear_rejections() -> dict[str, str]:
 def _portable(program: Any, delegates: list[str]) -> dict[str, Any]:
     """The lowered graph as plain data, for tosa_reference.py. A reference to a node is a set of its name."""
     signature, tensors_ = program.graph_signature, {**program.state_dict, **program.constants}
-    nodes = []
+    nodes: list[tuple[Any, ...]] = []
     for node in program.graph.nodes:
         arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: {each.name})
         if node.op == "call_function" and "call_delegate" in str(node.target):
             # A graph takes and gives each tensor in the order that it has in memory.
             results = [(list(each.shape), each.dim_order()) for each in node.meta["val"]]
             orders = [each.meta["val"].dim_order() for each in node.args[1:]]
-            nodes.append((node.name, delegates.index(node.args[0].name), arguments[1:], {"results": results, "orders": orders}))
+            nodes.append(
+                (node.name, delegates.index(node.args[0].name), arguments[1:], {"results": results, "orders": orders})
+            )
         elif node.op in ("call_function", "output"):
             schema = getattr(node.target, "_schema", None)
-            name = f"{schema.name}.{schema.overload_name or 'default'}" if schema else getattr(node.target, "__name__", "output")
+            name = (
+                f"{schema.name}.{schema.overload_name or 'default'}"
+                if schema
+                else getattr(node.target, "__name__", "output")
+            )
             nodes.append((node.name, name, arguments, keywords))
     return {
         "nodes": [(name, target, _plain(arguments), _plain(keywords)) for name, target, arguments, keywords in nodes],
@@ -141,7 +149,9 @@ class CortexM(lowering.Backend):
         self._quantizer = _arm("cortex_m.quantizer.quantizer").CortexMQuantizer
         self._passes, self._options = _arm("cortex_m.passes.cortex_m_pass_manager").CortexMPassManager, {}
         try:
-            self._options["target_config"] = _arm("cortex_m.target_config").CortexMTargetConfig.from_target_string(request["cpu"])
+            self._options["target_config"] = _arm("cortex_m.target_config").CortexMTargetConfig.from_target_string(
+                request["cpu"]
+            )
         except ModuleNotFoundError:
             if request["cpu"] != "cortex-m55":
                 raise protocol.Failure(f"this revision exports for cortex-m55 alone, not {request['cpu']}") from None
@@ -153,7 +163,9 @@ class CortexM(lowering.Backend):
     def arrange(self, module: Any, inputs: tensors.Inputs) -> tensors.Inputs:
         """CMSIS-NN's kernels take channels last."""
         module.to(memory_format=torch.channels_last)
-        return tensors.mapped(lambda each: each.to(memory_format=torch.channels_last) if each.dim() == 4 else each, inputs)
+        return tensors.mapped(
+            lambda each: each.to(memory_format=torch.channels_last) if each.dim() == 4 else each, inputs
+        )
 
     def quantizer(self) -> Any:
         return self._quantizer()

@@ -52,7 +52,9 @@ def _input(index: int, declared: dict[str, Any]) -> Any:
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
     graph = torch.load(protocol.IN / "graph.pt", weights_only=False)
-    values = graph["constants"] | {name: _input(*each) for name, each in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)}
+    values = graph["constants"] | {
+        name: _input(*each) for name, each in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)
+    }
 
     def resolved(value: Any) -> Any:
         if isinstance(value, set):

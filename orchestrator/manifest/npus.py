@@ -36,6 +36,11 @@ class Npu:
     def macs(self) -> int:
         return int(self.name.split("-")[2])
 
+    @property
+    def symbol(self) -> str:
+        """In Zephyr's Kconfig."""
+        return "CONFIG_" + self.name.upper().replace("-", "_")
+
 
 def name(typed: str) -> str:
     if (spelt := typed.strip().lower()) not in NAMES:

@@ -15,6 +15,8 @@ from orchestrator.manifest.macros import Macros, Written
 from orchestrator.manifest.preset_files import Entry
 
 PYTHON = "python"  # No CMake preset: a release wheel's own runtime.
+FIRMWARE = "ORCHESTRATOR_FIRMWARE"  # A variable that CMake never sees. It says which firmware a preset is for.
+_FIRMWARES = ("zephyr", "baremetal")
 
 _TRUE = {"ON", "1", "YES", "TRUE", "Y"}
 _FALSE = {"OFF", "0", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
@@ -33,6 +35,10 @@ class Platform:
     def is_apple(self) -> bool:
         return self.system in ("darwin", "ios")
 
+    @property
+    def is_firmware(self) -> bool:
+        return self.system in _FIRMWARES
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Preset:
@@ -50,7 +56,14 @@ class Preset:
     on_mac: bool = False
     is_wheels: bool = False
 
+    @property
+    def firmware(self) -> str | None:
+        return kind if (kind := self.variables.get(FIRMWARE)) in _FIRMWARES else None
+
     def platform(self, host_machine: str) -> Platform:
+        if self.firmware:
+            return Platform(self.firmware, "arm")
+
         def get(name: str, default: str = "") -> str:
             value = self.variables.get(name, default).lower()
             return _MACHINES.get(value, value)

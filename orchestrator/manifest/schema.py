@@ -99,7 +99,8 @@ class Pins(Section):
 class ModelSpec(Section):
     source: PathText
     """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte.
-    A FILE alone defines ModelUnderTest and ModelInputs. executorch:FILE:FUNCTION is a file of the revision's own tree."""
+    A FILE alone defines ModelUnderTest and ModelInputs.
+    executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     root: PathText | None = None

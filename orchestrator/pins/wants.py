@@ -65,7 +65,11 @@ class Want:
 
     @property
     def pins(self) -> dict[str, str]:
-        return {name: version for name, version in (("torch", self.torch), ("torchao", self.torchao), *self.tools) if version}
+        return {
+            name: version
+            for name, version in (("torch", self.torch), ("torchao", self.torchao), *self.tools)
+            if version
+        }
 
     @property
     def interpreter(self) -> Interpreter:
@@ -85,7 +89,9 @@ class Want:
             "lone wheel": [self.lone_wheel] if self.lone_wheel else [],
             "conda": self.conda,
             "without": self.without,
-            "download": [f"{each.name} {each.version} {each.sha256 or each.md5 or 'unchecked'}" for each in self.downloads],
+            "download": [
+                f"{each.name} {each.version} {each.sha256 or each.md5 or 'unchecked'}" for each in self.downloads
+            ],
         }
         return [f"{kind} {item}" for kind, items in parts.items() for item in items]
 

@@ -27,6 +27,10 @@ def render(results: Results) -> str:
             "Where the cost goes", _bullets([f"{c.id}: {text}" for c in cells if (text := wording.remaining(c))])
         ),
         *_section("Kernel traces", list(_kernels(cells))),
+        *_section(
+            "Microcontrollers and NPUs",
+            _bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.embedded(c)]),
+        ),
         *_section("Cells that did not pass", list(_failures(cells))),
         *_section("Sources", _bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
     ]

@@ -71,6 +71,7 @@ def render(results: Results) -> str:
         results=results,
         programs=programs,
         numbers={cell.id: number for number, cell in enumerate(results.cells)},
+        embedded={cell.id: facts for cell in results.cells if (facts := wording.embedded(cell))},
         studies=list(_studies(results)),
         axis=charts.RatioAxis.around(results.comparisons),
         style=_asset("style.css"),

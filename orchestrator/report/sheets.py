@@ -17,7 +17,7 @@ _FACTS = ("peak_memory", "max_error", "delegated_share", "sme_instructions")
 _MATRIX = (
     *(*_NAMES, *_COST, "samples", "processes", *_FACTS, "baseline", "baseline_cached", "ratio", "ratio_low"),
     *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
-    *("runner_sha256", "uncommitted", "reason", "notes"),
+    *("runner_sha256", "uncommitted", "reason", "notes", "npu", "footprint", "flash", "ram", "dram"),
 )
 
 
@@ -96,7 +96,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _cell(cell: CellResult) -> dict[str, object]:
-    row = {name: getattr(cell, name) for name in (*_NAMES, *_FACTS, "torch", "reason")}
+    row = {name: getattr(cell, name) for name in (*_NAMES, *_FACTS, "torch", "reason", "npu")}
     row |= {
         "kernels": " ".join(cell.kernels),
         "uncommitted": "; ".join(cell.uncommitted),
@@ -105,6 +105,8 @@ def _cell(cell: CellResult) -> dict[str, object]:
     if cost := cell.cost:
         row |= {name: getattr(cost, name) for name in _COST}
         row |= {"samples": len(cost.samples), "processes": len(cost.process_medians)}
+    if used := cell.footprint:
+        row |= {"footprint": used.kind, "flash": used.flash, "ram": used.ram, "dram": used.dram}
     if cell.device:
         row |= {"device": cell.device.name, "device_sme2": cell.device.sme2}
     if cell.pte:

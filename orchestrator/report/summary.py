@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.analysis import tables
 from orchestrator.report import wording
 from orchestrator.report.text import counted, size
-from orchestrator.results import CellResult, Comparison, Results
+from orchestrator.results import Advice, CellResult, Comparison, Results
 
 Line = tuple[str, str | None]  # Text, and its colour in a terminal.
 
@@ -25,6 +25,7 @@ def lines(results: Results) -> Iterator[Line]:
         yield "", None
         yield from _operators(comparison, cells[comparison.baseline], cells[comparison.candidate])
     yield from _kernels(results.cells)
+    yield from _embedded(results.cells)
     yield from _failures(results.cells)
     yield "", None
     yield from ((caveat, None) for caveat in wording.caveats(results.cells))
@@ -93,6 +94,29 @@ def _kernels(cells: Sequence[CellResult]) -> Iterator[Line]:
         for cell in group:
             yield f"{cell.id} chose {counted(len(cell.kernels), 'kernel')}", "bold"
             yield from ((f"  {kernel}", None) for kernel in cell.kernels)
+
+
+def _embedded(cells: Sequence[CellResult]) -> Iterator[Line]:
+    for cell in cells:
+        if facts := wording.embedded(cell):
+            yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
+
+
+def advice(results: Sequence[Advice]) -> Iterator[Line]:
+    for each in results:
+        head, *findings = (f"{name}: {text}" for name, text in wording.advice([each]))
+        yield head, "bold"
+        rows = [
+            [
+                f"  {one.of or ''}",
+                one.name,
+                "unavailable" if one.value is None else f"{one.value:,}",
+                f"{each.kind} {one.unit}",
+            ]
+            for one in each.metrics
+        ]
+        yield from ((line, None) for line in tables.columns(rows, "<<><"))
+        yield from ((f"  {line}", "yellow") for line in findings)
 
 
 def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResult) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import counted, size
-from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Device
+from orchestrator.results import Advice, AnalyzedCell, CellResult, Comparison, Cost, Device, Footprint
 
 _ROUTES = {"sdk": "on the release's C++ SDK", "source": "from source", "python": "the wheel's Python runtime"}
 
@@ -26,12 +26,43 @@ def figure(cell: CellResult) -> str:
         return f"{tables.amount(cell.cost.median, cell.cost.unit)} {label(cell.cost)}"
     if cell.status != "passed":
         return "no cost"
-    return "kernel trace, not timed" if cell.mode == "xnntrace" else "the runner gave no timings"
+    if cell.mode == "xnntrace":
+        return "kernel trace, not timed"
+    return "the runner gave no timings" if cell.runner else "not timed"
+
+
+def footprint(used: Footprint) -> str:
+    sizes = {"flash": used.flash, "SRAM" if used.kind == "estimated" else "RAM": used.ram, "DRAM": used.dram or None}
+    return f"{used.kind}: " + ", ".join(
+        f"{size(amount)} of {name}" for name, amount in sizes.items() if amount is not None
+    )
+
+
+def embedded(cell: CellResult) -> list[tuple[str, str]]:
+    """What only a cell for a microcontroller or an NPU has to say."""
+    lines = [("Memory", footprint(cell.footprint))] if cell.footprint else []
+    for index, values in enumerate(cell.outputs):
+        shown = ", ".join("not finite" if each is None else repr(float(f"{each:.4g}")) for each in values[:8])
+        lines.append((f"Output {index}", shown + ", ..." * (len(values) > 8)))
+    stayed = Counter((each.name, each.reason) for each in cell.on_cpu if cell.target != "tosa-reference")
+    lines += [
+        ("On the CPU", f"{name}{f' ({count} times)' * (count > 1)}. {why}") for (name, why), count in stayed.items()
+    ]
+    return lines + advice(cell.advice)
+
+
+def advice(results: Iterable[Advice]) -> list[tuple[str, str]]:
+    lines = []
+    for each in results:
+        lines.append((f"MLIA on {each.topic}", f"{each.status}, {each.kind} by {each.producer}"))
+        lines += [(f"MLIA's {found.severity}", found.message) for found in each.findings]
+    return lines
 
 
 def median(cell: CellResult) -> str:
     assert cell.cost
-    processes = len(cell.cost.process_medians)
+    if not (processes := len(cell.cost.process_medians)) and cell.cost.unit == "cycles":
+        return figure(cell)
     among = f" in {processes:,} process{'es' * (processes > 1)}" if processes else ""
     return f"{figure(cell)}; the median of {counted(len(cell.cost.samples), 'inference')}{among}"
 
@@ -148,6 +179,7 @@ def _software(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     yield "Target", cell.target
+    yield "NPU", cell.npu
     yield "Threads", str(cell.threads or "")
     if cell.device:
         yield "Device", device(cell.device)

@@ -62,8 +62,52 @@ class Conditions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """In bytes: of a whole firmware as it was `linked`, or of the NPU's part alone as vela `estimated` it."""
+
+    kind: Literal["linked", "estimated"]
+    flash: int
+    ram: int
+    dram: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undelegated:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    severity: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """`of` names a part of the model, or is None for the whole. `value` is None where MLIA has none."""
+
+    name: str
+    value: float | None
+    unit: str
+    of: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """One of MLIA's results. `topic` is `compatibility` or `performance`."""
+
+    topic: str
+    status: str
+    kind: CostKind
+    producer: str
+    metrics: tuple[Metric, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Operator:
-    """One row of the median inference. A cell's rows add up to its `cost.median`."""
+    """One row of the median inference. A cell's rows add up to its `cost.median`. `sram` is vela's."""
 
     name: str
     category: str
@@ -71,6 +115,7 @@ class Operator:
     delegated: bool
     sme_instructions: int | None = None
     kernels: tuple[str, ...] = ()
+    sram: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +133,7 @@ class Runner:
     stripped_size: int | None = None
     toolchain: dict[str, str] = field(default_factory=dict, hash=False)
     install: str | None = None
+    footprint: Footprint | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +176,11 @@ class CellResult(CellName):
     conditions: tuple[Conditions, ...] = ()
     peak_memory: int | None = None
     log: str | None = None
+    npu: str | None = None
+    footprint: Footprint | None = None
+    outputs: tuple[tuple[float | None, ...], ...] = ()
+    on_cpu: tuple[Undelegated, ...] = ()
+    advice: tuple[Advice, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +231,13 @@ class Results:
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **dataclasses.asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advised:
+    advice: tuple[Advice, ...]
+    directory: str
+    steps: tuple[StepResult, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

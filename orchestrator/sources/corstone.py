@@ -49,7 +49,7 @@ def zephyr_sdk(tree: Tree, pin: str | None, machine: str) -> list[Download]:
         raise InputError("the revision names no Zephyr SDK", "Name one: `pins: {zephyr-sdk: 0.17.4}`.")
     files = {
         "zephyr-sdk": f"zephyr-sdk-{version}_linux-{machine}_minimal.tar.xz",
-        "zephyr-toolchain": f"toolchain{'' if version.startswith('0.') else '_gnu'}_linux-{machine}_arm-zephyr-eabi.tar.xz",
+        "zephyr-toolchain": f"toolchain{'_gnu' * (version[:2] != '0.')}_linux-{machine}_arm-zephyr-eabi.tar.xz",
     }
     urls = {name: arm().zephyr_sdk_url.format(version=version, file=file) for name, file in files.items()}
     sums = _archives(tree, "toolchain_utils.sh", "toolchain")

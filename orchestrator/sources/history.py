@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import progress
+from orchestrator import digests, progress
 from orchestrator.errors import InputError, Location
+from orchestrator.manifest import revisions
 from orchestrator.manifest.revisions import Checkout, Ref
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.sources import checkouts, git, refs
@@ -74,6 +75,14 @@ class History:
         if isinstance(revision, Checkout):
             return self.tree(commit, checkouts.origin_of(revision.path) or str(revision.path), name)
         return self.tree(commit, refs.url_of(revision, source), name)
+
+    def pinned(self, name: str, url: str, revision: str) -> Tree:
+        """Another repository that a build needs, at the commit that the lock has for `revision`."""
+        meant = revisions.parse(revision, Path(), None)
+        if not isinstance(meant, Ref) or meant.url or meant.owner:
+            raise InputError(f"'{revision}' is no revision of {name}", "Name a tag, branch or commit.")
+        key = f"{name} {revision} {digests.of_json(git.without_secrets(url))[:8]}"
+        return self.tree(self.commit(key, meant, url), url, f"{name} {revision}")
 
     def tree(self, commit: str, url: str, label: str) -> Tree:
         if (commit, url) not in self._trees:

@@ -90,7 +90,9 @@ _READERS: dict[str, list[Reader]] = {
         _found("backends/arm/requirements-arm-tosa.txt", r"tosa\S*@(v\d[\w.]*)"),
         _found("examples/arm/setup.sh", r"tosa-tools(?s:.*?)git (?:-C \S+ )?checkout\s+(?:-\S+\s+)*[\"']?(v\d[\w.]*)"),
     ],
-    "model-converter": [_found("backends/arm/requirements-arm-vgf.txt", rf"^ai.ml.sdk.model.converter\s*==\s*{_VERSION}")],
+    "model-converter": [
+        _found("backends/arm/requirements-arm-vgf.txt", rf"^ai.ml.sdk.model.converter\s*==\s*{_VERSION}")
+    ],
     "zephyr": [_found("zephyr/README.md", r"--manifest-rev[ =]+([\w./-]+)")],
     "zephyr-sdk": [_found(f"{_SCRIPTS}/toolchain_utils.sh", rf"sdk-ng/releases/download/v{_VERSION}/")],
     "gnu-arm": [_found(f"{_SCRIPTS}/toolchain_utils.sh", rf"arm-gnu-toolchain-{_VERSION}-\S+-arm-none-eabi")],

@@ -52,15 +52,7 @@ class Tree:
                     yield from ((f"{path}/{name}", tree) for name, tree in inner.submodules(["*/**"]))
 
     def url_of(self, path: str) -> str | None:
-        url = self._urls.get(path)
-        if url and url.startswith(("./", "../")):
-            start = re.match(r"\w+://[^/]*|[^/]*:|", self.url)
-            assert start
-            return start[0] + posixpath.normpath(f"{self.url[start.end() :]}/{url}")
-        # As git does: a repository from elsewhere must not reach into this host's own.
-        if url and (re.match(r"-|\w+::", url) or (git.is_local(url) and not git.is_local(self.url))):
-            raise InputError(f"submodule {path} has the address {url!r}, which is not followed", "Mend .gitmodules.")
-        return url
+        return beside(self.url, url, f"submodule {path}") if (url := self._urls.get(path)) else None
 
     @functools.cached_property
     def _urls(self) -> dict[str, str]:
@@ -71,3 +63,15 @@ class Tree:
         settings = {key: value for key, _, value in (each.partition("\n") for each in listing.split("\0"))}
         paths = {key.removesuffix(".path"): value for key, value in settings.items() if key.endswith(".path")}
         return {path.rstrip("/"): settings[f"{name}.url"] for name, path in paths.items() if f"{name}.url" in settings}
+
+
+def beside(own: str, url: str, what: str) -> str:
+    """An address that the repository at `own` gives, which may be relative to it."""
+    if url.startswith(("./", "../")):
+        start = re.match(r"\w+://[^/]*|[^/]*:|", own)
+        assert start
+        return start[0] + posixpath.normpath(f"{own[start.end() :]}/{url}")
+    # As git does: a repository from elsewhere must not reach into this host's own.
+    if re.match(r"-|\w+::", url) or (git.is_local(url) and not git.is_local(own)):
+        raise InputError(f"{what} has the address {url!r}, which is not followed", "Mend the file that names it.")
+    return url

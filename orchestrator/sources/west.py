@@ -8,7 +8,6 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,7 +40,9 @@ class _Import(_Keys):
             return project.name in names or any(Path(project.path).match(each) for each in paths)
 
         is_open = not (self.name_allowlist or self.path_allowlist)
-        return listed(self.name_allowlist, self.path_allowlist) or (is_open and not listed(self.name_blocklist, self.path_blocklist))
+        return listed(self.name_allowlist, self.path_allowlist) or (
+            is_open and not listed(self.name_blocklist, self.path_blocklist)
+        )
 
 
 def _imports(value: Any) -> list[Any]:
@@ -152,8 +153,16 @@ class Resolver:
 def _project(entry: _Project, manifest: _Manifest, at: Location) -> Project:
     defaults, remotes = manifest.defaults or {}, {each.name: each.url_base for each in manifest.remotes or ()}
     if not entry.url and (remote := entry.remote or defaults.get("remote", "")) not in remotes:
-        raise InputError(f"project {entry.name} has no `url` and no known `remote`", suggest(remote, remotes) if remotes else "Add a `url`.", at)
-    listed = entry.submodules if isinstance(entry.submodules, list) else [{"path": "*"}] * (str(entry.submodules).lower() == "true")
+        raise InputError(
+            f"project {entry.name} has no `url` and no known `remote`",
+            suggest(remote, remotes) if remotes else "Add a `url`.",
+            at,
+        )
+    listed = (
+        entry.submodules
+        if isinstance(entry.submodules, list)
+        else [{"path": "*"}] * (str(entry.submodules).lower() == "true")
+    )
     return Project(
         name=entry.name,
         url=entry.url or f"{remotes[remote].rstrip('/')}/{entry.repo_path or entry.name}",

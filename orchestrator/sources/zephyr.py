@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,13 +52,19 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
 
     resolver = west.Resolver(lambda project: _in_tree(history, fetched(project), project.name))
     if own:
-        projects = [each for each in resolver.projects(read_yaml(own), _on_host(own.parent)) if resolver.is_active(each) or each.name in modules]
+        projects = [
+            each
+            for each in resolver.projects(read_yaml(own), _on_host(own.parent))
+            if resolver.is_active(each) or each.name in modules
+        ]
     else:
         url, _, name = (pin or pinned.pin(tree, "zephyr") or "").rpartition("#")
         if not name:
             raise InputError("the revision names no Zephyr", "Name one: `pins: {zephyr: v4.3.0}`.")
         entry = {"name": "zephyr", "url": url or arm().zephyr_url, "revision": name, "import": "true"}
-        known = resolver.projects(Document(Path("west.yml"), {"manifest": {"projects": [entry]}}, {(): 1}), lambda _: [])
+        known = resolver.projects(
+            Document(Path("west.yml"), {"manifest": {"projects": [entry]}}, {(): 1}), lambda _: []
+        )
         projects = [each for each in known if each.name in ("zephyr", *arm().zephyr_modules, *modules)]
         for name in set(modules) - {each.name for each in projects}:
             raise InputError(f"Zephyr has no module '{name}'", suggest(name, [each.name for each in known]))
@@ -71,16 +78,21 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
     for project, tree in projects:
         path = posixpath.normpath(project.path)
         if path.startswith(("/", "..")) or path in (".", *_OURS) or f"{TOP}/{path}" in sources:
-            raise InputError(f"project {project.name} cannot lie at '{project.path}'", "Give it a folder of its own in the workspace.", project.at)
+            raise InputError(
+                f"project {project.name} cannot lie at '{project.path}'",
+                "Give it a folder of its own in the workspace.",
+                project.at,
+            )
         sources[f"{TOP}/{path}"] = tree.commit
         sources |= {f"{TOP}/{path}/{inner}": each.commit for inner, each in tree.submodules(project.submodules)}
         commands = {"west-commands": project.commands[0]} if project.commands else {}
         entries.append({"name": project.name, "url": "frozen", "revision": tree.commit, "path": path, **commands})
         zephyr = (path, tree) if project.name == "zephyr" or (path == "zephyr" and not zephyr) else zephyr
     if zephyr is None:
-        raise InputError("this west manifest has no project zephyr", "Add it, with `import`.", own and Location(own))
-    numbers = dict(map(str.strip, line.partition("=")[::2]) for line in (zephyr[1].text("VERSION") or "").splitlines())
-    version = tuple(int(each) for name in ("VERSION_MAJOR", "VERSION_MINOR") if (each := numbers.get(name, "")).isdecimal())
+        raise InputError(
+            "this west manifest has no project zephyr", "Add it, with `import`.", Location(own) if own else None
+        )
+    version = tuple(map(int, re.findall(r"VERSION_M(?:AJ|IN)OR *= *(\d+)", zephyr[1].text("VERSION") or "")))
     return Workspace({"manifest": {"projects": entries}}, sources, f"{TOP}/{zephyr[0]}", version)
 
 

@@ -62,8 +62,15 @@ class Catalogue:
                 parents["torch"] = self._new("torch", want, lower, parents, versions=_versions(lower))
                 packages = tuple(each for each in packages if each not in lower)
             self._recipes[want] = self._new(
-                want.image, want, packages, parents, commit, declared.guests, contents=declared, versions=versions,
- archives={each.name: each for each in packages if each.registry == 'vendor'},
+                want.image,
+                want,
+                packages,
+                parents,
+                commit,
+                declared.guests,
+                contents=declared,
+                versions=versions,
+                archives={each.name: each for each in packages if each.registry == "vendor"},
             )
         return self._recipes[want]
 

@@ -37,7 +37,11 @@ class Exporter:
 
     def for_arm(self, converter: str | None) -> Exporter:
         """Its want holds vela and tosa-tools already. A VGF export needs the model `converter` too."""
-        proves = ("ethosu.vela.vela", "tosa_reference_model", *([] if self.flatc else ["executorch.backends.arm.ethosu"]))
+        proves = (
+            "ethosu.vela.vela",
+            "tosa_reference_model",
+            *([] if self.flatc else ["executorch.backends.arm.ethosu"]),
+        )
         want = dataclasses.replace(self.want, proves=proves)
         if converter:
             want = Python(tools=((WHEELS["model-converter"], converter),)).added_to(wants.layer("vgf", want))

@@ -13,7 +13,7 @@ from orchestrator.imaging.contents import architecture_of
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.presets import Platform, switch
 from orchestrator.pins.wants import Want
-from orchestrator.results import Route
+from orchestrator.results import Footprint, Route
 from orchestrator.steps import products
 from orchestrator.steps.catalogue import Catalogue
 from orchestrator.store.blobs import Blob, Blobs
@@ -23,11 +23,11 @@ PROGRAM = "root/runner/executor_runner"
 SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
 
 
-class Build(Protocol):
-    """One way to one runner."""
+class Traits(Protocol):
+    """What is known of a cell's runner before it is built. `route` is None where it needs none."""
 
     @property
-    def route(self) -> Route: ...
+    def route(self) -> Route | None: ...
 
     @property
     def platform(self) -> Platform: ...
@@ -42,6 +42,10 @@ class Build(Protocol):
 
     @property
     def wants(self) -> list[Want]: ...
+
+
+class Build(Traits, Protocol):
+    """One way to one runner, which is the same for every model."""
 
     def job(self, catalogue: Catalogue, label: str) -> Job: ...
 
@@ -63,6 +67,7 @@ class Built:
     toolchain: Mapping[str, str]
     notes: tuple[str, ...]
     image: str | None
+    footprint: Footprint | None = None
 
     def lacks(self, names: Iterable[str], blobs: Blobs) -> list[str]:
         """Backends and operators register under their names, so a name that is nowhere in a runner is not in it."""
@@ -82,7 +87,7 @@ def features_off(variables: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(name for name in (SME, SME2) if not switch(variables.get(name, "ON")))
 
 
-def has_sme2(build: Build) -> bool:
+def has_sme2(build: Traits) -> bool:
     return build.platform.machine == "aarch64" and SME2 not in build.features_off
 
 
@@ -99,6 +104,7 @@ def built(record: Record, blobs: Blobs, commit: str) -> Built:
         toolchain=result.get("toolchain", {}),
         notes=tuple(result.get("notes", ())),
         image=record.declared["image"] if result.get("needs_image") else None,
+        footprint=Footprint(kind="linked", **result["footprint"]) if "footprint" in result else None,
     )
 
 

@@ -35,7 +35,10 @@ class Supplies:
         return package.sha256
 
     def json(self, value: Any) -> str:
-        data = json.dumps(value, indent=1, sort_keys=True).encode()
+        return self.text(json.dumps(value, indent=1, sort_keys=True))
+
+    def text(self, value: str) -> str:
+        data = value.encode()
         self._sources[digests.of_bytes(data)] = data
         return digests.of_bytes(data)
 

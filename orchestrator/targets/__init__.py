@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from orchestrator.targets import attached, container, qemu
+from orchestrator.targets import attached, container, embedded, qemu
 from orchestrator.targets.target import Target
 
 # For a preset that `build` builds and nothing runs, such as one for iOS. Its `host` is the Mac to build on.
 NONE = Target(kind="none", fits=lambda platform, host: True, chosen_by="host")
 
 TARGETS: dict[str, Target] = {
-    target.kind: target for target in (container.TARGET, qemu.TARGET, attached.ADB, attached.MAC, attached.SSH, NONE)
+    each.kind: each
+    for each in (container.TARGET, qemu.TARGET, attached.ADB, attached.MAC, attached.SSH, *embedded.TARGETS, NONE)
 }
-
-# Reserved for simulators that this version cannot reach. For an optional experiment such a target is absent,
-# and for any other it is an error.
-OUT_OF_REACH = ("fvp",)

@@ -16,10 +16,26 @@ def _firmware(platform: Platform, host: str) -> bool:
 
 TARGETS = (
     Target(kind="vela", fits=_never, needs="nothing", backends=("ethos-u",), unit="cycles", cost_kind="estimated"),
-    Target(kind="mlia", fits=_never, needs="nothing", backends=("ethos-u",), unit="cycles", cost_kind="estimated", keys=("explorer",)),
-    Target(kind="tosa-reference", fits=_never, needs="nothing", backends=_THROUGH_TOSA, unit="cycles", cost_kind="emulated"),
+    Target(
+        kind="mlia",
+        fits=_never,
+        needs="nothing",
+        backends=("ethos-u",),
+        unit="cycles",
+        cost_kind="estimated",
+        keys=("explorer",),
+    ),
+    Target(
+        kind="tosa-reference", fits=_never, needs="nothing", backends=_THROUGH_TOSA, unit="cycles", cost_kind="emulated"
+    ),
     Target(kind="fvp", fits=_firmware, needs="firmware", unit="cycles", cost_kind="emulated"),
     # It has no NPU, which the bare-metal runner sets up before all else.
-    Target(kind="qemu-cortex-m", fits=lambda platform, host: platform.system == "zephyr", needs="firmware", unit="cycles", cost_kind="emulated"),
+    Target(
+        kind="qemu-cortex-m",
+        fits=lambda platform, host: platform.system == "zephyr",
+        needs="firmware",
+        unit="cycles",
+        cost_kind="emulated",
+    ),
     Target(kind="command", fits=_firmware, needs="firmware", unit="cycles", chosen_by="serial", keys=("run", "baud")),
 )

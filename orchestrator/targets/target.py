@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from orchestrator.manifest.presets import Platform
 from orchestrator.results import CostKind, Unit
@@ -14,8 +15,14 @@ class Target:
     kind: str
     fits: Callable[[Platform, str], bool]
     """Whether it could run a runner for this platform, given the host's machine."""
+    needs: Literal["runner", "firmware", "nothing"] = "runner"
+    """Firmware has the .pte linked in. A target that needs nothing takes no preset."""
+    backends: tuple[str, ...] = ()
+    """The only ones whose exports it takes, if it is particular."""
+    keys: tuple[str, ...] = ()
+    """Its further keys in the manifest."""
     image: str | None = None
-    """Where the runner is started. None for a device."""
+    """Where the runner is started. None for a device, and where the revision has a say in it."""
     guests: tuple[str, ...] = ()
     """The program that starts the runner there, and then those that it imports."""
     chosen_by: str | None = None

@@ -4,10 +4,11 @@ What `__all__` names here, with `orchestrator.results` and `orchestrator.errors`
 release to release. Every other module is internal.
 """
 
+from orchestrator.workflows.advising import mlia
 from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.building import build, lock, render
 from orchestrator.workflows.pinning import pins
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
 
-__all__ = ["analyze", "build", "explain", "lock", "matrix", "pins", "plan", "render"]
+__all__ = ["analyze", "build", "explain", "lock", "matrix", "mlia", "pins", "plan", "render"]

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator import files
+from orchestrator import files, progress
 from orchestrator.errors import Failure, InputError, suggest
 from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import Job, StepFailure
@@ -18,7 +18,8 @@ from orchestrator.pins import lockfile, locking
 from orchestrator.pins.wants import Want
 from orchestrator.results import Builds, Locked, Package, RenderedImage, Runner, StepResult
 from orchestrator.steps import package, products, runner
-from orchestrator.workflows import limits, sealing
+from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.workflows import licence, limits, sealing
 from orchestrator.workflows.layout import output_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
 from orchestrator.workflows.presence import present
@@ -62,14 +63,16 @@ def render(
     locked: bool = False,
     offline: bool = False,
     presets: Sequence[PathLike] = (),
+    accept_eula: bool = False,
 ) -> tuple[RenderedImage, ...]:
     """Writes each image's Dockerfile and context. They are returned in an order in which they build."""
-    selection = present(select(manifest, only, revisions, presets), "build")
+    selection = present(select(manifest, only, revisions, presets), "build", accept_eula)
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
         workspace.leave_out_unready(workspace.wants)
         return workspace.renewing(
-            workspace.wants, lambda: drive(lambda: asyncio.to_thread(_render, workspace, folder), 1)
+            workspace.wants,
+            lambda: drive(lambda: asyncio.to_thread(_render, workspace, folder, licence.is_accepted(accept_eula)), 1),
         )
 
 
@@ -94,7 +97,7 @@ def build(
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
         workspace.leave_out_unready(workspace.runner_wants)
-        setups = workspace.selection.distinct
+        setups = [each for each in workspace.selection.distinct if each.experiment.preset]
         # An experiment that names a Mac speaks for its revision, since xcframeworks need one.
         speakers = {
             each.cell.revision: each for each in sorted(setups, key=lambda s: s.settings.target.kind in ("mac", "none"))
@@ -152,6 +155,11 @@ def _wanted(workspace: Workspace) -> Iterator[tuple[Recipe, Job | None]]:
     for setup in workspace.selection.distinct:
         if job := workspace.export_job(setup):
             yield catalogue.by_tag(job.step.image), None
+        if not setup.has_plain_runner:
+            build = workspace.routes.build(setup)
+            images = (build.image if isinstance(build, FirmwareBuild) else None, workspace.answering_image(setup))
+            yield from ((catalogue.recipe(each), None) for each in images if each)
+            continue
         job = workspace.runner_job(setup)
         if workspace.routes.build(setup).route == "python":
             yield catalogue.by_tag(job.step.image), None
@@ -161,8 +169,11 @@ def _wanted(workspace: Workspace) -> Iterator[tuple[Recipe, Job | None]]:
             yield catalogue.image(image), None
 
 
-def _render(workspace: Workspace, folder: Path) -> tuple[RenderedImage, ...]:
+def _render(workspace: Workspace, folder: Path, with_fvp: bool) -> tuple[RenderedImage, ...]:
     wanted = list(_wanted(workspace))
+    if not with_fvp and any(recipe.name == "fvp" for recipe, _ in wanted):
+        progress.notice(f"The FVP's image is left out: {licence.REFUSAL}. {licence.REMEDY}")
+        wanted = [each for each in wanted if each[0].name != "fvp"]
     jobs = {recipe.key: job for recipe, job in wanted if job and job.step.sources}
     recipes: list[Recipe] = list({each.key: each for recipe, _ in wanted for each in recipe.lineage()}.values())
     slugs = [recipe.slug for recipe in recipes]

@@ -13,11 +13,12 @@ from orchestrator.devices.bench import Bench
 from orchestrator.errors import Failure, OrchestratorError, from_os_error
 from orchestrator.graph.step import StepFailure
 from orchestrator.pins.registries import Gone
-from orchestrator.results import Artifact, CellResult
-from orchestrator.steps import pairing, products, run, runner
+from orchestrator.results import Artifact, CellResult, Undelegated
+from orchestrator.steps import pairing, products, run, runner, tools
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
 from orchestrator.workflows import judging, on_device, saving
+from orchestrator.workflows.answers import Answers
 from orchestrator.workflows.pipeline import Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
@@ -50,6 +51,7 @@ class CellRun:
             uncommitted=snapshot.uncommitted if snapshot else (),
             mode=setup.experiment.mode,
             target=setup.settings.target.kind,
+            npu=setup.npu.name if setup.npu else None,
         )
 
     @property
@@ -62,13 +64,12 @@ class CellRun:
             saving.clear_cell(self._folder)
             if setup.export is None:
                 await self._check_origin()
+            if not setup.has_plain_runner:
+                await self._answer(await self._pipeline.exported(setup))
+                return
             exporting, building = self._pipeline.exported(self._exported_by), self._pipeline.runner(setup)
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
-            model = await exporting
-            pte = Artifact(
-                path=str(self._pipeline.layout.pte(self._exported_by)), sha256=model.pte.sha256, size=model.pte.size
-            )
-            self.learn(pte=pte, torch=model.torch)
+            model = self._learn_of(await exporting)
             with self.owning_faults("build.log"):
                 ready = await building
                 self.learn(*ready.built.notes, runner=ready.summary)
@@ -77,6 +78,30 @@ class CellRun:
                 if setup.settings.target.cost_kind == "measured":  # No image may be built once timings have begun.
                     await self._pipeline.prepare_run(setup, model, ready.built)
                 self._pair = (model, ready.built)
+
+    async def _answer(self, model: Exported) -> None:
+        """A cell with no plain runner has one run, and is over after it."""
+        setup, built, answers = self.setup, None, Answers(self.setup, self._workspace, self._pipeline)
+        self._learn_of(model)
+        with self.owning_faults("build.log"):
+            if setup.hardware:
+                ready = await self._pipeline.runner(setup)
+                self.learn(runner=ready.summary, footprint=(built := ready.built).footprint)
+                pairing.check_needs(model.program, built, self._blobs)
+            with self.owning_faults():
+                self.learn(log=str(answers.log))
+                self.result = await (
+                    answers.of_firmware(self.result, model, built) if built else answers.of_tool(self.result, model)
+                )
+                saving.save_tables(self.result)
+
+    def _learn_of(self, model: Exported) -> Exported:
+        pte = Artifact(
+            path=str(self._pipeline.layout.pte(self._exported_by)), sha256=model.pte.sha256, size=model.pte.size
+        )
+        on_cpu = tuple(Undelegated(**each) for each in tools.lowering(model, self._blobs)["on_cpu"])
+        self.learn(pte=pte, torch=model.torch, on_cpu=on_cpu)
+        return model
 
     async def take(self, runs: Sequence[int]) -> None:
         """One more process for each of `runs`. The very first is checked, and with wrong outputs is the last."""

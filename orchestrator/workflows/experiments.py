@@ -12,7 +12,7 @@ from orchestrator.manifest.presets import PYTHON, Platform, Preset, Presets, Unk
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins.upstream import upstream
-from orchestrator.targets import OUT_OF_REACH, TARGETS
+from orchestrator.targets import TARGETS
 from orchestrator.targets.target import Target
 
 
@@ -23,30 +23,50 @@ class Elsewhere(InputError):
 def target_of(manifest: Manifest, name: str) -> Target:
     experiment = manifest.spec.experiments[name]
     kind, at = experiment.target.kind, manifest.at("experiments", name, "target")
-    if kind in OUT_OF_REACH:
-        remedy = "Use another, or mark the experiment `optional: true`."
-        raise Elsewhere(f"this version cannot reach target '{kind}'", remedy, at)
+    if kind == "fvp" and experiment.optional and not _is_firmware(manifest, experiment.preset):
+        raise Elsewhere("target 'fvp' boots firmware, and its preset builds none", "Use preset zephyr.", at)
     if kind not in TARGETS:
         raise InputError(f"unknown target '{kind}'", suggest(kind, TARGETS), at)
     target = TARGETS[kind]
-    for key in ("serial", "host"):
-        if getattr(experiment.target, key) is not None and key != target.chosen_by:
-            what = "takes no" if target.chosen_by else "is no device, and takes no"
+    for key in ("serial", "host", "run", "baud", "explorer"):
+        if getattr(experiment.target, key) is not None and key not in (target.chosen_by, *target.keys):
+            what = "takes no" if target.chosen_by or key == "explorer" else "is no device, and takes no"
             raise InputError(f"target '{kind}' {what} `{key}`", "Remove it.", at)
     if kind == "ssh" and not experiment.target.host:
         raise InputError("target 'ssh' names no machine", "Write {kind: ssh, host: user@board}.", at)
+    if kind == "command" and not experiment.target.run:
+        raise InputError(
+            "target 'command' names no command",
+            'Write {kind: command, run: "pyocd flash {elf}", serial: /dev/ttyACM0}.',
+            at,
+        )
+    if target.needs == "nothing" and experiment.preset:
+        raise InputError(
+            f"target '{kind}' needs no runner, and takes no preset",
+            "Remove it.",
+            manifest.at("experiments", name, "preset"),
+        )
+    if target.needs != "nothing" and not experiment.preset:
+        raise InputError(f"experiments.{name} has no 'preset'", "Add `preset:`.", manifest.at("experiments", name))
     if experiment.affinity and kind in ("qemu", "mac"):
         at = manifest.at("experiments", name, "affinity")
         raise InputError(f"target '{kind}' cannot tie a process to CPUs", "Remove `affinity`.", at)
     return target
 
 
+def _is_firmware(manifest: Manifest, preset: str) -> bool:
+    return preset in manifest.presets and bool(manifest.presets.resolve(preset, {}, manifest.at()).firmware)
+
+
 def own_preset(manifest: Manifest, name: str, host: Architecture, from_git: bool) -> Preset | None:
-    """None for one that only the revision's tree can tell."""
+    """None for one that only the revision's tree can tell, and where there is none."""
+    if not manifest.spec.experiments[name].preset:
+        return None
     try:
         return preset_of(manifest, name, manifest.presets, host)
     except UnknownPreset as unknown:
-        if from_git or manifest.spec.source or unknown.name in upstream().presets:
+        is_in_reach = from_git or manifest.spec.source or unknown.name in upstream().presets
+        if is_in_reach and TARGETS[manifest.spec.experiments[name].target.kind].needs == "runner":
             return None
         raise
 

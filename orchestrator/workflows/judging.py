@@ -11,7 +11,7 @@ from orchestrator.formats import runner_log
 from orchestrator.results import CellResult
 from orchestrator.steps.export import Exported
 from orchestrator.steps.run import Sample
-from orchestrator.steps.runner import Build, has_sme2
+from orchestrator.steps.runner import Traits, has_sme2
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.workflows.selection import Setup
 
@@ -26,13 +26,17 @@ def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
     return None
 
 
-def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[int, Blob], blobs: Blobs) -> CellResult:
+def checked(
+    so_far: CellResult, setup: Setup, model: Exported, written: Mapping[int, Blob], blobs: Blobs, slack: float = 0
+) -> CellResult:
     """With the status `failed` if the outputs are wrong."""
     from orchestrator.analysis import outputs  # It imports NumPy, which no other command needs.
 
     declared, notes = model.program.main.outputs, [*so_far.notes, *_about_the_check(model)]
     if not setup.export:
-        if not written and any(each.kind == "tensor" for each in declared):  # A status of 0 proves nothing.
+        if (
+            not written and not setup.hardware and any(each.kind == "tensor" for each in declared)
+        ):  # A status of 0 proves nothing.
             return dataclasses.replace(
                 so_far, status="failed", reason="the runner wrote no output", remedy="See its log."
             )
@@ -52,6 +56,7 @@ def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[
         {index: blobs.path(blob.sha256) for index, blob in references.items()},
         precision,
         setup.export.tolerance,
+        slack,
     )
     result = dataclasses.replace(so_far, max_error=check.max_error, notes=tuple(notes))
     if check.fault:
@@ -61,7 +66,7 @@ def checked(so_far: CellResult, setup: Setup, model: Exported, written: Mapping[
 
 
 def concluded(
-    so_far: CellResult, setup: Setup, build: Build, samples: Sequence[Sample], measured: Profile | None, cached: bool
+    so_far: CellResult, setup: Setup, build: Traits, samples: Sequence[Sample], measured: Profile | None, cached: bool
 ) -> CellResult:
     """For a cell whose outputs are right. Only one that passes gets a cost, and a kernel trace never does."""
     evidence, target = measured.evidence if measured else None, setup.settings.target
@@ -97,7 +102,7 @@ def _about_the_check(model: Exported) -> list[str]:
     return [f"Reference output {index} is {what}, so matching it proves nothing." for index, what in model.weak.items()]
 
 
-def _about_the_cost(setup: Setup, build: Build, measured: Profile) -> list[str]:
+def _about_the_cost(setup: Setup, build: Traits, measured: Profile) -> list[str]:
     notes = []
     if measured.evidence and has_sme2(build) and not measured.evidence.sme_instructions:
         notes.append("SME2 is on, but no SME instruction ran: no operator here has an SME2 kernel.")

@@ -31,6 +31,9 @@ class Layout:
 
     def runner(self, setup: Setup) -> Path:
         """What an experiment adds to a preset makes another runner, and so does a name that is unfit for a folder."""
+        if setup.hardware:  # It holds the .pte, so it lies beside that.
+            cell = setup.cell
+            return self._revision(setup) / f"out_{cell.model}/firmware/{cell.export}_{cell.experiment}"
         experiment, build = setup.experiment, self._routes.build(setup)
         name = re.sub(r"[^\w-]", "_", experiment.preset)[:80]
         more = {

@@ -16,7 +16,7 @@ from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
-from orchestrator.steps import export, products, runner
+from orchestrator.steps import export, firmware, products, runner
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
@@ -108,23 +108,28 @@ class Pipeline:
         return exported
 
     async def _runner(self, setup: Setup, whole: bool) -> ReadyRunner:
-        job, build = self._workspace.runner_job(setup), self._workspace.routes.build(setup)
-        preset, folder = setup.experiment.preset, self.layout.runner(setup)
+        build, preset, folder = self._workspace.routes.build(setup), setup.experiment.preset, self.layout.runner(setup)
+        own = firmware.ELF if setup.hardware else runner.PROGRAM
+        path = folder / Path(own).name
         try:
+            job = self._workspace.runner_job(setup, await self.exported(setup) if setup.hardware else None)
             record = await self.resolve(job)
         except OrchestratorError:  # An earlier runner would pass for this one.
-            (folder / "executor_runner").unlink(missing_ok=True)
+            for each in (path, *folder.glob("firmware.*")):
+                each.unlink(missing_ok=True)
             raise
         built = runner.built(record, self._store.blobs, job.commit)
         image = runner.image(built, preset, build.platform)
         if image and (whole or self.was_executed(record) or not self._executor.recall(image)):
             await self._executor.image(image)
-        program, install = built.files.get(runner.PROGRAM), folder / "install" if whole and built.installed else None
+        program, install = built.files.get(own), folder / "install" if whole and built.installed else None
 
         def copy() -> None:
-            self.hand_over(built.files, "root/runner/lib/", folder / "lib")
-            if program:
-                self._store.blobs.copy(program.sha256, folder / "executor_runner", executable=True)
+            if setup.hardware:
+                self.hand_over(built.files, "root/runner/", folder)
+            elif program:
+                self.hand_over(built.files, "root/runner/lib/", folder / "lib")
+                self._store.blobs.copy(program.sha256, path, executable=True)
             if build.route == "source":
                 self._store.blobs.copy(record.outputs["log"].sha256, folder / "build.log")
             if install:
@@ -137,11 +142,12 @@ class Pipeline:
             sha256=program.sha256 if program else "",
             size=program.size if program else 0,
             image=image.tag if image else built.image or "",
-            path=str(folder / "executor_runner") if program else "",
-            route=build.route,
+            path=str(path) if program else "",
+            route=build.route or "source",
             sealed=job.builder is None,
             stripped_size=built.stripped_size,
-            toolchain=dict(built.toolchain),
+            toolchain=dict(build.toolchain if isinstance(build, firmware.FirmwareBuild) else built.toolchain),
+            footprint=built.footprint,
             install=str(install) if install else None,
         )
         return ReadyRunner(built, summary)

@@ -19,6 +19,7 @@ from orchestrator.manifest.cells import Cell
 from orchestrator.results import Device
 from orchestrator.sources.history import blaming
 from orchestrator.targets import NONE
+from orchestrator.workflows import boards, licence
 from orchestrator.workflows.experiments import NO_MAC, mac_of
 from orchestrator.workflows.selection import Selection, Setup
 
@@ -49,7 +50,7 @@ def place_of(setup: Setup) -> Place | None:
     return Place(target.kind, target.serial or target.host or "") if target.kind in ("adb", "ssh") else None
 
 
-def present(selection: Selection, purpose: Purpose) -> Selection:
+def present(selection: Selection, purpose: Purpose, accept_eula: bool = False) -> Selection:
     """Without the optional cells whose device is missing or unfit. To `run`, the others' devices must be there too.
 
     A `plan` uses no network, and takes an optional device elsewhere for absent.
@@ -57,13 +58,32 @@ def present(selection: Selection, purpose: Purpose) -> Selection:
     answers: dict[Place, Device | InfrastructureError] = {}
     skipped: dict[Cell, str] = {}
     errors: dict[Cell, InfrastructureError] = {}
+
+    def note(cell: Cell, error: InfrastructureError) -> None:
+        if selection.setups[cell].experiment.optional:
+            skipped[cell] = error.message
+        else:
+            errors[cell] = error
+
     for cell, setup in selection.setups.items():
         experiment, target = setup.experiment, setup.settings.target
         if target is NONE and purpose != "build":
             skipped[cell] = "it has no target, so only `build` builds it"
-        if target.image or target is NONE or not (experiment.optional or purpose == "run"):
+        if not (experiment.optional or purpose == "run"):
             continue
         with blaming(selection.manifest.at("experiments", cell.experiment, "target")):
+            if target.kind == "fvp" and not licence.is_accepted(accept_eula):
+                if not experiment.optional:
+                    raise InputError(licence.REFUSAL, licence.REMEDY)
+                skipped[cell] = licence.REFUSAL
+            if target is NONE or not target.chosen_by:
+                continue
+            if target.kind == "command":
+                try:
+                    boards.flashed(selection.manifest, experiment).check()
+                except Absent as error:
+                    note(cell, error)
+                continue
             if (place := place_of(setup)) is None:
                 if not experiment.optional:
                     raise InputError("target 'mac' needs a Mac, and this host is none", NO_MAC)
@@ -75,10 +95,7 @@ def present(selection: Selection, purpose: Purpose) -> Selection:
                 _check(answers[place], setup, MACHINES[selection.host])
             except InfrastructureError as error:
                 answers.setdefault(place, error)
-                if experiment.optional:
-                    skipped[cell] = error.message
-                else:
-                    errors[cell] = error
+                note(cell, error)
     return selection.without(skipped, errors)
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from orchestrator.errors import InputError
 from orchestrator.graph.step import Builder
@@ -24,16 +27,20 @@ from orchestrator.sources.history import History, NotFetched, blaming
 from orchestrator.sources.trees import Tree
 from orchestrator.steps import exporters, sdk
 from orchestrator.steps.exporters import Exporter
+from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.package import PackageBuild
 from orchestrator.steps.python import PythonBuild
 from orchestrator.steps.runner import Build
 from orchestrator.steps.source import SourceBuild
 from orchestrator.steps.toolchains import Toolchain
+from orchestrator.steps.tools import Tool
 from orchestrator.targets import NONE
-from orchestrator.workflows import experiments
+from orchestrator.workflows import experiments, firmware_routes
 from orchestrator.workflows.selection import Selection, Setup
 
 _CMAKE = ">=3.29,<4"  # It serves every release.
+
+AnyBuild = Build | FirmwareBuild | Tool
 
 
 class MacNotAsked(NotFetched):
@@ -46,8 +53,8 @@ class Routes:
     def __init__(self, selection: Selection, history: History, wheel_commit: Callable[[Release], str]) -> None:
         self._selection, self._manifest, self._host = selection, selection.manifest, selection.host
         self._history, self._wheel_commit = history, wheel_commit
-        self._builds: dict[tuple[str, str], Build] = {}
-        self._exporters: dict[tuple[str, str], Exporter] = {}
+        self._builds: dict[tuple[object, ...], AnyBuild] = {}
+        self._exporters: dict[tuple[object, ...], Exporter] = {}
         self._builders: dict[str | None, Builder] = {}
 
     def commit(self, setup: Setup) -> str:
@@ -69,18 +76,27 @@ class Routes:
     def exporter(self, setup: Setup) -> Exporter:
         if isinstance(setup.model, TreeModel):
             self.tree(setup)
-        if (key := (setup.cell.revision, setup.cell.experiment)) not in self._exporters:
+        if (key := (setup.cell.revision, setup.cell.experiment, *setup.tools)) not in self._exporters:
             commit, python = self.commit(setup), self._python(setup, exports=True)
+            tools = {name: self._tool(setup, name) for name in setup.tools}
+            converter = tools.pop("model-converter", None)
+            python = dataclasses.replace(
+                python,
+                tools=tuple((exporters.WHEELS[name], version) for name, version in tools.items()),
+                nearest=(*python.nearest, *(exporters.WHEELS[name] for name in tools if not setup.tools[name])),
+            )
             if isinstance(setup.revision, Release):
-                self._exporters[key] = exporters.of_release(setup.revision.version, commit, self._host, python)
+                plain = exporters.of_release(setup.revision.version, commit, self._host, python)
             else:
-                self._exporters[key] = exporters.of_tree(self.tree(setup).commit, self._host, python)
+                plain = exporters.of_tree(self.tree(setup).commit, self._host, python)
+            self._exporters[key] = plain.for_arm(converter) if tools else plain
         return self._exporters[key]
 
-    def build(self, setup: Setup) -> Build:
-        if (key := (setup.cell.revision, setup.cell.experiment)) not in self._builds:
+    def build(self, setup: Setup) -> AnyBuild:
+        own = () if setup.has_plain_runner else (setup.cell.export, setup.npu)
+        if (key := (setup.cell.revision, setup.cell.experiment, *own)) not in self._builds:
             with blaming(self._manifest.at("experiments", setup.cell.experiment, "preset")):
-                self._builds[key] = self._prebuilt(setup) or self._from_source(setup)
+                self._builds[key] = self._build(setup)
         return self._builds[key]
 
     def package(self, setup: Setup, kind: str) -> PackageBuild:
@@ -119,22 +135,46 @@ class Routes:
             with suppress(InvalidSpecifier):
                 if version not in SpecifierSet(asked := pinned.pin(self.tree(setup), "python") or ""):
                     notes.append(f"Python {version} stands in for {asked}, which cannot be had.")
-        elif self._manifest.spec.source and not isinstance(setup.model, TreeModel):
+        elif (
+            self._manifest.spec.source
+            and isinstance(setup.revision, Release)
+            and not (setup.hardware or isinstance(setup.model, TreeModel))
+        ):
             notes.append("`source` was not used: a release comes from its published wheel.")
         return notes
 
-    def _overrides(self, setup: Setup, build: Build) -> Iterator[str]:
+    def _overrides(self, setup: Setup, build: AnyBuild) -> Iterator[str]:
         chosen = dict(setup.pinned)
         if isinstance(build, SourceBuild):
             used = ("torch", "cmake", *(["ndk"] if build.toolchain.ndk else []))
             chosen |= {name: version for name in used if (version := getattr(setup.pins, name))}
+        if setup.preset and setup.preset.firmware == "zephyr":
+            chosen |= setup.pins.model_dump(include={"zephyr", "zephyr_sdk"}, exclude_none=True, by_alias=True)
         for name, version in chosen.items():
-            if isinstance(setup.revision, Release) and name in ("torch", "torchao"):
-                whose, own = "release", setup.revision.own_torch if name == "torch" else ""
-            else:
-                whose, own = "revision", pinned.pin(self.tree(setup), name)
+            whose, own = "release" if isinstance(setup.revision, Release) else "revision", self._own(setup, name)
             if own not in (None, version):
                 yield f"{name} is pinned to {version}, in place of the {whose}'s own {own}".rstrip() + "."
+
+    def _own(self, setup: Setup, name: str) -> str | None:
+        if isinstance(setup.revision, Release) and name in ("torch", "torchao", *exporters.WHEELS):
+            return {"torch": setup.revision.own_torch, "torchao": ""}.get(name, setup.revision.own(name))
+        return pinned.pin(self.tree(setup), name)
+
+    def _tool(self, setup: Setup, name: str) -> str:
+        if version := setup.tools[name] or self._own(setup, name):
+            return str(Version(version))
+        with self._blaming_revision(setup):
+            raise InputError(f"{setup.cell.revision} names no {name}", f"Name one: `pins: {{{name}: VERSION}}`.")
+
+    def _build(self, setup: Setup) -> AnyBuild:
+        if setup.hardware:
+            python = functools.partial(self._python, setup, exports=False)
+            return firmware_routes.build(setup, self._selection, self._history, self.tree(setup), python)
+        if (target := setup.settings.target).needs == "nothing":
+            name = "mlia-explorer" if setup.experiment.target.explorer else "mlia"
+            image = wants.image(name, self._host) if target.kind == "mlia" else None
+            return Tool(kind=target.kind, exporter=self.exporter(setup), npu=setup.npu, image=image)
+        return self._prebuilt(setup) or self._from_source(setup)
 
     def _prebuilt(self, setup: Setup) -> Build | None:
         release, preset = setup.revision, setup.preset
@@ -155,6 +195,10 @@ class Routes:
         preset = setup.preset or experiments.preset_of(
             self._manifest, setup.cell.experiment, self._manifest.presets.over(tree.text), self._host
         )
+        if preset.firmware:
+            raise InputError(
+                f"preset '{preset.name}' is for firmware, and cannot inherit the revision's", "Inherit ours alone."
+            )
         platform = preset.platform(MACHINES[self._host])
         toolchain = self._toolchain(setup, tree, preset, platform)
         return SourceBuild(

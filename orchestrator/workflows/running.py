@@ -30,11 +30,12 @@ def matrix(
     locked: bool = False,
     offline: bool = False,
     presets: Sequence[PathLike] = (),
+    accept_eula: bool = False,
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
     selection, slots = select(manifest, only, revisions, presets), limits.jobs(jobs)
     limits.memory()
-    selection = present(selection, "run")
+    selection = present(selection, "run", accept_eula)
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         folder = output_folder(out, selection)
@@ -94,7 +95,7 @@ def _comparisons(workspace: Workspace, runs: dict[Cell, CellRun]) -> Iterator[Co
             baseline.result,
             candidate.result,
             [_facets(baseline, candidate), _facets(candidate, baseline)],
-            in_turns=baseline.result.cost.kind == "measured",
+            in_turns=baseline.result.cost.unit == "ms",
             sme2_was_traced=any(_program(each) in traced for each in sides),
         )
 
@@ -115,6 +116,14 @@ def _facets(run: CellRun, other: CellRun) -> dict[str, object]:
         "torchao": setup.pinned.get("torchao"),
         "backend": setup.export and setup.export.backend,
         "precision": setup.export and setup.export.precision,
+        "NPU": setup.npu and setup.npu.name,
+        "memory mode": setup.npu and setup.npu.memory_mode,
+        # Each family has its own.
+        "system config": setup.npu.system_config
+        if setup.npu and other.setup.npu and setup.npu.family == other.setup.npu.family
+        else None,
+        "cpu": setup.export and setup.export.lowering.get("cpu"),
+        **{name: setup.pinned.get(name) for name in setup.tools},
         "target": setup.settings.target.kind,
         "device": run.result.device.name if run.result.device and run.result.target == other.result.target else None,
         "machine": str(build.platform),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -32,13 +33,20 @@ RESULT_FILES = (RESULTS, *_REPORTS, _JUNIT)
 _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
 _CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log")
+_NUMBERED = (
+    f"{OTHER_TRACES}/trace-*.etdp",
+    "vela_*-[0-9]*.csv",
+    "mlia-[0-9]*.json",
+    "model-explorer-[0-9]*",
+    "output-[0-9]*.bin",
+)
 
 
 def clear_cell(folder: Path) -> None:
     """So that an earlier run's trace is never taken for this one's. The user's own files stay."""
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (*(folder / name for name in _CELL_FILES), *folder.glob(f"{OTHER_TRACES}/trace-*.etdp")):
-        path.unlink(missing_ok=True)
+    for path in [each for pattern in (*_CELL_FILES, *_NUMBERED) for each in folder.glob(pattern)]:
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings: Settings, blobs: Blobs) -> None:
@@ -46,7 +54,7 @@ def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings
 
     `median` is the index of the sample with the median inference. A runner that does not trace leaves no trace.
     """
-    _save_tables(cell)
+    save_tables(cell)
     folder, target = Path(cell.directory or ""), settings.target
     if (main := samples[median].process) is None:
         return
@@ -89,14 +97,14 @@ def save_analysis(analysis: Analysis, folder: Path) -> None:
         own = Path(cell.directory or "")
         for name in (_COMPARISON, _SOURCES):
             (own / name).unlink(missing_ok=True)
-        _save_tables(cell)
+        save_tables(cell)
         if cell.calls:
             files.write_text(own / _SOURCES, sheets.source_operators(cell))
     _save_reports(Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder)))
     files.write_text(folder / "analysis.json", json.dumps(analysis.to_json(), indent=1) + "\n")
 
 
-def _save_tables(cell: CellResult) -> None:
+def save_tables(cell: CellResult) -> None:
     if cell.cost:
         for name, render in _TABLES.items():
             files.write_text(Path(cell.directory or "", name), render(cell.operators, cell.cost))

@@ -15,6 +15,7 @@ from orchestrator.imaging.contents import Architecture, host_architecture
 from orchestrator.manifest import cells, reader, revisions
 from orchestrator.manifest.cells import Cell, Pair
 from orchestrator.manifest.models import Model, TreeModel
+from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.revisions import Checkout, Ref
@@ -24,14 +25,19 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.upstream import upstream
 from orchestrator.sources.parts import Replacement
 from orchestrator.steps import run
-from orchestrator.workflows import experiments
+from orchestrator.steps.firmware import Hardware
+from orchestrator.targets.target import Target
+from orchestrator.workflows import boards, experiments
 
 PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """All that a cell's names stand for. `export` is None for a given .pte, and `preset` for the revision's own."""
+    """All that a cell's names stand for. `export` is None for a given .pte, and `preset` for the revision's own.
+
+    Only firmware has `hardware`.
+    """
 
     cell: Cell
     revision: Release | Ref | Checkout
@@ -42,13 +48,35 @@ class Setup:
     experiment: ExperimentSpec
     preset: Preset | None
     settings: run.Settings
+    hardware: Hardware | None = None
 
     @property
     def pinned(self) -> dict[str, str]:
         """The pins that change its export. A release's own torch is none, even if it is written out."""
         own = self.revision.own_torch if isinstance(self.revision, Release) else None
         chosen = {"torch": self.pins.torch if self.pins.torch != own else None, "torchao": self.pins.torchao}
+        for name, version in self.tools.items():
+            chosen[name] = (
+                None if isinstance(self.revision, Release) and version == self.revision.own(name) else version
+            )
         return {name: version for name, version in chosen.items() if version and self.export}
+
+    @property
+    def tools(self) -> dict[str, str | None]:
+        """Those of Arm's that its export needs, each with the user's pin."""
+        if not (self.export and self.export.is_arms):
+            return {}
+        converter = {"model-converter": self.pins.model_converter} if self.export.backend == "vgf" else {}
+        return {"vela": self.pins.vela, "tosa-tools": self.pins.tosa_tools, **converter}
+
+    @property
+    def npu(self) -> Npu | None:
+        return self.hardware.npu if self.hardware else self.export.ethos_u if self.export else None
+
+    @property
+    def has_plain_runner(self) -> bool:
+        """One that is the same for every model."""
+        return not self.hardware and self.settings.target.needs == "runner"
 
 
 @dataclass(frozen=True)
@@ -68,7 +96,10 @@ class Selection:
     def distinct(self) -> list[Setup]:
         """One of each kind that needs other tools."""
         kinds = {
-            (each.cell.revision, each.cell.experiment, each.export is None, isinstance(each.model, TreeModel)): each
+            (
+                *(each.cell.revision, each.cell.experiment, each.cell.export, isinstance(each.model, TreeModel)),
+                each.hardware and each.cell.model,
+            ): each
             for each in self.setups.values()
         }
         return list(kinds.values())
@@ -93,6 +124,14 @@ def select(
     everything = cells.expand(manifest)
     first: dict[tuple[str, str], Setup | str] = {}
     setups, skipped = {}, {}
+
+    @functools.cache
+    def hardware(experiment: str, export: str, model: Model, target: Target, preset: Preset | None) -> Hardware | None:
+        boards.check_export(manifest, experiment, export, target, preset)
+        return (
+            boards.hardware(manifest, experiment, export, model, target, preset) if preset and preset.firmware else None
+        )
+
     for cell in everything:
         if (kind := (cell.revision, cell.experiment)) not in first:
             first[kind] = _setup(manifest, cell, host)
@@ -105,6 +144,9 @@ def select(
                 model=manifest.models[cell.model],
                 export=manifest.spec.exports.get(cell.export),
                 settings=dataclasses.replace(like.settings, threads=cell.threads),
+                hardware=hardware(
+                    cell.experiment, cell.export, manifest.models[cell.model], like.settings.target, like.preset
+                ),
             )
     for setup in setups.values():
         if setup.export and any(re.match(r"--?inputs\b", each) for each in setup.settings.arguments):
@@ -149,6 +191,7 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
         if experiment.optional:
             return elsewhere.cause
         raise
+    boards.check_keys(manifest, cell.experiment, target, preset)
     if preset and preset.is_wheels and not release:
         message = f"preset '{preset.name}' is a release wheel's own runtime, and '{cell.revision}' is no release"
         raise InputError(
@@ -190,6 +233,8 @@ def _check_sides(pair: Pair, setups: dict[Cell, Setup]) -> None:
     before, after = (
         "kernel names" if each.experiment.mode == "xnntrace" else each.settings.target.unit for each in sides
     )
+    if before == after and len(kinds := [*dict.fromkeys(each.settings.target.cost_kind for each in sides)]) > 1:
+        before, after = (f"{kind} {before}" for kind in kinds)
     if before != after:
         raise InputError(
             f"'{pair.baseline.experiment}' is in {before} and '{pair.candidate.experiment}' in {after}: no ratio",

@@ -37,18 +37,38 @@ class Survey:
     def steps(self, setup: Setup) -> list[Found]:
         """A cell's steps as far as they can be known: a run's key needs the outputs of the other two."""
         workspace, blobs = self._workspace, self._workspace.store.blobs
+        if not setup.has_plain_runner:
+            return self._in_a_row(setup)
         exporting, building = workspace.export_job(setup), self._find(workspace.runner_job(setup))
         found = [*([self._find(exporting)] if exporting else []), building]
         if not building.record or not (first := found[0].record) or not setup.settings.target.image:
             return found
         with suppress(Failure):  # The .pte cannot be read, and `matrix` will say so.
-            if isinstance(setup.model, GivenModel):
-                model = export.given(setup.model, workspace.supplies)
-            else:
-                model = export.exported(first, blobs)
             built = runner.built(building.record, blobs, building.job.commit)
-            found.append(self._find(workspace.run_job(setup, model, built)))
+            found.append(self._find(workspace.run_job(setup, self._model(setup, first), built)))
         return found
+
+    def _in_a_row(self, setup: Setup) -> list[Found]:
+        """Firmware needs the .pte, too."""
+        workspace, built = self._workspace, None
+        found = [self._find(job) for job in filter(None, [workspace.export_job(setup)])]
+        with suppress(Failure):
+            if found and not found[0].record:
+                return found
+            model = self._model(setup, found[0].record if found else None)
+            if setup.hardware:
+                found.append(building := self._find(workspace.runner_job(setup, model)))
+                if not building.record:
+                    return found
+                built = runner.built(building.record, workspace.store.blobs, building.job.commit)
+            found += map(self._find, filter(None, [workspace.answer_job(setup, model, built)]))
+        return found
+
+    def _model(self, setup: Setup, record: Record | None) -> export.Exported:
+        if isinstance(setup.model, GivenModel):
+            return export.given(setup.model, self._workspace.supplies)
+        assert record
+        return export.exported(record, self._workspace.store.blobs)
 
     def _find(self, job: Job) -> Found:
         key = (job.step.key, job.tree)

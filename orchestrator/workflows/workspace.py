@@ -22,6 +22,8 @@ from orchestrator.sources import git
 from orchestrator.sources.history import NotFetched
 from orchestrator.steps import export, run, runner
 from orchestrator.steps.catalogue import wants_of
+from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.steps.tools import Tool
 from orchestrator.store.local import Store, open_store
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.routing import Routes
@@ -59,7 +61,7 @@ class Workspace(Depot):
         """Skips each optional experiment on a device whose tools cannot be had, such as a Mac without Xcode."""
         for name, experiment in self.selection.manifest.spec.experiments.items():
             own = [each for each in self.selection.distinct if each.cell.experiment == name]
-            if experiment.optional and own and not own[0].settings.target.image:
+            if experiment.optional and own and own[0].settings.target.chosen_by:
                 try:
                     self.fill_lock(functools.partial(needs, own))
                 except OrchestratorError as error:
@@ -81,8 +83,22 @@ class Workspace(Depot):
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
         return export.job(setup.model, setup.export, self.routes.exporter(setup), self.catalogue, label)
 
-    def runner_job(self, setup: Setup) -> Job:
-        return self.routes.build(setup).job(self.catalogue, f"{setup.cell.revision}/{setup.experiment.preset}")
+    def runner_job(self, setup: Setup, model: export.Exported | None = None) -> Job:
+        """Firmware needs its `model`."""
+        build, label = self.routes.build(setup), f"{setup.cell.revision}/{setup.experiment.preset}"
+        assert not isinstance(build, Tool)
+        if not isinstance(build, FirmwareBuild):
+            return build.job(self.catalogue, label)
+        assert model
+        return build.job(model, self.catalogue, f"{label}/{setup.cell.model}/{setup.cell.export}")
+
+    def answer_job(self, setup: Setup, model: export.Exported, built: runner.Built | None = None) -> Job | None:
+        """The run of a cell with no plain runner: a tool's, or that of its firmware on a simulator. None on a board."""
+        build, timeout = self.routes.build(setup), setup.settings.timeout
+        if isinstance(build, Tool):
+            return build.job(model, self.store.blobs, timeout, self.catalogue, setup.cell.id)
+        assert isinstance(build, FirmwareBuild) and built
+        return build.simulation(built, timeout, self.catalogue, setup.cell.id) if build.simulator else None
 
     def run_job(
         self, setup: Setup, model: export.Exported, built: runner.Built, runs: Sequence[int] = (), check: bool = True
@@ -92,17 +108,26 @@ class Workspace(Depot):
         return run.job(model, built, setup.settings, runs, check, self.catalogue, setup.cell.id)
 
     def runner_wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
-        builds = map(self.routes.build, setups or self.selection.distinct)
-        return list(dict.fromkeys(want for build in builds for want in build.wants))
+        needed: list[Want] = []
+        for setup in setups or self.selection.distinct:
+            needed += self.routes.build(setup).wants if setup.experiment.preset else []
+            needed += self.routes.exporter(setup).wants if setup.hardware and setup.export else []
+        return list(dict.fromkeys(needed))
 
     def wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
         """All that running the cells needs, or only these."""
         needed = self.runner_wants(setups)
         for setup in setups or self.selection.distinct:
             needed += self.routes.exporter(setup).wants if setup.export else []
+            needed += filter(None, [self.answering_image(setup)])
             if image := setup.settings.target.image or self.adb_image(setup):
                 needed += wants_of(image, self.selection.host)
         return list(dict.fromkeys(needed))
+
+    def answering_image(self, setup: Setup) -> Want | None:
+        """A simulator's, or MLIA's."""
+        build = self.routes.build(setup)
+        return build.simulator if isinstance(build, FirmwareBuild) else build.image if isinstance(build, Tool) else None
 
     @staticmethod
     def adb_image(setup: Setup) -> str | None:

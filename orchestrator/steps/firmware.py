@@ -1,0 +1,189 @@
+"""Firmware: a runner with one .pte linked in, and that on a simulator."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.analysis import pools
+from orchestrator.errors import Failure
+from orchestrator.formats import firmware_log
+from orchestrator.graph.step import Job, Step
+from orchestrator.manifest.npus import Npu
+from orchestrator.manifest.presets import FIRMWARE, Platform, Preset
+from orchestrator.pins.arm import Board, Fvp, arm
+from orchestrator.pins.upstream import upstream
+from orchestrator.pins.wants import Want
+from orchestrator.results import Route
+from orchestrator.sources import zephyr
+from orchestrator.sources.parts import TREE, Parts
+from orchestrator.steps.catalogue import Catalogue
+from orchestrator.steps.export import Exported
+from orchestrator.steps.runner import Built
+
+ELF = "root/runner/firmware.elf"
+_TIMEOUT = 6 * 3600
+# What sets the method's pool and the temporary one.
+_POOLS = {
+    "zephyr": ("CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE", "CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE"),
+    "baremetal": ("ET_ARM_BAREMETAL_METHOD_ALLOCATOR_POOL_SIZE", "ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"),
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Hardware:
+    """What a cell's firmware is for. `npu` is None for the CPU alone, and `known` for a board that our table lacks.
+
+    `app` and `overlays` are the user's files, by their paths under /in.
+    """
+
+    npu: Npu | None
+    board: str | None = None
+    known: Board | None = None
+    app: Mapping[str, Path] = field(default_factory=dict)
+    overlays: Mapping[str, Path] = field(default_factory=dict)
+    kconfig: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def fvp(self) -> Fvp:
+        return arm().fvps[self.npu.family if self.npu else self.known.npus[0] if self.known else "u55"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FirmwareBuild:
+    """`wheel` lends its reader of .pte files to the build. `workspace` and `sample` are Zephyr's."""
+
+    preset: Preset
+    platform: Platform
+    hardware: Hardware
+    parts: Parts
+    image: Want
+    wheel: Want
+    simulator: Want | None
+    toolchain: Mapping[str, str]
+    workspace: zephyr.Workspace | None = None
+    sample: str = ""
+    route: Route = "source"
+    features_off: tuple[str, ...] = ()
+
+    @property
+    def facets(self) -> Mapping[str, object]:
+        hardware = self.hardware
+        own = {
+            "board": hardware.board,
+            "app": list(hardware.app.values()),
+            "overlays": list(hardware.overlays.values()),
+        }
+        return {**self.preset.variables, **hardware.kconfig, **own, **self.toolchain}
+
+    @property
+    def wants(self) -> list[Want]:
+        return [self.image, self.wheel]
+
+    def job(self, model: Exported, catalogue: Catalogue, label: str) -> Job:
+        """Raises Failure for a model that cannot fit."""
+        hardware, sizes = self.hardware, self._pools(model)
+        tree = f"{zephyr.TOP}/{zephyr.MODULE}" if self.workspace else TREE
+        sources = {path.replace(TREE, tree, 1): commit for path, commit in self.parts.sources.items()}
+        variables = {
+            name: value.replace(TREE, tree) for name, value in self.preset.variables.items() if name != FIRMWARE
+        }
+        request: dict[str, Any] = {
+            "tree": tree,
+            "pools": sizes,
+            "npu": self._npu(),
+            "variables": self.parts.variables | variables,
+            "overrides": sorted(self.preset.overrides),
+            "environment": dict(self.preset.environment),
+        }
+        written = [f"{tree}/{path}" for path in upstream().written if f"{tree}/{path}".rpartition("/")[0] in sources]
+        if self.workspace:
+            sources |= self.workspace.sources
+            written += [f"{zephyr.TOP}/.west", f"{zephyr.TOP}/manifest"]
+            request |= {
+                "board": hardware.board,
+                "app": "/in/app" if hardware.app else f"{tree}/{self.sample}",
+                "overlays": [f"/in/{name}" for name in hardware.overlays],
+                "kconfig": dict(hardware.kconfig),
+                "manifest": self.workspace.manifest,
+                "base": self.workspace.base,
+            }
+        files = {**self.preset.files, **hardware.app, **hardware.overlays}
+        step = Step(
+            kind="runner",
+            image=catalogue.recipe(self.image).tag,
+            command=("python3", "/in/guest/build_firmware.py"),
+            request=request,
+            inputs={
+                **catalogue.supplies.guests("build_firmware.py", "compiling.py"),
+                **{name: catalogue.supplies.file(path) for name, path in files.items()},
+                "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
+                "model.pte": model.pte.sha256,
+            },
+            sources=sources,
+            writable=("/build", *written),
+        )
+        return Job(step=step, label=label, commit=self.parts.sources[TREE], timeout=_TIMEOUT, compiles=True)
+
+    def simulation(self, built: Built, timeout: float, catalogue: Catalogue, label: str) -> Job:
+        assert self.simulator
+        environment, npu = {}, self.hardware.npu
+        if self.simulator.image == "fvp":
+            fvp = self.hardware.fvp
+            parameters = [
+                f"{fvp.macs}={npu.macs if npu else 128}",
+                *fvp.parameters,
+                *(fvp.zephyr if self.workspace else ()),
+            ]
+            command = [f"/opt/fvp/programs/{fvp.program}", *(each for one in parameters for each in ("-C", one)), "-a"]
+            environment = {"LD_LIBRARY_PATH": "/opt/fvp/python/lib"}
+        else:
+            command = ["qemu-system-arm", "-M", "mps3-an547", "-display", "none", "-monitor", "none", "-nic", "none"]
+            command += ["-serial", "stdio", "-no-reboot", "-kernel"]
+        step = Step(
+            kind="run",
+            image=catalogue.recipe(self.simulator).tag,
+            command=("python3", "/in/guest/simulate.py"),
+            request={
+                "command": [*command, "/in/firmware.elf"],
+                "environment": environment,
+                "last_words": firmware_log.LAST_WORDS,
+            },
+            inputs={**catalogue.supplies.guests("simulate.py"), "firmware.elf": built.files[ELF].sha256},
+        )
+        return Job(step=step, label=label, commit=built.commit, timeout=timeout)
+
+    def _npu(self) -> dict[str, str]:
+        npu, known = self.hardware.npu, self.hardware.known
+        if not self.workspace:
+            assert npu
+            names = ("ETHOSU_TARGET_NPU_CONFIG", "SYSTEM_CONFIG", "MEMORY_MODE")
+            return {"TARGET_CPU": self.hardware.fvp.cpu, **dict(zip(names, dataclasses.astuple(npu), strict=True))}
+        if npu:
+            return {"CONFIG_ETHOS_U": "y", npu.symbol: "y"}
+        return {"CONFIG_ETHOS_U": "n"} if known and not known.npus else {}
+
+    def _pools(self, model: Exported) -> dict[str, int]:
+        hardware, size, names = self.hardware, model.pte.size, _POOLS[self.platform.system]
+        sizes = dict(zip(names, dataclasses.astuple(pools.needed(model.program)), strict=True))
+        own = {**self.preset.variables, **hardware.kconfig}
+        method, temporary = (int(own[name]) if own.get(name, "").isdecimal() else sizes[name] for name in names)
+        remedy = "Use a smaller model or another board. `overlays` can give the firmware more of a board's memory."
+        if not self.workspace:
+            if hardware.npu and "Dedicated" not in hardware.npu.memory_mode and temporary > hardware.fvp.sram:
+                has = f"the Corstone-{hardware.fvp.corstone} has {hardware.fvp.sram:,}"
+                message = f"it needs {temporary:,} bytes of SRAM, and {has}"
+                raise Failure(f"the model is too large: {message}", "Use a smaller one, or a Dedicated_Sram mode.")
+        elif (board := hardware.known) and not (hardware.app or hardware.overlays):  # They may move the memory.
+            start = f"the model is too large for {hardware.board}"
+            if size > board.flash:
+                raise Failure(f"{start}: its .pte has {size:,} bytes, and the board {board.flash:,} of flash", remedy)
+            if (total := size + method + temporary) > board.ram:  # The sample copies the .pte to RAM.
+                parts = f"{size:,} for the .pte, {method:,} for the method and {temporary:,} of scratch"
+                raise Failure(
+                    f"{start}: it needs {total:,} bytes of RAM ({parts}), and the board has {board.ram:,}", remedy
+                )
+        return sizes

@@ -1,0 +1,127 @@
+"""`mlia`: MLIA's analysis of a measured run, with no manifest. The ETRecord is opened only in the container."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from orchestrator import files, places
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import Failure, InputError, Location, from_os_error
+from orchestrator.formats import identify
+from orchestrator.formats import mlia as report
+from orchestrator.graph.scheduler import Scheduler, Slots, drive
+from orchestrator.graph.step import Job, Step, StepFailure
+from orchestrator.imaging.contents import host_architecture
+from orchestrator.pins import wants
+from orchestrator.results import Advised, StepResult
+from orchestrator.store.local import open_store
+from orchestrator.store.records import Record
+from orchestrator.workflows import licence, verdicts
+from orchestrator.workflows.depot import Depot
+from orchestrator.workflows.executor import LocalExecutor
+from orchestrator.workflows.pipeline import SPARE_THREADS, summarise
+from orchestrator.workflows.selection import PathLike
+
+_TIMEOUT = 3600
+_PLUGIN = "--neural-technology-profiling-data"
+
+
+def mlia(
+    etrecord: PathLike,
+    *,
+    profiling_data: PathLike,
+    target_profile: str,
+    method: str | None = None,
+    companion_model: PathLike | None = None,
+    explorer: bool = False,
+    out: PathLike | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    accept_eula: bool = False,
+) -> Advised:
+    """Raises Failure unless every result is `ok` and `measured`. The lock is `mlia.lock` in the store's folder."""
+    given = {"model.etrecord": Path(etrecord), "run.etdp": Path(profiling_data)}
+    given |= {"companion.pte": Path(companion_model)} if companion_model else {}
+    for path, check in zip(
+        given.values(), (identify.read_etrecord, identify.read_etdump, identify.read_pte), strict=False
+    ):
+        check(path)
+    if os.path.isfile(target_profile):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
+        given["profile.toml"], target_profile = Path(target_profile), "/in/profile.toml"
+    elif not re.fullmatch(r"\w[\w.+-]*", target_profile) or target_profile.endswith(".toml"):
+        raise InputError(
+            f"{target_profile[:80]!r} is no target profile and no file", "Name one such as neural-technology."
+        )
+    if method is not None and not re.fullmatch(r"\w[\w.-]*", method):
+        raise InputError(f"{method[:80]!r} is no method's name", "Name one such as forward.")
+    arguments = [
+        *(
+            "/in/model.etrecord",
+            "--profiling-data",
+            "/in/run.etdp",
+            "--target-profile",
+            target_profile,
+            "--performance",
+        ),
+        *([f"{_PLUGIN}.etrecord-method", method] if method else []),
+        *(["--companion-model", "/in/companion.pte"] if companion_model else []),
+        *(["--model-explorer", "files"] if explorer else []),
+        *([licence.FLAG] if licence.is_accepted(accept_eula) else []),
+    ]
+    folder, journal = Path("out/mlia" if out is None else out), list[StepResult]()
+    try:
+        files.make_ours(folder)
+    except OSError as error:
+        raise InputError(
+            f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)
+        ) from error
+    try:
+        with open_store(places.home()) as store, OnDemand(places.home()) as engine:
+            depot = Depot(host_architecture(), places.home() / "mlia.lock", store, engine, locked, offline)
+            return _saved(depot, given, arguments, folder.resolve(), journal)
+    except OSError as error:
+        raise from_os_error(error) from error
+
+
+def _saved(
+    depot: Depot, given: dict[str, Path], arguments: list[str], folder: Path, journal: list[StepResult]
+) -> Advised:
+    want, blobs, log, document = (
+        wants.image("mlia-measured", depot.host),
+        depot.store.blobs,
+        folder / "mlia.log",
+        folder / "mlia-0.json",
+    )
+
+    async def run() -> Record:
+        inputs = {name: depot.supplies.file(path) for name, path in given.items()} | depot.supplies.guests("advise.py")
+        image, command = depot.catalogue.recipe(want).tag, ("python3", "/in/guest/advise.py")
+        step = Step(kind="run", image=image, command=command, request={"checks": [arguments]}, inputs=inputs)
+        scheduler = Scheduler(depot.store, LocalExecutor(depot, slots := Slots(1), journal), slots, journal)
+        return await scheduler.resolve(Job(step=step, label="mlia", commit="", timeout=_TIMEOUT))
+
+    document.unlink(missing_ok=True)
+    shutil.rmtree(folder / "model-explorer-0", ignore_errors=True)
+    try:
+        record = depot.renewing(lambda: [want], lambda: drive(run, 1 + SPARE_THREADS))
+    except StepFailure as failure:
+        blobs.copy(failure.log.sha256, log)
+        raise Failure(failure.message, f"{failure.remedy} Its log is {log}.".strip()) from None
+    depot.store.mark_used(record, None)
+    for name, blob in record.outputs.items():
+        if name != "result.json":
+            blobs.copy(blob.sha256, log if name == "log" else folder / name)
+    advice = report.read(document.read_bytes())
+    try:
+        verdicts.require(advice, ["ok"])
+    except Failure as failure:
+        raise Failure(failure.message, f"Its log is {log}.") from None
+    if other := [each for each in advice if each.kind != "measured"]:
+        raise Failure(
+            f"MLIA's {other[0].topic} result is {other[0].kind}, and not measured",
+            f"Check that the ETDump is of this ETRecord. Its log is {log}.",
+        )
+    return Advised(advice=tuple(advice), directory=str(folder), steps=summarise(journal))

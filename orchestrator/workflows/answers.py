@@ -1,0 +1,82 @@
+"""The one run of a cell that has no plain runner: a tool's, or its firmware's on a simulator or a board."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.errors import InputError
+from orchestrator.formats import firmware_log, legend
+from orchestrator.formats.identify import read_etdump
+from orchestrator.graph.step import StepFailure
+from orchestrator.results import CellResult
+from orchestrator.steps.export import Exported
+from orchestrator.steps.runner import Built
+from orchestrator.workflows import boards, saving, verdicts
+from orchestrator.workflows.pipeline import Pipeline
+from orchestrator.workflows.selection import Setup
+from orchestrator.workflows.workspace import Workspace
+
+
+class Answers:
+    """What a run leaves goes into the cell's folder, whether it passes or not."""
+
+    def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline) -> None:
+        self._setup, self._workspace, self._pipeline = setup, workspace, pipeline
+        self._blobs, self._folder = workspace.store.blobs, pipeline.layout.run(setup)
+        self.log = self._folder / saving.RUNNER_LOG
+
+    async def of_tool(self, so_far: CellResult, model: Exported) -> CellResult:
+        job = self._workspace.answer_job(self._setup, model)
+        assert job
+        record = await self._pipeline.resolve(job)
+        for name, blob in record.outputs.items():
+            if name != "result.json":
+                self._blobs.copy(blob.sha256, self.log if name == "log" else self._folder / name)
+        cached = not self._pipeline.was_executed(record)
+        return verdicts.of_tool(so_far, self._setup, model, record, cached, self._blobs)
+
+    async def of_firmware(self, so_far: CellResult, model: Exported, built: Built) -> CellResult:
+        log, timed_out, cached = await self._boot(so_far, model, built)
+        self.log.write_bytes(log)
+        reading = firmware_log.read(log, timed_out)
+        result = verdicts.of_firmware(so_far, self._setup, model, reading, cached, self._blobs)
+        if self._setup.settings.target.kind == "command":
+            result = dataclasses.replace(
+                result, notes=(*result.notes, "It ran on a real board, so the run was not sealed.")
+            )
+        return self._with_trace(result, reading.etdump) if reading.etdump else result
+
+    async def _boot(self, so_far: CellResult, model: Exported, built: Built) -> tuple[bytes, bool, bool]:
+        """The serial log, whether the time ran out, and whether the run came from the cache."""
+        setup = self._setup
+        if (job := self._workspace.answer_job(setup, model, built)) is None:
+            assert so_far.runner
+            board = boards.flashed(self._workspace.selection.manifest, setup.experiment)
+            with self._pipeline.noting_run(setup):
+                return *await asyncio.to_thread(board.run, Path(so_far.runner.path), setup.settings.timeout), False
+        try:
+            record = await self._pipeline.resolve(job)
+        except StepFailure as failure:
+            timed_out = "time limit" in failure.message
+            if not timed_out and "simulator ended" not in failure.message:
+                raise
+            return self._blobs.path(failure.log.sha256).read_bytes().partition(b"\n")[2], timed_out, False
+        log = self._blobs.path(record.outputs["serial.log"].sha256).read_bytes()
+        return log, False, not self._pipeline.was_executed(record)
+
+    def _with_trace(self, result: CellResult, data: bytes) -> CellResult:
+        kind = self._setup.settings.target.cost_kind
+        (path := self._folder / saving.TRACE).write_bytes(data)
+        with suppress(InputError):
+            about = legend.Legend(
+                unit="cycles", kind=kind, ticks_per_unit=1, cell=result.id, no_cost=saving.why_no_cost(result)
+            )
+            files.write_text(self._folder / "etdump.json", legend.text(about, read_etdump(path)))
+            note = "Its ETDump is in the CPU's cycles, which a simulator does not model." if kind == "emulated" else ""
+            return dataclasses.replace(result, notes=(*result.notes, *filter(None, [note])))
+        path.unlink()
+        return dataclasses.replace(result, notes=(*result.notes, "The ETDump in its log is damaged, and was left out."))

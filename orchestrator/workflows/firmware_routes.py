@@ -1,0 +1,66 @@
+"""The way from a revision's tree to its firmware: the workspace or the platform, the toolchain and the simulator."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from orchestrator.imaging.contents import MACHINES
+from orchestrator.pins import wants
+from orchestrator.pins.releases import Release
+from orchestrator.pins.upstream import upstream
+from orchestrator.pins.wants import Python, Want
+from orchestrator.sources import corstone, parts, pinned, zephyr
+from orchestrator.sources.history import History
+from orchestrator.sources.trees import Tree
+from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.workflows import boards
+from orchestrator.workflows.selection import Selection, Setup
+
+_NEEDS_A_NEWER_PYTHON = (4, 4)  # This Zephyr and later ones need 3.12.
+
+
+def build(
+    setup: Setup, selection: Selection, history: History, tree: Tree, python: Callable[[], Python]
+) -> FirmwareBuild:
+    preset, experiment, host, machine = setup.preset, setup.experiment, selection.host, MACHINES[selection.host]
+    assert preset and setup.hardware
+    platform, workspace, sample, release = preset.platform(machine), None, "", None
+    if preset.firmware == "zephyr":
+        sample = zephyr.sample(tree, setup.cell.revision)
+        own = boards.path_of(selection.manifest, experiment.west) if experiment.west else None
+        workspace = zephyr.workspace(history, tree, own, setup.pins.zephyr, experiment.modules or ())
+        archives = corstone.zephyr_sdk(tree, setup.pins.zephyr_sdk, machine)
+        release = "trixie" if workspace.version >= _NEEDS_A_NEWER_PYTHON else None
+        toolchain = {"zephyr": workspace.sources[workspace.base][:12], "zephyr-sdk": archives[0].version}
+        # Zephyr's module turns this on by itself.
+        as_built = dataclasses.replace(preset, variables={**preset.variables, "EXECUTORCH_BUILD_ARM_BAREMETAL": "ON"})
+        needed = parts.needed(history, tree, as_built, platform, experiment.submodules or (), {})
+    else:
+        archives = [corstone.gnu_arm(tree, machine)]
+        toolchain = {"gnu-arm": archives[0].version, "ethos-u": pinned.pin(tree, "ethos-u") or ""}
+        needed = parts.needed(history, tree, preset, platform, experiment.submodules or (), {})
+        needed.sources |= corstone.platform(history, tree)
+    below = python().added_to(wants.image("source", host, release))
+    return FirmwareBuild(
+        preset=preset,
+        platform=platform,
+        hardware=setup.hardware,
+        parts=needed,
+        image=wants.layer(platform.system, below, archives),
+        wheel=wants.sdk(
+            setup.revision.version if isinstance(setup.revision, Release) else upstream().flatc, host, release
+        ),
+        simulator=_simulator(setup, selection, tree),
+        toolchain=toolchain,
+        workspace=workspace,
+        sample=sample,
+    )
+
+
+def _simulator(setup: Setup, selection: Selection, tree: Tree) -> Want | None:
+    assert setup.hardware
+    if setup.settings.target.kind == "fvp":
+        archive = corstone.fvp(tree, setup.hardware.fvp.corstone, MACHINES[selection.host])
+        return wants.layer("fvp", wants.image("base", selection.host), [archive])
+    return wants.image("cortex-m", selection.host) if setup.settings.target.kind == "qemu-cortex-m" else None

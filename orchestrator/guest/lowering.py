@@ -18,10 +18,6 @@ from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 from executorch.exir import to_edge_transform_and_lower
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-gc.freeze()
-gc.set_threshold(20_000)
-gc.enable()
-
 
 class Backend:
     """The portable kernels, with no delegate."""
@@ -48,14 +44,17 @@ class Xnnpack(Backend):
 
 
 def backend(request: dict[str, Any]) -> Backend:
-    if plain := {"portable": Backend, "xnnpack": Xnnpack}.get(request["backend"]):
-        return plain()
-    arms: Backend = importlib.import_module("lowering_arm").backend(request)
-    return arms
+    """Afterwards all is imported."""
+    plain = {"portable": Backend, "xnnpack": Xnnpack}.get(request["backend"])
+    chosen: Backend = plain() if plain else importlib.import_module("lowering_arm").backend(request)
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+    return chosen
 
 
 def quantized(module: Any, example: tuple[Any, ...], calibration: Sequence[tuple[Any, ...]], quantizer: Any) -> Any:
-    observed = prepare_pt2e(torch.export.export(module, example).module(), quantizer)
+    observed = prepare_pt2e(torch.export.export(module, example).module(check_guards=False), quantizer)
     with torch.no_grad():
         for inputs in calibration:
             observed(*inputs)

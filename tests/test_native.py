@@ -23,6 +23,7 @@ experiments:
 def mac(tmp_path, registries, upstream, monkeypatch):
 
     registries.publish_wheel("torch", "2.13.0", "py3-none-macosx_11_0_arm64", files={"torchgen/__init__.py": ""})
+    registries.publish_wheel("setuptools", "1")
     registries.publish_wheel("pyyaml", "2", files={"yaml.py": ""})
     project = Project(tmp_path / "project", tmp_path / "a home with spaces", ORCHESTRATOR_MAC="local")
     project.write("m.yaml", MANIFEST.format(upstream.url))

@@ -46,6 +46,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ("new_project" in item.fixturenames, "engine" in item.fixturenames))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _locks_of_its_own(tmp_path_factory):
+    """No test judges a speed, so one lane's timings need not stop the other's builds."""
+    os.environ["ORCHESTRATOR_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
+
+
 @pytest.fixture(autouse=True)
 def _never_the_users_store(tmp_path, monkeypatch):
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))

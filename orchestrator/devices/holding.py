@@ -40,9 +40,9 @@ def host_shared() -> Iterator[None]:
 def _locked(name: str, mode: int, waiting: str) -> Iterator[None]:
     # Not in ORCHESTRATOR_HOME or TMPDIR, which differ between runs. A folder, since any user can open
     # one to lock it, while a lock library would have to write to a file that another user owns.
-    folder = Path("/tmp") / f"orchestrator-{name}.lock"
+    folder = Path(os.environ.get("ORCHESTRATOR_LOCKS") or "/tmp") / f"orchestrator-{name}.lock"
     with suppress(FileExistsError):
-        folder.mkdir()
+        folder.mkdir(parents=True)
         folder.chmod(0o755)
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:

@@ -1,7 +1,6 @@
 # The same as `mlia`, with the plug-in that writes Model Explorer's files.
 release: bookworm
 wheels:
-  - ethos-u-vela
   - mlia-ethos-u==0.1.0
   - mlia-model-explorer[tosa]==0.1.1
   - uv

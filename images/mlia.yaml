@@ -1,7 +1,6 @@
-# Arm's ML Inference Advisor for Ethos-U. It has its own vela.
+# Arm's ML Inference Advisor for Ethos-U. The revision adds its vela.
 release: bookworm
 wheels:
-  - ethos-u-vela
   - mlia-ethos-u==0.1.0
   - uv
 imports:

@@ -29,6 +29,7 @@ os.environ |= {
     "GIT_ALLOW_PROTOCOL": "file",
     "ORCHESTRATOR_VENDOR_MIRROR": "file:///nonexistent",
     "ORCHESTRATOR_MAC": "",
+    "ARM_FVP_INSTALL_I_AGREE_TO_THE_CONTAINED_EULA": "",
 }
 
 
@@ -101,6 +102,15 @@ def base_image(engine, sme2):
 @pytest.fixture(scope="session")
 def upstream(tmp_path_factory):
     return Upstream(tmp_path_factory.mktemp("origins"))
+
+
+@pytest.fixture(scope="session")
+def ethos_u(new_project, upstream):
+    """The shipped manifest, run once. It asks for `upstream` to be in the lane of the firmware that uses its exports."""
+    made = new_project("manifests")
+    shutil.copytree(REPO / "manifests", made.folder, dirs_exist_ok=True)
+    made.first = made.matrix(manifest="ethos-u.yaml")
+    return made
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,7 @@ def test_the_public_functions_keep_their_arguments():
         "plan": {"locked"},
         "explain": {"locked"},
     }
-    assert set(workflows.__all__) == {*promised, "analyze", "pins"}
+    assert set(workflows.__all__) == {*promised, "analyze", "mlia", "pins"}
     assert {"path", "candidate", "etrecord", "out"} <= set(inspect.signature(workflows.analyze).parameters)
     for name, arguments in promised.items():
         assert common | arguments <= set(inspect.signature(getattr(workflows, name)).parameters), name

@@ -171,8 +171,10 @@ class Routes:
             python = functools.partial(self._python, setup, exports=False)
             return firmware_routes.build(setup, self._selection, self._history, self.tree(setup), python)
         if (target := setup.settings.target).needs == "nothing":
-            name = "mlia-explorer" if setup.experiment.target.explorer else "mlia"
-            image = wants.image(name, self._host) if target.kind == "mlia" else None
+            name, image = "mlia-explorer" if setup.experiment.target.explorer else "mlia", None
+            if target.kind == "mlia":
+                vela = Python(tools=((exporters.WHEELS["vela"], self._tool(setup, "vela")),))
+                image = vela.added_to(wants.image(name, self._host))
             return Tool(kind=target.kind, exporter=self.exporter(setup), npu=setup.npu, image=image)
         return self._prebuilt(setup) or self._from_source(setup)
 

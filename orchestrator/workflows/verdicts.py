@@ -18,7 +18,7 @@ from orchestrator.workflows.selection import Setup
 
 _LIMITS = {
     "vela": "vela estimates the NPU's cycles alone. Nothing ran, so the outputs are unchecked.",
-    "mlia": "MLIA estimates the NPU's cycles alone, with its own vela. Nothing ran, so the outputs are unchecked.",
+    "mlia": "MLIA estimates the NPU's cycles alone, with vela. Nothing ran, so the outputs are unchecked.",
     "tosa-reference": "The reference model proves the lowered graph's numbers, not vela's output, a runner or a speed.",
 }
 _TROUBLE: dict[firmware_log.Outcome, tuple[str, str]] = {

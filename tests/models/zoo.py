@@ -103,3 +103,10 @@ def crashes():
 
 def hangs():
     time.sleep(3600)
+
+
+def partly_delegated():
+    """No Ethos-U55 or U65 takes the stride of the middle one."""
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(2, 2, 1), torch.nn.Conv2d(2, 2, 3, stride=5), torch.nn.Conv2d(2, 2, 1)]
+    return torch.nn.Sequential(*layers), (torch.randn(1, 2, 13, 13),)

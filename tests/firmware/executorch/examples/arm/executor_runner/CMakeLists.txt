@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.24)
+project(runner C)
+if(NOT EXECUTORCH_ROOT)
+  file(READ ${ET_BUILD_DIR_PATH}/lib/libexecutorch.a built_before)
+  set(EXECUTORCH_ROOT ${ET_DIR_PATH})
+endif()
+if(NOT FETCH_ETHOS_U_CONTENT STREQUAL OFF)
+  message(FATAL_ERROR "The platform would be fetched")
+endif()
+file(READ ${ETHOS_SDK_PATH}/core_software/core_driver/README driver)
+file(READ ${ETHOS_SDK_PATH}/core_platform/README platform)
+if(NOT platform MATCHES patched)
+  message(FATAL_ERROR "core_platform is not patched")
+endif()
+message(STATUS "For ${TARGET_CPU} ${ETHOSU_TARGET_NPU_CONFIG} ${SYSTEM_CONFIG} ${MEMORY_MODE}")
+include(${EXECUTORCH_ROOT}/examples/arm/executor_runner/firmware.cmake)
+add_firmware(arm_executor_runner ${EXECUTORCH_ROOT})
+target_compile_definitions(
+  arm_executor_runner
+  PRIVATE BARE_METAL CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE=${ET_ARM_BAREMETAL_METHOD_ALLOCATOR_POOL_SIZE}
+          CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE=${ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE})

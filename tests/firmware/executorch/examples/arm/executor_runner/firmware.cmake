@@ -1,0 +1,12 @@
+function(add_firmware name root)
+  set(here ${root}/examples/arm/executor_runner)
+  # As in the real one, the program is named `python` and its failure goes unnoticed.
+  execute_process(
+    COMMAND python ${root}/codegen/tools/gen_oplist.py ${ET_PTE_FILE_PATH} OUTPUT_FILE ${CMAKE_BINARY_DIR}/operators.h)
+  add_executable(${name} ${here}/main.c)
+  set(cpu -mcpu=cortex-m55 -mfloat-abi=hard)
+  target_include_directories(${name} PRIVATE ${CMAKE_BINARY_DIR})
+  target_compile_definitions(${name} PRIVATE MODEL="${ET_PTE_FILE_PATH}")
+  target_compile_options(${name} PRIVATE ${cpu} -O1 -ffreestanding)
+  target_link_options(${name} PRIVATE ${cpu} -nostdlib -T ${here}/board.ld)
+endfunction()

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.24)
+project(sample C)
+include(${ZEPHYR_EXECUTORCH_MODULE_DIR}/examples/arm/executor_runner/firmware.cmake)
+add_firmware(zephyr.elf ${ZEPHYR_EXECUTORCH_MODULE_DIR})
+target_compile_options(zephyr.elf PRIVATE -include ${CMAKE_BINARY_DIR}/zephyr/autoconf.h)
+set_target_properties(zephyr.elf PROPERTIES RUNTIME_OUTPUT_DIRECTORY zephyr)

@@ -1,0 +1,188 @@
+"""What is refused of manifests for microcontrollers, and the readers of their logs and files. No engine is needed."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator import workflows
+from orchestrator.errors import Failure, InputError
+from orchestrator.formats import firmware_log, mlia
+from orchestrator.manifest import npus
+from orchestrator.manifest.document import parse_yaml
+from orchestrator.sources import west
+from tests.support import REPO
+
+U55 = "backend: ethos-u, npu: ethos-u55-128"
+
+
+def plan(project, export, experiment, more=""):
+    text = f"revisions: v1.5.1\nmodels: {{net: 'net.py:build'}}\nexports:\n  e: {{{export}}}\nexperiments:\n  x: {{{experiment}}}\n{more}"
+    return workflows.plan(project.manifest(text))
+
+
+@pytest.mark.parametrize(
+    ("export", "experiment", "line", "said"),
+    [
+        ("backend: ethos-u, npu: ethos-u55-512", "target: vela", 4, "unknown NPU 'ethos-u55-512'"),
+        ("backend: ethos-u", "target: vela", 4, "names no NPU"),
+        (f"{U55}, memory_mode: Dedicated_Sram", "target: vela", 4, "ethos-u55-128 has no memory mode 'Dedicated_Sram'"),
+        (f"{U55}, system_config: Ethos_U85_SYS_DRAM_Mid", "target: vela", 4, "has no system config"),
+        (f"{U55}, precision: fp32", "target: vela", 4, "backend 'ethos-u' has no fp32"),
+        ("backend: xnnpack, npu: ethos-u55-128", "target: vela", 4, "takes no `npu`"),
+        ("backend: tosa", "target: vela", 6, "export 'e' is for tosa, and experiment 'x' takes exports for ethos-u"),
+        ("backend: xnnpack", "preset: zephyr, target: fvp", 6, "export 'e' is for xnnpack"),
+        (U55, "preset: zephyr, target: vela", 6, "takes no preset"),
+        (U55, "target: fvp", 6, "has no 'preset'"),
+        (U55, "target: vela, threads: 4", 6, "`threads` does not apply"),
+        (U55, "preset: zefyr, target: fvp", 6, "unknown preset 'zefyr'"),
+        (U55, "preset: linux-arm64, target: fvp", 6, "which target 'fvp' cannot run"),
+        (U55, "preset: arm-baremetal, target: fvp, kconfig: {A: y}", 6, "`kconfig` is for preset zephyr"),
+        (U55, "preset: arm-baremetal, target: fvp, cmake: {MEMORY_MODE: Sram_Only}", 6, "follows the export's NPU"),
+        (
+            U55,
+            "preset: zephyr, target: fvp, board: mps4/corstone320/fvp",
+            6,
+            "ethos-u55-128, and board mps4/corstone320/fvp has an Ethos-U85",
+        ),
+        (U55, "preset: zephyr, target: qemu-cortex-m", 6, "has no NPU"),
+        (U55, "preset: zephyr, target: fvp, kconfig: {ETHOS_U55_256: y}", 6, "is for CONFIG_ETHOS_U55_256"),
+        (U55, "preset: zephyr, target: fvp, board: nrf52dk", 6, "cannot simulate board nrf52dk"),
+        (U55, "preset: zephyr, target: none, board: --x", 6, "cannot be a Zephyr board"),
+        (U55, "preset: zephyr, target: none, app: nowhere", 6, "nowhere/CMakeLists.txt"),
+        (U55, "preset: zephyr, target: {kind: command, run: flash}", 6, "which board"),
+        (U55, "preset: zephyr, board: b, target: command", 6, "names no command"),
+        (U55, "preset: zephyr, target: fvp, accept_eula: true", 6, "unknown key 'accept_eula'"),
+    ],
+)
+def test_it_is_refused_at_its_line(project, export, experiment, line, said):
+    with pytest.raises(InputError) as caught:
+        plan(project, export, experiment)
+    assert said in caught.value.message and caught.value.at.line == line and caught.value.remedy
+
+
+def test_an_estimate_is_never_compared_with_a_simulation(project):
+    with pytest.raises(InputError, match="'x' is in estimated cycles and 'y' in emulated cycles"):
+        plan(
+            project,
+            U55,
+            "target: vela",
+            "  y: {preset: arm-baremetal, target: fvp}\ncompare: {baseline: x, candidate: y}\n",
+        )
+
+
+@pytest.mark.parametrize(
+    ("experiment", "why"),
+    [
+        ("preset: zephyr, target: fvp", "licence"),
+        ("preset: linux-arm64, target: {kind: fvp, serial: 1}", "boots firmware"),
+        ("preset: zephyr, board: b, target: {kind: command, run: 'sh {elf}', serial: no-such-port}", "no serial port"),
+    ],
+)
+def test_an_optional_one_whose_target_is_absent_is_skipped(project, experiment, why):
+    (cell,) = plan(project, U55, f"{experiment}, optional: true")
+    assert why in cell.skipped
+
+
+def test_every_npu_and_the_shipped_manifests_can_be_planned(project):
+    assert len(npus.NAMES) == 11
+    for name in npus.NAMES:
+        assert plan(project, f"backend: ethos-u, npu: {name}", "preset: zephyr, target: fvp")[0].skipped is None
+    assert [len(workflows.plan(REPO / f"manifests/{name}.yaml")) for name in ("ethos-u", "zephyr")] == [9, 1]
+
+
+BOOT, DONE = "I [executorch:a.cpp:1 main()] Model buffer loaded\r\n", "Model run: 1\r\nProgram complete, exiting.\r\n"
+STOPPED = "Info: /OSCI/SystemC: Simulation stopped by user.\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "outcome"),
+    [
+        (f"Ethos-U rev 1\nFast Models\n{BOOT}{DONE}{STOPPED}", "passed"),
+        (f"{BOOT}E: NPU config mismatch. npu.macs_per_cc=8\nF [executorch:b] Ethos-U invocation failed\n", "wrong NPU"),
+        (f"{BOOT}I [executorch:a] Loading of method forward failed with status 0x14\n{DONE}", "failed inference"),
+        (f"{BOOT}{DONE}TEST: BundleIO index[0] Test_result: FAIL\n", "failed inference"),
+        (f"{BOOT}\x1b[1;31m<err> os: ***** MPU FAULT *****\n", "fault"),
+        (f"{BOOT}E [executorch:a] Memory allocation failed\n{DONE}", "fault"),
+        (f"{BOOT}Info: Simulation is stopping. Reason: CPU time has been exceeded.\n{STOPPED}", "timed out"),
+        (
+            f"Fast Models\nInfo: Simulation is stopping. Reason: Cycle limit has been exceeded.\n{STOPPED}",
+            "never booted",
+        ),
+        (f"{BOOT}Program complete, exiting.\n\x04", "unfinished"),
+        (f"{BOOT}Model run: 1\n{STOPPED}", "unfinished"),
+    ],
+)
+def test_the_log_decides(log, outcome):
+    assert firmware_log.read(log.encode()).outcome == outcome
+
+
+def test_a_lost_or_garbled_value_leaves_its_output_short():
+    log = "Output[0][0]: (int) 1\nOutput[0][2]: (int) 3\nOutput[1][0]: (bool) true (0x1)\nOutput[1][1]: (float) 4.0#\n"
+    assert firmware_log.read(log.encode()).outputs == {0: [1], 1: [1]}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                BOOT,
+                DONE,
+                "\x04",
+                "[0] = ",
+                "output[0]: tensor",
+                "nan",
+                "NPU Inferences : 0",
+                "ethosu_pmu_cycle_cntr : 5",
+                '#[RUN THIS]\necho "',
+                'A" | base64 -d >etdump',
+            ]
+        )
+        | st.text()
+    )
+)
+def test_any_log_gives_a_reading_and_only_one_that_ran_passes(pieces):
+    text = "".join(pieces)
+    assert firmware_log.read(text.encode(errors="replace")).outcome != "passed" or "Model run: 1" in text
+
+
+def test_mlias_report_is_read_by_its_schemas_version():
+    part = {"scope": "operator", "name": "conv", "metrics": [{"name": "npu_cycles", "value": 7, "unit": "cycles"}]}
+    result = {
+        "kind": "performance",
+        "status": "ok",
+        "producer": "corstone-300",
+        "mode": "simulated",
+        "breakdowns": [part],
+    }
+    (advice,) = mlia.read(json.dumps({"schema_version": "1.1.0", "results": [result]}).encode())
+    assert (advice.kind, advice.metrics[0].of, advice.metrics[0].value) == ("emulated", "conv", 7)
+    with pytest.raises(Failure, match=r"schema 2\.0\.0"):
+        mlia.read(json.dumps({"schema_version": "2.0.0", "results": [result]}).encode())
+
+
+def resolved(text, **projects):
+    resolver = west.Resolver(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
+    found = resolver.projects(parse_yaml(text, Path("west.yml")), lambda path: [])
+    return {each.name: (each.revision, each.path) for each in found if resolver.is_active(each)}
+
+
+def test_an_importing_west_manifest_wins_over_the_imported_one():
+    inner = "manifest: {group-filter: [-x, -y], projects: [{name: a, url: u}, {name: b, url: u, groups: x}, {name: c, url: u, groups: y}, {name: d, url: u}]}"
+    outer = "manifest: {group-filter: [+x], projects: [{name: z, url: u, import: {path-prefix: deps, name-blocklist: d}}, {name: a, url: u, revision: 1.10}]}"
+    assert resolved(outer, z=inner) == {"z": ("master", "deps/z"), "a": ("1.10", "a"), "b": ("master", "deps/b")}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("manifest:\n  projects:\n    - name: z\n", "west.yml:3: project z has no `url`"),
+        ("manifest: {projects: [{name: z, url: u, import: true}]}", "in a cycle"),
+        ("projects: []", "has no 'manifest'"),
+    ],
+)
+def test_a_bad_west_manifest_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        resolved(text, z=text)

@@ -106,7 +106,7 @@ def upstream(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ethos_u(new_project, upstream):
-    """The shipped manifest, run once. It asks for `upstream` to be in the lane of the firmware that uses its exports."""
+    """The shipped manifest, run once. `upstream` puts it in the lane of the firmware that uses its exports."""
     made = new_project("manifests")
     shutil.copytree(REPO / "manifests", made.folder, dirs_exist_ok=True)
     made.first = made.matrix(manifest="ethos-u.yaml")

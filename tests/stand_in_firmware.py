@@ -110,7 +110,8 @@ class Firmware:
             "backends/arm/scripts/toolchain_utils.sh": self._toolchains(),
             "backends/arm/scripts/fvp_utils.sh": self._fvps(trace),
             "backends/arm/scripts/corstone_utils.cmake": (
-                f'set(ethos_u_base_tag "26.02")\nGIT_REPOSITORY\n  {self.origins}/ethos-u\nset(core_platform_base_rev "v1")\n'
+                f'set(ethos_u_base_tag "26.02")\nGIT_REPOSITORY\n  {self.origins}/ethos-u\n'
+                'set(core_platform_base_rev "v1")\n'
             ),
         }
         self.commit = upstream.branch("firmware", upstream.second, own | scripts)

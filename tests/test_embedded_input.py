@@ -19,7 +19,8 @@ U55 = "backend: ethos-u, npu: ethos-u55-128"
 
 
 def plan(project, export, experiment, more=""):
-    text = f"revisions: v1.5.1\nmodels: {{net: 'net.py:build'}}\nexports:\n  e: {{{export}}}\nexperiments:\n  x: {{{experiment}}}\n{more}"
+    text = "revisions: v1.5.1\nmodels: {net: 'net.py:build'}\n"
+    text += f"exports:\n  e: {{{export}}}\nexperiments:\n  x: {{{experiment}}}\n{more}"
     return workflows.plan(project.manifest(text))
 
 
@@ -170,8 +171,10 @@ def resolved(text, **projects):
 
 
 def test_an_importing_west_manifest_wins_over_the_imported_one():
-    inner = "manifest: {group-filter: [-x, -y], projects: [{name: a, url: u}, {name: b, url: u, groups: x}, {name: c, url: u, groups: y}, {name: d, url: u}]}"
-    outer = "manifest: {group-filter: [+x], projects: [{name: z, url: u, import: {path-prefix: deps, name-blocklist: d}}, {name: a, url: u, revision: 1.10}]}"
+    inner = """manifest: {group-filter: [-x, -y], projects: [
+        {name: a, url: u}, {name: b, url: u, groups: x}, {name: c, url: u, groups: y}, {name: d, url: u}]}"""
+    outer = """manifest: {group-filter: [+x], projects: [
+        {name: z, url: u, import: {path-prefix: deps, name-blocklist: d}}, {name: a, url: u, revision: 1.10}]}"""
     assert resolved(outer, z=inner) == {"z": ("master", "deps/z"), "a": ("1.10", "a"), "b": ("master", "deps/b")}
 
 

@@ -110,8 +110,9 @@ class TestUnderQemu:
             "right": "MAIN_STACK_SIZE: 9",
             **{name: f"{name.upper()}: yes" for name in ("hangs", "fails", "faults", "never_boots", "miscounts")},
         }
+        limits = {"hangs": 4, "never_boots": 4}
         experiments = "\n".join(
-            f"{name}: {{preset: zephyr, target: qemu-cortex-m, kconfig: {{{symbol}}}, timeout: {4 if name in ('hangs', 'never_boots') else 120}}}"
+            f"{name}: {{preset: zephyr, target: qemu-cortex-m, kconfig: {{{symbol}}}, timeout: {limits.get(name, 99)}}}"
             for name, symbol in ways.items()
         )
         return lab.manifest(experiments, "cpu: {backend: cortex-m}").matrix()
@@ -237,9 +238,8 @@ class TestTheUsersOwn:
 
         def with_target(target):
             banner = json.dumps('$(x) "y"')
-            return lab.manifest(
-                f"x: {{{self.OWN}, kconfig: {{MAIN_STACK_SIZE: 2, BANNER: {banner}}}, timeout: 20, target: {json.dumps(target)}}}"
-            )
+            kconfig = f"kconfig: {{MAIN_STACK_SIZE: 2, BANNER: {banner}}}"
+            return lab.manifest(f"x: {{{self.OWN}, {kconfig}, timeout: 20, target: {json.dumps(target)}}}")
 
         with_target.command = {"kind": "command", "run": [sys.executable, "flash.py", "{elf}", "$(touch x)"]}
         return with_target

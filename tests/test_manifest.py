@@ -101,7 +101,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(project, how):
         ),
         ("64, target: qemu", "64, target: qmeu", 7, "unknown target 'qmeu'", "Did you mean 'qemu'?"),
         ("64, target: qemu", "64, target: qmeu, optional: true", 7, "unknown target", "Did you mean 'qemu'?"),
-        ("64, target: qemu", "64, target: fvp", 7, "cannot reach target 'fvp'", "optional: true"),
+        ("64, target: qemu", "64, target: fvp", 7, "target 'fvp' cannot run", "another preset"),
         ("64, target: qemu", "64, target: ssh", 7, "names no machine", "host: user@board"),
         ("64, target: qemu", "64, target: mac", 7, "which target 'mac' cannot run", "qemu"),
         ("64, target: qemu", "64, target: {kind: adb, host: x}", 7, "takes no `host`", "Remove it"),

@@ -97,7 +97,7 @@ def more(ethos_u):
 def test_what_stays_on_the_cpu_is_named_with_its_reason_and_the_delegates_around_it_add_up(more):
     cell = more.passed("split", "estimate")
     (stayed,) = [each for each in cell["on_cpu"] if "quantize" not in each["name"]]
-    assert stayed["name"] == "aten::convolution" and "stride" in stayed["reason"].lower()
+    assert stayed["name"] == "aten::sort" and "supported" in stayed["reason"].lower()
     parts = [rows(cell, f"vela_summary-{index}.csv")[0] for index in range(2)]
     assert cell["cost"]["median"] == sum(int(each["cycles_total"]) for each in parts)
     assert parts[0]["memory_mode"] == "Dedicated_Sram_384KB"
@@ -111,7 +111,8 @@ def test_a_vgf_export_succeeds_and_its_graph_gives_the_right_numbers(more):
 
 class TestAMeasuredRun:
     @pytest.fixture(scope="class")
-    def measured(self, ethos_u):
+    @classmethod
+    def measured(cls, ethos_u):
         with serving() as mirror:
             info = "mlia_neural_technology-0.3.0.dist-info"
             files = {

@@ -62,7 +62,8 @@ def built(cell):
 
 class TestTheZephyrPagesCase:
     @pytest.fixture(scope="class")
-    def page(self, lab, upstream):
+    @classmethod
+    def page(cls, lab, upstream):
         """On the release whose export CI has paid for already."""
         text = (REPO / "manifests/zephyr.yaml").read_text().replace("[v1.2.0]", "[v1.5.1]")
         lab.write("m.yaml", text.replace("pins: {tosa-tools: 2026.2.1, vela: 5.0.0}", f"source: {upstream.url}"))
@@ -96,16 +97,18 @@ class TestTheZephyrPagesCase:
         assert (again.status, again.executed) == (0, [])
         assert [cell["cached"] for cell in page.json("plan", "m.yaml")["cells"]] == [True]
 
-    def test_the_simulators_image_is_rendered_only_with_the_licence_and_is_marked(self, page):
-        assert "fvp" not in [each["name"] for each in page.json("render", "m.yaml")["images"]]
-        (image,) = [each for each in page.json("render", "m.yaml", ACCEPT)["images"] if each["name"] == "fvp"]
-        assert 'LABEL orchestrator.redistributable="no"' in Path(image["directory"], "Dockerfile").read_text()
-        shutil.rmtree(page.folder / "out")
+    def test_the_simulators_image_is_marked_and_is_not_rendered_without_the_licence(self, page, engine):
+        (tag,) = [each["label"] for each in page.json("store", "ls")["records"] if "/fvp:" in each["label"]]
+        assert engine.api.inspect_image(tag)["Config"]["Labels"]["orchestrator.redistributable"] == "no"
+        names = [each["name"] for each in page.json("render", "m.yaml", "--out", "rendered")["images"]]
+        assert "zephyr" in names and "fvp" not in names
+        shutil.rmtree(page.folder / "rendered")
 
 
 class TestUnderQemu:
     @pytest.fixture(scope="class")
-    def outcome(self, lab):
+    @classmethod
+    def outcome(cls, lab):
         ways = {
             "right": "MAIN_STACK_SIZE: 9",
             **{name: f"{name.upper()}: yes" for name in ("hangs", "fails", "faults", "never_boots", "miscounts")},

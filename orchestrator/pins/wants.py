@@ -10,7 +10,7 @@ from orchestrator import digests
 from orchestrator.imaging.contents import MACHINES, Architecture, contents
 
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
-PLATFORMS = {"bookworm": ("3.11", "2.36"), "trixie": ("3.13", "2.41")}
+PLATFORMS = {"bookworm": ("3.11", "2.36"), "trixie": ("3.13", "2.40")}  # Trixie has 2.41, which uv lacks.
 
 
 @dataclass(frozen=True)

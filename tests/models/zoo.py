@@ -105,8 +105,16 @@ def hangs():
     time.sleep(3600)
 
 
+class PartlyDelegated(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.after = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.after(self.before(x).sort().values)
+
+
 def partly_delegated():
-    """No Ethos-U55 or U65 takes the stride of the middle one."""
+    """TOSA cannot sort."""
     torch.manual_seed(0)
-    layers = [torch.nn.Conv2d(2, 2, 1), torch.nn.Conv2d(2, 2, 3, stride=5), torch.nn.Conv2d(2, 2, 1)]
-    return torch.nn.Sequential(*layers), (torch.randn(1, 2, 13, 13),)
+    return PartlyDelegated(), (torch.randn(2, 4),)

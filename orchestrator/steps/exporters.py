@@ -14,6 +14,7 @@ from orchestrator.steps.catalogue import Catalogue
 
 # Arm's tools, by the names of their pins.
 WHEELS = {"vela": "ethos-u-vela", "tosa-tools": "tosa-tools", "model-converter": "ai-ml-sdk-model-converter"}
+_FLATBUFFERS = ("flatbuffers", "25.2.10")  # What tosa-tools needs. Before 5.1.0, vela asks for another.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Exporter:
             "tosa_reference_model",
             *([] if self.flatc else ["executorch.backends.arm.ethosu"]),
         )
-        want = dataclasses.replace(self.want, proves=proves)
+        want = dataclasses.replace(self.want, proves=proves, tools=(*self.want.tools, _FLATBUFFERS))
         if converter:
             want = Python(tools=((WHEELS["model-converter"], converter),)).added_to(wants.layer("vgf", want))
         return dataclasses.replace(self, want=want, guests=("lowering_arm.py",))

@@ -1,11 +1,10 @@
-# The same as `mlia`, with the plug-in that writes Model Explorer's files.
+# Adds Model Explorer's reader of TOSA graphs to an `mlia` image. MLIA's own plug-in for it takes no such graph.
 release: bookworm
 wheels:
-  - mlia-ethos-u==0.1.0
-  - mlia-model-explorer[tosa]==0.1.1
-  - uv
-overrides:
-  mlia: 0.12.3 # The two plug-ins ask for neighbouring versions.
+  - tosa-adapter-model-explorer==0.1.0
+without:
+  # For TensorFlow's formats and for notebooks.
+  - ai-edge-model-explorer-adapter
+  - ipython
 imports:
-  - mlia.model_explorer.plugin
-  - mlia.target.ethos_u.plugin
+  - tosa_adapter_model_explorer.main

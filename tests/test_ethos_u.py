@@ -21,6 +21,7 @@ exports:
 experiments:
   reference: {target: tosa-reference}
   estimate: {target: vela, exports: u65}
+  explore: {target: {kind: mlia, explorer: true}, exports: u65}
 """
 
 
@@ -102,6 +103,15 @@ def test_what_stays_on_the_cpu_is_named_with_its_reason_and_the_delegates_around
     assert cell["cost"]["median"] == sum(int(each["cycles_total"]) for each in parts)
     assert parts[0]["memory_mode"] == "Dedicated_Sram_384KB"
     assert 0 < more.passed("split", "reference")["max_error"] < 0.1
+
+
+def test_model_explorers_files_hold_the_graph_and_the_cycles_of_its_layers(more):
+    folder = Path(more.passed("explore")["directory"], "model-explorer-1")
+    (graph,) = json.loads((folder / "graph.json").read_text())["graphs"]
+    values = json.loads((folder / "estimated_cycles.json").read_text())[graph["id"]]["results"]
+    layers = rows(more.cell("split", "estimate"), "vela_layers-1.csv")
+    assert values and values.keys() <= {each["id"] for each in graph["nodes"]}
+    assert {each["value"] for each in values.values()} <= {int(each["Op Cycles"]) for each in layers}
 
 
 def test_a_vgf_export_succeeds_and_its_graph_gives_the_right_numbers(more):

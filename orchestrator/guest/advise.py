@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import shutil
 import subprocess
 from pathlib import Path
@@ -24,6 +25,8 @@ def advise(request: dict[str, Any]) -> dict[str, Any]:
             said = [line.strip(" │") for line in done.stdout.splitlines() if any(map(str.isalpha, line))]
             raise protocol.Failure(f"MLIA wrote no report: {' '.join(said[-3:])[-400:]}")
         shutil.copyfile(report, protocol.OUT / f"mlia-{index}.json")
+        if request.get("explore"):
+            importlib.import_module("explore").write(arguments[0], report, report.with_name("model-explorer"))
         if (pages := report.with_name("model-explorer")).is_dir():
             shutil.copytree(pages, protocol.OUT / f"model-explorer-{index}")
         elif "--model-explorer" in arguments:

@@ -29,8 +29,6 @@ class Contents(Section):
     debs: list[str] = Field(default=[])
     """Debian packages, each optionally followed by the architectures that need it: `name [amd64]`."""
     wheels: list[str] = Field(default=[])
-    overrides: dict[str, str] = Field(default={})
-    """Versions of wheels that hold whatever the others declare."""
     python: str | None = None
     """The version of a Python from `conda`, which the wheels are then for."""
     shared: list[str] = Field(default=[])

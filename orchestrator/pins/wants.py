@@ -143,7 +143,6 @@ def image(name: str, host: Architecture, release: str | None = None) -> Want:
         wheels=tuple(declared.wheels),
         conda=tuple(declared.conda),
         without=tuple(declared.without),
-        tools=tuple(declared.overrides.items()),
         python=declared.python,
     )
 

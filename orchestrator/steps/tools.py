@@ -60,8 +60,9 @@ class Tool:
         else:
             assert self.npu and self.image
             flags = ["--target-profile", "/in/profile.toml", "--compatibility", "--performance", "--backend", "vela"]
-            flags += ["--model-explorer", "files"] * (self.image.image == "mlia-explorer")
             guests, request = ["advise.py"], {"checks": [[f"/in/{index}.tosa", *flags] for index in range(count)]}
+            if self.image.image == "mlia-explorer":
+                guests, request["explore"] = [*guests, "explore.py"], True
             inputs["profile.toml"] = catalogue.supplies.text(_profile(self.npu))
         step = Step(
             kind="run",

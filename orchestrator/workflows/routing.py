@@ -171,10 +171,11 @@ class Routes:
             python = functools.partial(self._python, setup, exports=False)
             return firmware_routes.build(setup, self._selection, self._history, self.tree(setup), python)
         if (target := setup.settings.target).needs == "nothing":
-            name, image = "mlia-explorer" if setup.experiment.target.explorer else "mlia", None
+            image = None
             if target.kind == "mlia":
                 vela = Python(tools=((exporters.WHEELS["vela"], self._tool(setup, "vela")),))
-                image = vela.added_to(wants.image(name, self._host))
+                image = vela.added_to(wants.image("mlia", self._host))
+                image = wants.layer("mlia-explorer", image) if setup.experiment.target.explorer else image
             return Tool(kind=target.kind, exporter=self.exporter(setup), npu=setup.npu, image=image)
         return self._prebuilt(setup) or self._from_source(setup)
 

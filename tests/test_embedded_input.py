@@ -49,6 +49,13 @@ def plan(project, export, experiment, more=""):
             "ethos-u55-128, and board mps4/corstone320/fvp has an Ethos-U85",
         ),
         (U55, "preset: zephyr, target: qemu-cortex-m", 6, "has no NPU"),
+        ("backend: cortex-m, cpu: cortex-m4", "preset: arm-baremetal, target: fvp", 6, "for cortex-m4, and the board"),
+        (
+            "backend: ethos-u, npu: ethos-u65-256, memory_mode: Dedicated_Sram",
+            "preset: zephyr, target: fvp",
+            6,
+            "sample",
+        ),
         (U55, "preset: zephyr, target: fvp, kconfig: {ETHOS_U55_256: y}", 6, "is for CONFIG_ETHOS_U55_256"),
         (U55, "preset: zephyr, target: fvp, board: nrf52dk", 6, "cannot simulate board nrf52dk"),
         (U55, "preset: zephyr, target: none, board: --x", 6, "cannot be a Zephyr board"),
@@ -174,7 +181,7 @@ def test_an_importing_west_manifest_wins_over_the_imported_one():
     inner = """manifest: {group-filter: [-x, -y], projects: [
         {name: a, url: u}, {name: b, url: u, groups: x}, {name: c, url: u, groups: y}, {name: d, url: u}]}"""
     outer = """manifest: {group-filter: [+x], projects: [
-        {name: z, url: u, import: {path-prefix: deps, name-blocklist: d}}, {name: a, url: u, revision: 1.10}]}"""
+        {name: z, url: u, import: {path-prefix: deps, name-blacklist: d}}, {name: a, url: u, revision: 1.10}]}"""
     assert resolved(outer, z=inner) == {"z": ("master", "deps/z"), "a": ("1.10", "a"), "b": ("master", "deps/b")}
 
 
@@ -183,6 +190,7 @@ def test_an_importing_west_manifest_wins_over_the_imported_one():
     [
         ("manifest:\n  projects:\n    - name: z\n", "west.yml:3: project z has no `url`"),
         ("manifest: {projects: [{name: z, url: u, import: true}]}", "in a cycle"),
+        ("manifest: {projects: [{name: z, url: u, revison: v1}]}", "unknown key 'revison'"),
         ("projects: []", "has no 'manifest'"),
     ],
 )

@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import sys
+import time
 import tty
 from pathlib import Path
 
@@ -205,6 +206,11 @@ def test_a_revision_with_no_zephyr_support_is_refused(lab):
     assert "release/1.0 has no Zephyr support" in error["error"]["message"]
 
 
+def test_an_npu_that_this_zephyr_lacks_is_refused(lab):
+    project = lab.manifest("x: {preset: zephyr, target: none}", "e: {backend: ethos-u, npu: ethos-u55-32}")
+    assert "no driver setting for ethos-u55-32" in project.json("build", "m.yaml", status=2)["error"]["message"]
+
+
 class TestTheUsersOwn:
     WEST = """\
     manifest:
@@ -218,16 +224,17 @@ class TestTheUsersOwn:
     """
     OWN = "preset: zephyr, board: my_board/m55, app: my app, west: west.yml, overlays: [a b.overlay, more.conf]"
     FLASH = """\
-    import os, sys
-    assert open(sys.argv[1], "rb").read(4) == b"\\x7fELF" and sys.argv[2] == "$(touch x)"
-    old = "*** Booting Zephyr ***\\nModel executed successfully.\\n\\x04\\n"
-    new = "*** Booting Zephyr ***\\n" + open("board.log").read()
-    os.write(os.open("wire", os.O_WRONLY), (old + new).encode()) if os.path.exists("wire") else print(new)
+    import os, re, sys
+    elf = open(sys.argv[1], "rb").read()
+    assert elf[:4] == b"\\x7fELF" and sys.argv[2] == "$(touch x)"
+    log = re.search(rb"Booting Zephyr[ -~]*", elf)[0] + b"\\n" + open("board.log", "rb").read()
+    os.write(os.open("wire", os.O_WRONLY) if os.path.exists("wire") else 1, log)
     """
 
     @pytest.fixture
     def own(self, lab):
-        shutil.copytree(FILES / "executorch/zephyr/samples/hello-executorch", lab.folder / "my app", dirs_exist_ok=True)
+        shutil.rmtree(lab.folder / "my app", ignore_errors=True)
+        shutil.copytree(FILES / "executorch/zephyr/samples/hello-executorch", lab.folder / "my app")
         files = {
             "west.yml": self.WEST,
             "a b.overlay": "&sram { };",
@@ -258,22 +265,29 @@ class TestTheUsersOwn:
         )
         frozen = json.loads(Path(runner["path"]).with_name("west.yml").read_text())["manifest"]["projects"]
         assert {each["name"] for each in frozen} == {"executorch", "zephyr", "cmsis-nn", "hal_mine"}
-        project.write("my app/prj.conf", "CONFIG_NO_SUCH=y\n")
+        (project.folder / "my app/prj.conf").unlink()
+        (project.folder / "my app/prj.conf").symlink_to("linked/prj.conf")
+        (project.folder / "my app/linked").symlink_to(project.write("shared/prj.conf", "CONFIG_NO_SUCH=y\n").parent)
+        (project.folder / "shared/back").symlink_to("../my app")
         assert "undefined symbol NO_SUCH" in project.json("build", "m.yaml", status=1)["error"]["message"]
 
     def test_their_command_flashes_and_the_serial_log_decides(self, own):
         board, port = pty.openpty()
         tty.setraw(port)
         project = own(own.command | {"serial": os.ttyname(port)})
+        right = (project.folder / "board.log").read_text()
         os.mkfifo(project.folder / "wire")
         try:
             for log, status in (
-                ((project.folder / "board.log").read_text(), "passed"),
+                (right, "passed"),
                 ("***** BUS FAULT *****\n", "failed"),
             ):
                 project.write("board.log", log)
                 running = project.start("matrix", "m.yaml", "--json")
-                os.write(board, (project.folder / "wire").read_bytes())
+                new = (project.folder / "wire").read_bytes()
+                os.write(board, b"*** Booting Zephyr firmware 0 ***\n" + right.encode())  # The one from before.
+                time.sleep(2)
+                os.write(board, new)
                 (cell,) = json.loads(running.communicate()[0])["cells"]
                 assert cell["status"] == status, cell
         finally:

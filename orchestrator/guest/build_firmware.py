@@ -52,7 +52,8 @@ def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> li
         path.read_text(errors="replace") for folder in (app, tree / "zephyr") for path in folder.glob("Kconfig*")
     )
     pools = {name: size for name, size in request["pools"].items() if name.removeprefix("CONFIG_") in defined}
-    for name, symbols in (("derived", pools | request["npu"]), ("own", request["kconfig"])):
+    banner = {"CONFIG_BOOT_BANNER": "y", "CONFIG_BOOT_BANNER_STRING": f'"{request["banner"]}"'}
+    for name, symbols in (("derived", pools | request["npu"] | banner), ("own", request["kconfig"])):
         (compiling.WORK / f"{name}.conf").write_text("".join(f"{key}={value}\n" for key, value in symbols.items()))
     fragments = [each for each in request["overlays"] if each.endswith(".conf")]
     overlays = [each for each in request["overlays"] if each not in fragments]
@@ -66,7 +67,7 @@ def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> li
         "ZEPHYR_BASE": request["base"],
         "ZEPHYR_SDK_INSTALL_DIR": "/opt/zephyr-sdk",
         "ZEPHYR_TOOLCHAIN_VARIANT": "zephyr",
-        "XDG_CACHE_HOME": "/tmp/cache",
+        "XDG_CACHE_HOME": "/tmp",  # Unless this exists, Zephyr keeps its cache in its own tree.
     }
     west = [sys.executable, "-m", "west", "build", f"--board={request['board']}", f"--build-dir={BUILD}", str(app)]
     output = compiling.run("building", [*west, "--", *_defined(variables | request["variables"])], settings, top)
@@ -109,12 +110,28 @@ def _bare_metal(request: dict[str, Any], tree: Path, settings: dict[str, str]) -
 
 
 def _footprint(path: Path) -> dict[str, int]:
+    """What is copied at start-up takes both. The bare-metal runner's pool lies in a loaded section, and is RAM."""
     with path.open("rb") as file:
-        sections = [each for each in ELFFile(file).iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC]
-    return {
-        "flash": sum(each["sh_size"] for each in sections if each["sh_type"] != "SHT_NOBITS"),
-        "ram": sum(each["sh_size"] for each in sections if each["sh_flags"] & SH_FLAGS.SHF_WRITE),
-    }
+        elf = ELFFile(file)
+        sections = [each for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC]
+        loaded = [each for each in sections if each["sh_type"] != "SHT_NOBITS"]
+        moved = [each for each in elf.iter_segments("PT_LOAD") if each["p_paddr"] != each["p_vaddr"]]
+        in_ram = {
+            each.name
+            for each in sections
+            if each["sh_flags"] & SH_FLAGS.SHF_WRITE or any(one.section_in_segment(each) for one in moved)
+        }
+        symbols = elf.get_section_by_name(".symtab")
+        pools = [each for each in symbols.iter_symbols() if "method_allocation_pool" in each.name] if symbols else []
+        pool = sum(
+            each["st_size"]
+            for each in pools
+            if any(0 <= each["st_value"] - one["sh_addr"] < one["sh_size"] for one in loaded)
+        )
+        return {
+            "flash": sum(each["sh_size"] for each in loaded) - pool,
+            "ram": sum(each["sh_size"] for each in elf.iter_sections() if each.name in (*in_ram, ".heap", ".stack")),
+        }
 
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +141,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     compiling.unused(outputs, request["overrides"])
     if not (elf := FIRMWARE / "firmware.elf").is_file():
         raise protocol.Failure("the build made no ELF file")
-    return {"footprint": _footprint(elf), "traces": False}
+    return {"footprint": _footprint(elf), "traces": False, "banner": request.get("banner")}
 
 
 if __name__ == "__main__":

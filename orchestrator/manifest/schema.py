@@ -218,7 +218,7 @@ class ExperimentSpec(Section):
     submodules: Several[str] | None = None
     """Submodules that the build needs, beyond those that its options are known to."""
     board: Annotated[str, AfterValidator(values.board)] | None = None
-    """For preset `zephyr`: any Zephyr board. By default, the simulator's for the export's NPU."""
+    """For preset `zephyr`: any Zephyr board with a 32-bit Arm core. By default, the simulator's."""
     npu: NpuName | None = None
     """The NPU that a real board has. A .pte that was made for another is refused."""
     app: PathText | None = None

@@ -56,6 +56,21 @@ def zephyr_sdk(tree: Tree, pin: str | None, machine: str) -> list[Download]:
     return [_download(name, version, url, sums.get(url)) for name, url in urls.items()]
 
 
+def driver_is_fetched(tree: Tree) -> bool:
+    """Older revisions have the NPU's driver as a submodule. Newer ones take it from the platform, under Zephyr too."""
+    has_submodule = any(path.startswith("backends/arm/third-party/") and "driver" in path for path in tree.links)
+    return not has_submodule and tree.text("backends/arm/cmake/ArmEthosUSDK.cmake") is not None
+
+
+def require_system_config(tree: Tree, name: str) -> None:
+    """The bare-metal runner has bus timings for only some of vela's."""
+    known = dict.fromkeys(re.findall(r"Ethos_U\d\d_\w+", pinned.code(tree, f"{_SCRIPTS}/corstone_utils.cmake")))
+    if known and not name.startswith(tuple(known)):
+        raise InputError(
+            f"the revision's bare-metal runner cannot be built for {name}", f"Use one of: {', '.join(known)}."
+        )
+
+
 def platform(history: History, tree: Tree) -> dict[str, str]:
     """The commits that CMake would fetch while it configures, by their paths."""
     text = pinned.code(tree, f"{_SCRIPTS}/corstone_utils.cmake")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest.document import Document, parse_yaml
@@ -24,7 +24,7 @@ Reader = Callable[[str], list[tuple[Path, str]]]
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(alias_generator=lambda name: name.rstrip("_").replace("_", "-"), extra="ignore")
+    model_config = ConfigDict(alias_generator=lambda name: name.rstrip("_").replace("_", "-"), extra="forbid")
 
 
 class _Import(_Keys):
@@ -34,6 +34,15 @@ class _Import(_Keys):
     path_allowlist: _Names = Field(default=[])
     path_blocklist: _Names = Field(default=[])
     path_prefix: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _older_names(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            key.replace("whitelist", "allowlist").replace("blacklist", "blocklist"): each for key, each in data.items()
+        }
 
     def admits(self, project: Project) -> bool:
         def listed(names: list[str], paths: list[str]) -> bool:
@@ -61,6 +70,9 @@ class _Project(_Keys):
     revision: str | None = None
     path: str | None = None
     submodules: Any = None
+    description: Any = None
+    clone_depth: Any = None
+    userdata: Any = None
     west_commands: _Names = Field(default=[])
     groups: _Names = Field(default=[])
     import_: Annotated[list[_Import], BeforeValidator(_imports)] = Field(default=[])
@@ -72,11 +84,14 @@ class _Remote(_Keys):
 
 
 class _Own(_Keys):
+    path: Any = None
+    userdata: Any = None
     west_commands: _Names = Field(default=[])
     import_: Annotated[list[_Import], BeforeValidator(_imports)] = Field(default=[])
 
 
 class _Manifest(_Keys):
+    version: Any = None
     defaults: dict[str, str] | None = None
     remotes: list[_Remote] | None = None
     projects: list[_Project] | None = None
@@ -84,7 +99,7 @@ class _Manifest(_Keys):
     self_: _Own | None = None
 
 
-class _File(_Keys):
+class _File(BaseModel):
     manifest: _Manifest
 
 

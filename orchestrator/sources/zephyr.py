@@ -19,17 +19,22 @@ from orchestrator.sources.trees import Tree
 
 TOP = "/src"
 MODULE = "modules/lib/executorch"
+_CMSIS_NN = "modules/lib/cmsis-nn"
 _OURS = (MODULE, "manifest", ".west")
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """`manifest` is the frozen west.yml. `sources` has all but ExecuTorch, and `version` is Zephyr's."""
+    """`manifest` is the frozen west.yml. `sources` has all but ExecuTorch, and `version` is Zephyr's.
+
+    `npus` are the Kconfig symbols of the Ethos-U sizes that it knows, if they could be found.
+    """
 
     manifest: dict[str, Any]
     sources: dict[str, str]
     base: str
     version: tuple[int, ...]
+    npus: tuple[str, ...]
 
 
 def sample(tree: Tree, revision: str) -> str:
@@ -52,11 +57,11 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
 
     resolver = west.Resolver(lambda project: _in_tree(history, fetched(project), project.name))
     if own:
-        projects = [
-            each
-            for each in resolver.projects(read_yaml(own), _on_host(own.parent))
-            if resolver.is_active(each) or each.name in modules
-        ]
+        known = resolver.projects(read_yaml(own), _on_host(own.parent))
+        projects = [each for each in known if resolver.is_active(each) or each.name in modules]
+        if not any(posixpath.normpath(each.path) == _CMSIS_NN for each in projects):
+            message = f"this west manifest has no active project at {_CMSIS_NN}, which ExecuTorch would then download"
+            raise InputError(message, "Allow `cmsis-nn` in its `import`, or add it.", Location(own))
     else:
         url, _, name = (pin or pinned.pin(tree, "zephyr") or "").rpartition("#")
         if not name:
@@ -66,8 +71,8 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
             Document(Path("west.yml"), {"manifest": {"projects": [entry]}}, {(): 1}), lambda _: []
         )
         projects = [each for each in known if each.name in ("zephyr", *arm().zephyr_modules, *modules)]
-        for name in set(modules) - {each.name for each in projects}:
-            raise InputError(f"Zephyr has no module '{name}'", suggest(name, [each.name for each in known]))
+    for name in set(modules) - {each.name for each in projects}:
+        raise InputError(f"the workspace has no module '{name}'", suggest(name, [each.name for each in known]))
     return _frozen([(each, fetched(each)) for each in projects if each.name != "executorch"], tree, own)
 
 
@@ -93,7 +98,14 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
             "this west manifest has no project zephyr", "Add it, with `import`.", Location(own) if own else None
         )
     version = tuple(map(int, re.findall(r"VERSION_M(?:AJ|IN)OR *= *(\d+)", zephyr[1].text("VERSION") or "")))
-    return Workspace({"manifest": {"projects": entries}}, sources, f"{TOP}/{zephyr[0]}", version)
+    npus = re.findall(r"config (ETHOS_U\d\d_\d+)", zephyr[1].text("modules/hal_ethos_u/Kconfig") or "")
+    return Workspace(
+        {"manifest": {"projects": entries}},
+        sources,
+        f"{TOP}/{zephyr[0]}",
+        version,
+        tuple(f"CONFIG_{each}" for each in npus),
+    )
 
 
 def _in_tree(history: History, tree: Tree, name: str) -> west.Reader:

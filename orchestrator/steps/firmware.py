@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator import digests
 from orchestrator.analysis import pools
 from orchestrator.errors import Failure
 from orchestrator.formats import firmware_log
@@ -26,6 +27,7 @@ from orchestrator.steps.runner import Built
 
 ELF = "root/runner/firmware.elf"
 _TIMEOUT = 6 * 3600
+_BARE_METALS_OWN = (60 << 20, 2 << 20)
 # What sets the method's pool and the temporary one.
 _POOLS = {
     "zephyr": ("CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE", "CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE"),
@@ -112,17 +114,23 @@ class FirmwareBuild:
                 "base": self.workspace.base,
             }
         files = {**self.preset.files, **hardware.app, **hardware.overlays}
-        step = Step(
-            kind="runner",
-            image=catalogue.recipe(self.image).tag,
-            command=("python3", "/in/guest/build_firmware.py"),
-            request=request,
-            inputs={
+        image, inputs = (
+            catalogue.recipe(self.image).tag,
+            {
                 **catalogue.supplies.guests("build_firmware.py", "compiling.py"),
                 **{name: catalogue.supplies.file(path) for name, path in files.items()},
                 "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
                 "model.pte": model.pte.sha256,
             },
+        )
+        if self.workspace:
+            request["banner"] = f"Booting Zephyr firmware {digests.of_json([image, request, inputs, sources])[:12]}"
+        step = Step(
+            kind="runner",
+            image=image,
+            command=("python3", "/in/guest/build_firmware.py"),
+            request=request,
+            inputs=inputs,
             sources=sources,
             writable=("/build", *written),
         )
@@ -177,7 +185,11 @@ class FirmwareBuild:
                 has = f"the Corstone-{hardware.fvp.corstone} has {hardware.fvp.sram:,}"
                 message = f"it needs {temporary:,} bytes of SRAM, and {has}"
                 raise Failure(f"the model is too large: {message}", "Use a smaller one, or a Dedicated_Sram mode.")
-        elif (board := hardware.known) and not (hardware.app or hardware.overlays):  # They may move the memory.
+            # The runner's own are ample, and hold its trace too. They are only ever raised.
+            return {
+                name: sizes[name] for name, usual in zip(names, _BARE_METALS_OWN, strict=True) if sizes[name] > usual
+            }
+        if (board := hardware.known) and not (hardware.app or hardware.overlays):  # They may move the memory.
             start = f"the model is too large for {hardware.board}"
             if size > board.flash:
                 raise Failure(f"{start}: its .pte has {size:,} bytes, and the board {board.flash:,} of flash", remedy)

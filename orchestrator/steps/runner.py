@@ -55,6 +55,7 @@ class Built:
     """`files` lie under `root/`: the runner and every library that it loads, for Linux as a whole root file system.
 
     `registered` is None where only the runner's own bytes can tell. `image` is the one that it needs to run in, if any.
+    Firmware with a `banner` prints it when it boots, and no other firmware does.
     """
 
     commit: str
@@ -68,6 +69,7 @@ class Built:
     notes: tuple[str, ...]
     image: str | None
     footprint: Footprint | None = None
+    banner: str | None = None
 
     def lacks(self, names: Iterable[str], blobs: Blobs) -> list[str]:
         """Backends and operators register under their names, so a name that is nowhere in a runner is not in it."""
@@ -105,6 +107,7 @@ def built(record: Record, blobs: Blobs, commit: str) -> Built:
         notes=tuple(result.get("notes", ())),
         image=record.declared["image"] if result.get("needs_image") else None,
         footprint=Footprint(kind="linked", **result["footprint"]) if "footprint" in result else None,
+        banner=result.get("banner"),
     )
 
 

@@ -57,7 +57,9 @@ class Answers:
             assert so_far.runner
             board = boards.flashed(self._workspace.selection.manifest, setup.experiment)
             with self._pipeline.noting_run(setup):
-                return *await asyncio.to_thread(board.run, Path(so_far.runner.path), setup.settings.timeout), False
+                return *await asyncio.to_thread(
+                    board.run, Path(so_far.runner.path), built.banner, setup.settings.timeout
+                ), False
         try:
             record = await self._pipeline.resolve(job)
         except StepFailure as failure:

@@ -25,6 +25,7 @@ _ZEPHYRS = ("board", "app", "kconfig", "overlays", "west", "modules")
 _RUNNERS = ("threads", "runs", "warmup", "affinity", "mode", "args")
 _ON_FIRMWARE = ("ethos-u", "cortex-m", "portable")
 _FROM_THE_EXPORT = ("ETHOSU_TARGET_NPU_CONFIG", "SYSTEM_CONFIG", "MEMORY_MODE")
+_WITH_HELIUM = ("cortex-m55", "cortex-m85")
 _NARROW = "Narrow the experiment with `exports` or `models`."
 
 
@@ -73,9 +74,16 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
             "Set `npu`, `system_config` or `memory_mode` there.",
             at("cmake", variable),
         )
+    cpu = spec.cpu if (spec := manifest.spec.exports.get(export)) else None
+    if cpu not in (None, *_WITH_HELIUM) and (preset.firmware != "zephyr" or experiment.board in (None, *arm().boards)):
+        message = f"{whose} plans its kernels' memory for {cpu}, and the board has a {' or '.join(_WITH_HELIUM)}"
+        raise InputError(message, f"Change its `cpu`, or name your own `board`. {_NARROW}", at())
     if preset.firmware != "zephyr":  # It sets up an NPU whether the model uses one or not.
         return Hardware(npu=npu or npus.configured(experiment.npu or "ethos-u55-128"))
 
+    if npu and "Dedicated" in npu.memory_mode and not experiment.app:
+        message = f"{whose} is for {npu.memory_mode}, and the stock Zephyr sample sets no such memory aside"
+        raise InputError(message, "Use another `memory_mode`, preset arm-baremetal, or your own `app`.", at())
     boards = arm().boards
     simulated = [each for each, known in boards.items() if known.simulator == target.kind]
     usable = [each for each in simulated or boards if not npu or npu.family in boards[each].npus]
@@ -103,7 +111,9 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
         npu=npu,
         board=board,
         known=known,
-        app=_app(path_of(manifest, f"{experiment.app}/CMakeLists.txt", at("app")).parent) if experiment.app else {},
+        app=_app(path_of(manifest, f"{experiment.app}/CMakeLists.txt", at("app")).parent, manifest.path)
+        if experiment.app
+        else {},
         overlays={
             f"overlays/{i}.{'conf' if each.suffix.lower() == '.conf' else 'overlay'}": each
             for i, each in enumerate(overlays)
@@ -136,12 +146,21 @@ def _npu_of(manifest: Manifest, export: str, model: Model, at: Location) -> tupl
     ), model.path.name
 
 
-def _app(folder: Path) -> dict[str, Path]:
-    """Without hidden folders, earlier builds, our own outputs and locks."""
+def _app(folder: Path, manifest: Path) -> dict[str, Path]:
+    """Through links too. Without hidden folders, earlier builds, and our own outputs, manifest and locks."""
     found: dict[str, Path] = {}
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         inner = (Path(parent, each) for each in sorted(folders) if not each.startswith((".", "__pycache__")))
-        folders[:] = [each.name for each in inner if not (files.is_ours(each) or (each / "CMakeCache.txt").exists())]
+        folders[:] = [
+            each.name
+            for each in inner
+            if not (
+                files.is_ours(each)
+                or (each / "CMakeCache.txt").exists()
+                or each.resolve() in map(Path.resolve, each.parents)
+            )
+        ]
         for path in (Path(parent, each) for each in sorted(names) if not each.endswith(".lock")):
-            found |= {f"app/{path.relative_to(folder).as_posix()}": path} if path.is_file() else {}
+            if path.is_file() and not path.samefile(manifest):
+                found[f"app/{path.relative_to(folder).as_posix()}"] = path
     return found

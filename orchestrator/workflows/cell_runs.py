@@ -51,7 +51,6 @@ class CellRun:
             uncommitted=snapshot.uncommitted if snapshot else (),
             mode=setup.experiment.mode,
             target=setup.settings.target.kind,
-            npu=setup.npu.name if setup.npu else None,
         )
 
     @property
@@ -100,7 +99,7 @@ class CellRun:
             path=str(self._pipeline.layout.pte(self._exported_by)), sha256=model.pte.sha256, size=model.pte.size
         )
         on_cpu = tuple(Undelegated(**each) for each in tools.lowering(model, self._blobs)["on_cpu"])
-        self.learn(pte=pte, torch=model.torch, on_cpu=on_cpu)
+        self.learn(pte=pte, torch=model.torch, on_cpu=on_cpu, npu=model.program.npu.get("accelerator-config"))
         return model
 
     async def take(self, runs: Sequence[int]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+from orchestrator.errors import InputError
 from orchestrator.imaging.contents import MACHINES
 from orchestrator.pins import wants
 from orchestrator.pins.releases import Release
@@ -36,7 +37,16 @@ def build(
         # Zephyr's module turns this on by itself.
         as_built = dataclasses.replace(preset, variables={**preset.variables, "EXECUTORCH_BUILD_ARM_BAREMETAL": "ON"})
         needed = parts.needed(history, tree, as_built, platform, experiment.submodules or (), {})
+        if corstone.driver_is_fetched(tree):
+            needed.sources |= corstone.platform(history, tree)
+            needed.variables |= {"ETHOS_SDK_PATH": corstone.PLATFORM, "FETCH_ETHOS_U_CONTENT": "OFF"}
+        if (npu := setup.hardware.npu) and workspace.npus and npu.symbol not in workspace.npus:
+            raise InputError(
+                f"this Zephyr has no driver setting for {npu.name}", "Use another size, or preset arm-baremetal."
+            )
     else:
+        assert setup.hardware.npu
+        corstone.require_system_config(tree, setup.hardware.npu.system_config)
         archives = [corstone.gnu_arm(tree, machine)]
         toolchain = {"gnu-arm": archives[0].version, "ethos-u": pinned.pin(tree, "ethos-u") or ""}
         needed = parts.needed(history, tree, preset, platform, experiment.submodules or (), {})

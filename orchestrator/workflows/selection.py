@@ -71,7 +71,7 @@ class Setup:
 
     @property
     def npu(self) -> Npu | None:
-        return self.hardware.npu if self.hardware else self.export.ethos_u if self.export else None
+        return self.export.ethos_u if self.export else self.hardware.npu if self.hardware else None
 
     @property
     def has_plain_runner(self) -> bool:

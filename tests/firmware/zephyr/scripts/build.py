@@ -29,7 +29,10 @@ class Build(WestCommand):
         assert (modules["zephyr"] / "../modules/lib/cmsis-nn/README").is_file(), "CMake would clone CMSIS-NN"
         assert arguments.board != "my_board/m55" or "hal_mine" in modules, "error: this board's HAL is missing"
 
-        defined = (modules["zephyr"] / "Kconfig").read_text() + (modules["executorch"] / "zephyr/Kconfig").read_text()
+        folders = (modules["zephyr"], modules["zephyr"] / "modules/hal_ethos_u", modules["executorch"] / "zephyr", app)
+        defined = "".join(Path(each, "Kconfig").read_text() for each in folders)
+        cache = os.environ.get("XDG_CACHE_HOME", "")
+        Path(cache if os.access(cache, os.W_OK) else modules["zephyr"], "zephyr-cache").mkdir()
         symbols = {}
         for path in (Path(app, "prj.conf"), *map(Path, variables.pop("EXTRA_CONF_FILE").split(";"))):
             symbols |= dict(re.findall(r"^CONFIG_(\w+)=(.*)", path.read_text(), re.MULTILINE))

@@ -1,5 +1,6 @@
 function(add_firmware name root)
   set(here ${root}/examples/arm/executor_runner)
+  include(${root}/backends/arm/cmake/ArmEthosUSDK.cmake)
   # As in the real one, the program is named `python` and its failure goes unnoticed.
   execute_process(
     COMMAND python ${root}/codegen/tools/gen_oplist.py ${ET_PTE_FILE_PATH} OUTPUT_FILE ${CMAKE_BINARY_DIR}/operators.h)

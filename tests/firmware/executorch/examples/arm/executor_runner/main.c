@@ -6,8 +6,10 @@ const char registry[] = "operators\0"
     ;
 #ifdef BARE_METAL
 const char kind[] = "stand-in bare metal";
-#endif
+#define CONFIG_BOOT_BANNER_STRING ""
+#else
 char method_pool[CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE], temporary_pool[CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE];
+#endif
 
 static volatile unsigned *const uart = (unsigned *)0x59303000;
 
@@ -44,7 +46,7 @@ void reset(void) {
 #ifndef CONFIG_NEVER_BOOTS
   *(volatile unsigned *)0xE000ED88 |= 0xF << 20; /* The floating-point unit. */
   uart[4] = 16, uart[2] = 1;
-  put("*** Booting Zephyr OS ***\r\n");
+  put("*** " CONFIG_BOOT_BANNER_STRING " ***\r\n");
   say("Starting the model execution...");
 #if defined CONFIG_FAULTS
   __builtin_trap();

@@ -70,7 +70,7 @@ class Board:
         )
 
         def own() -> bytes:
-            """The firmware from before may speak too. Without a banner, only what follows the flashing can be trusted."""
+            """The firmware from before may speak too. Without a banner, only what follows the flashing counts."""
             start = log.rfind(banner.encode()) if banner else too_early
             return bytes(log[start:]) if start >= 0 else b""
 

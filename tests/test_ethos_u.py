@@ -98,7 +98,7 @@ def more(ethos_u):
 def test_what_stays_on_the_cpu_is_named_with_its_reason_and_the_delegates_around_it_add_up(more):
     cell = more.passed("split", "estimate")
     (stayed,) = [each for each in cell["on_cpu"] if "quantize" not in each["name"]]
-    assert stayed["name"] == "aten::sort" and "supported" in stayed["reason"].lower()
+    assert stayed["name"] == "aten::sort" and "BaseTOSASupportList" in stayed["reason"]
     parts = [rows(cell, f"vela_summary-{index}.csv")[0] for index in range(2)]
     assert cell["cost"]["median"] == sum(int(each["cycles_total"]) for each in parts)
     assert parts[0]["memory_mode"] == "Dedicated_Sram_384KB"

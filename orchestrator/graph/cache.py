@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import Job
-from orchestrator.graph.tree import Tree
 from orchestrator.results import Change
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
@@ -16,18 +16,17 @@ from orchestrator.store.records import Record
 
 def find(store: Store, job: Job) -> Record | None:
     """A record whose reads still match and whose outputs are whole."""
+    readable = Readable(store, job)
     for record in store.candidates(job.step.declared) if job.reusable else ():
-        if job.tree and job.tree.now(record.reads) != record.reads:
-            continue
-        if all(store.blobs.intact(blob.sha256) for blob in record.outputs.values()):
+        if readable.still(record.reads) and all(store.blobs.intact(blob.sha256) for blob in record.outputs.values()):
             return record
     return None
 
 
-def changes(earlier: Record, declared: Mapping[str, Any], tree: Tree | None) -> list[Change]:
+def changes(earlier: Record, declared: Mapping[str, Any], readable: Readable | None) -> list[Change]:
     """How the inputs now differ from those of an earlier record."""
     before = dict(_flatten({**earlier.declared, "file": earlier.reads}))
-    after = dict(_flatten({**declared, "file": tree.now(earlier.reads) if tree else {}}))
+    after = dict(_flatten({**declared, "file": readable.now(earlier.reads) if readable else {}}))
     return [
         Change(name, *_differing_lines(before.get(name), after.get(name)))
         for name in sorted(before.keys() | after.keys())
@@ -35,12 +34,14 @@ def changes(earlier: Record, declared: Mapping[str, Any], tree: Tree | None) -> 
     ]
 
 
-def nearest(records: Sequence[Record], label: str, declared: Mapping[str, Any], tree: Tree | None) -> Record | None:
+def nearest(
+    records: Sequence[Record], label: str, declared: Mapping[str, Any], readable: Readable | None
+) -> Record | None:
     """The record that the user most likely expected to be reused: the newest of that name, else the most alike."""
     kin = [record for record in records if record.kind == declared["kind"]]
     if namesakes := [record for record in kin if record.label == label]:
         return max(namesakes, key=lambda record: record.created)
-    return min(kin, key=lambda record: (len(changes(record, declared, tree)), -record.created), default=None)
+    return min(kin, key=lambda record: (len(changes(record, declared, readable)), -record.created), default=None)
 
 
 def _flatten(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from orchestrator.graph import cache
 from orchestrator.graph.step import Job
 from orchestrator.results import StepResult
 from orchestrator.store.local import Store
-from orchestrator.store.records import Record
+from orchestrator.store.records import Record, key_of
 
 T = TypeVar("T")
 
@@ -73,7 +73,8 @@ class Scheduler:
         return await self._slots.run(lambda: self._execute(job))
 
     def _execute(self, job: Job) -> Record:
-        with self._store.working_on(job.step.key):
+        # Commits take turns at one build, since each may leave the next nothing to compile.
+        with self._store.working_on(key_of(job.step.declared) if job.compiles else job.step.key):
             if record := cache.find(self._store, job):  # Another process made it while we waited.
                 return self._noted(job, record, cached=True)
             with noting_failure(self._journal, job.step.kind, job.step.key, job.label):

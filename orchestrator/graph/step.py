@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +15,19 @@ from orchestrator.pins.wants import Interpreter
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import key_of
 
+MODEL = "/model"
+WATCHER = "watch_reads.py"
+_WATCHING = ("python3", f"/in/guest/{WATCHER}")
+
+
+def watched(kind: str, mounts: Iterable[str], command: Sequence[str]) -> tuple[str, ...]:
+    """The command for a step that is keyed by what it reads in `mounts`. WATCHER must be among its guests."""
+    return (*_WATCHING, kind, *sorted({f"/{path.split('/')[1]}" for path in mounts}), "--", *command)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Step:
-    """Plain JSON with no host path, so any executor can run it. All of it is in the key.
+    """Plain JSON with no host path, so any executor can run it.
 
     `inputs` maps paths under /in to hashes, and `request` becomes /in/request.json. An image's tag holds
     the key of its recipe. `sources` maps paths to the git commits whose files lie there, read-only, and
@@ -34,14 +43,20 @@ class Step:
     sources: Mapping[str, str] = field(default_factory=dict)
     writable: tuple[str, ...] = ()
 
+    @property
+    def is_watched(self) -> bool:
+        return tuple(self.command[: len(_WATCHING)]) == _WATCHING
+
     @functools.cached_property
     def declared(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"environment": ENVIRONMENT | dict(self.environment)}
+        """What its records are filed under. If it is watched, the files that it read stand in for its commits."""
+        sources = dict.fromkeys(self.sources, "as read") if self.is_watched else dict(self.sources)
+        return dataclasses.asdict(self) | {"environment": ENVIRONMENT | dict(self.environment), "sources": sources}
 
     @functools.cached_property
     def key(self) -> str:
-        """The first-level key. A step with a tree has a second one, which adds what it read."""
-        return key_of(self.declared)
+        """It names this very step, commits and all. A record's key has what was read in their place."""
+        return key_of(self.declared | {"sources": dict(self.sources)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +87,8 @@ class Job:
 
 
 class StepFailure(Failure):
-    def __init__(self, message: str, remedy: str, log: Blob) -> None:
+    """`reads` is what the step had read by then. It is None if a limit ended the step, or nothing is known."""
+
+    def __init__(self, message: str, remedy: str, log: Blob, reads: Mapping[str, str] | None = None) -> None:
         super().__init__(message, remedy)
-        self.log = log
+        self.log, self.reads = log, reads

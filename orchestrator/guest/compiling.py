@@ -42,6 +42,8 @@ def environment(own: Mapping[str, str]) -> dict[str, str]:
         settings |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "ASM")}
         # Each build's tree is freshly written, and ccache would distrust files that new.
         settings |= {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime", "CCACHE_STATSLOG": str(_STATS)}
+        # Its direct mode checks only the headers that it saw last time, and misses a new one that shadows them.
+        settings |= {"CCACHE_NODIRECT": "1"}
         settings |= {"CCACHE_TEMPDIR": str(WORK / "ccache")}
     return {**os.environ, **settings, **{name: placed(value) for name, value in own.items()}}
 

@@ -1,18 +1,22 @@
-"""Runs a command and lists in /out/reads.json all that it learned about the files under /model.
+"""Runs a command and lists in /out/reads.json all that it learned about the files under some folders.
 
-It watches system calls, so native code and subprocesses are seen too. A file that was looked for and
-not found counts: the result may change once it exists.
+Usage: watch_reads.py KIND FOLDER... -- COMMAND...
+
+It watches system calls, so compilers, CMake, generators and Python's imports are all seen alike. A file that was
+looked for and not found counts: the result may change once it exists.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,36 +24,65 @@ if TYPE_CHECKING:
 else:
     import protocol
 
-ROOT = "/model"
-TRACE = Path("/tmp/.reads")
-
+MODEL = "/model"
+# Filtering by status keeps each call and its result on one line, however the threads interleave.
+_STRACE = (
+    *("strace", "-f", "-q", "-y", "-xx", "--seccomp-bpf", "-esignal=none", "-everbose=none"),
+    *("-etrace=%file,getdents64,fchdir", "-estatus=!detached"),
+)
 # With -xx every path is printed as \xNN escapes, and with -y a descriptor is followed by <its path>.
-_CALL = re.compile(r'(\d+) +(\w+)\((?:(\w+)<([\\x0-9a-f]*)>)?(?:, )?(?:"([\\x0-9a-f]*)")?')
-_RESULT = re.compile(r"\) += (?:-1 (\w+))?")
+_CALL = re.compile(r'(\d+) +(?:\+\+\+|(\w+)\((?:(\w+)<([\\x0-9a-f]*)>)?(?:, )?(?:"([\\x0-9a-f]*)")?)')
+_RESULT = re.compile(r"\) += (?:-1 (\w+)|\d+<([\\x0-9a-f]*)>)?")
 _OPENS = {"open", "openat", "openat2", "execve"}
 _NOT_THERE = {"ENOENT", "ENOTDIR", "ELOOP"}
+_MAX_LINKS = 40
 
 
+@functools.lru_cache(1 << 16)
 def _decode(escaped: str) -> str:
     return os.fsdecode(bytes.fromhex(escaped.replace("\\x", "")))
 
 
 def _accesses(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """The path of each call, and what the call learned of it."""
+    """The path of each call, and what the call learned of it. Paths stay text: Path would drop a meaningful `.`."""
     folders: dict[str, str] = {}
-    latest = os.getcwd()  # noqa: PTH109 - Paths stay text here: Path would drop a meaningful `.`.
+    every_folder = {os.getcwd()}  # noqa: PTH109
+    # A new process shows its working folder only with its first call that takes a descriptor.
+    waiting: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    unplaced: set[tuple[str, str]] = set()
     for line in lines:
         if not (match := _CALL.match(line)):
             continue
         process, call, descriptor, folder, name = match.groups()
-        error = result[1] if (result := _RESULT.search(line)) else "cut short"
+        if call in (None, "chdir", "fchdir"):
+            unplaced.update(waiting.pop(process, ()))
+        if call is None:  # It has ended, and another may get its number.
+            folders.pop(process, None)
+            continue
         if descriptor == "AT_FDCWD":
-            latest = folders[process] = _decode(folder)
-        start = _decode(folder) if descriptor else folders.get(process, latest)
-        path = os.path.join(start, _decode(name or ""))  # noqa: PTH118
+            every_folder.add(here := _decode(folder))
+            folders[process] = here
+            yield from ((f"{here}/{path}", learned) for path, learned in waiting.pop(process, ()))
+        if call.startswith("symlink"):  # Its first argument is only text.
+            continue
+        error, opened = result.groups() if (result := _RESULT.search(line, match.end())) else ("cut short", None)
+        path, learned = _decode(name or ""), _learned(call, error, line)
+        start = "" if path.startswith("/") else _decode(folder) if descriptor else folders.get(process)
+        if start is None:
+            waiting[process].append((path, learned))
+        else:
+            yield (path := f"{start}/{path}"), learned
+        if opened:  # Where its links led at the time.
+            yield _decode(opened), learned
         if call in ("chdir", "fchdir") and not error:
-            latest = folders[process] = os.path.realpath(path)
-        yield path, _learned(call, error, line)
+            unplaced.update(waiting.pop(process, ()))
+            folders.pop(process, None)
+            if start is not None:
+                folders[process] = os.path.realpath(path)
+                every_folder.add(folders[process])
+    for path, learned in unplaced.union(*waiting.values()):
+        for each in (f"{folder}/{path}" for folder in every_folder):
+            yield each, "read" if learned == "read" and os.access(each, os.F_OK) else "tried"
 
 
 def _learned(call: str, error: str | None, line: str) -> str:
@@ -61,34 +94,79 @@ def _learned(call: str, error: str | None, line: str) -> str:
     return "tried" if call.startswith(("readlink", "lstat")) or "NOFOLLOW" in line else "found"
 
 
+@functools.cache
+def _target(path: str) -> str | None:
+    try:
+        return os.readlink(path)  # noqa: PTH115
+    except OSError:
+        return None
+
+
+def _entering(path: str, roots: Sequence[str]) -> str | None:
+    """The path from where it enters a root. Links inside are left for the host, so that it sees one retargeted."""
+    here, pending, links = "", [part for part in reversed(path.split("/")) if part not in ("", ".")], 0
+    while pending and links <= _MAX_LINKS:
+        part = pending.pop()
+        if part == "..":
+            here = here.rpartition("/")[0]
+        elif (inner := f"{here}/{part}") in roots:
+            return "/".join([inner, *reversed(pending)])
+        elif (target := _target(inner)) is None:
+            here = inner
+        else:
+            here, links = "" if target.startswith("/") else here, links + 1
+            pending += [each for each in reversed(target.split("/")) if each not in ("", ".")]
+    return None
+
+
 def _without_detours(path: str) -> str:
-    """Links are left for the host to follow, so that it sees one being retargeted, unless `..` crosses one."""
+    """The host does not follow a path out of the user's folder and back in."""
     plain, real = os.path.normpath(path), os.path.realpath(path)
-    return plain if plain.startswith(ROOT) and os.path.realpath(plain) == real else real
+    return plain if plain.startswith(MODEL) and os.path.realpath(plain) == real else real
 
 
-def observe(lines: Iterable[str]) -> dict[str, list[str]]:
-    """Paths relative to the root, each with all that was learned: `absent`, `tried`, `found` or `read`."""
-    seen: dict[str, set[str]] = {}
+def observe(lines: Iterable[str], roots: Sequence[str]) -> dict[str, list[str]]:
+    """The paths under `roots`, each with all that was learned: `absent`, `tried`, `found` or `read`."""
+    seen: dict[str, set[str]] = defaultdict(set)
     for path, learned in set(_accesses(lines)):
-        path = re.sub(r"/+(\./+)*", "/", path + "/").rstrip("/")
-        if ROOT in path and ("/../" in f"{path}/" or not path.startswith(ROOT)):
-            path = _without_detours(path)
-        if f"{path}/".startswith(f"{ROOT}/"):
-            seen.setdefault(path.removeprefix(ROOT).lstrip("/") or ".", set()).add(learned)
+        inside = _entering(path, roots)
+        if inside and inside.startswith(f"{MODEL}/") and "/../" in f"{inside}/":
+            inside = _entering(_without_detours(inside), roots)
+        if inside:
+            seen[inside].add(learned)
     return {name: sorted(learned) for name, learned in seen.items()}
 
 
-def main() -> None:
-    watch = ["strace", "-f", "-qq", "-y", "-xx", "--seccomp-bpf", f"-o{TRACE}", "-esignal=none", "-everbose=none"]
-    # Filtering by status keeps each call and its result on one line, however the threads interleave.
-    status = subprocess.call([*watch, "-etrace=%file,getdents64,fchdir", "-estatus=!detached", *sys.argv[1:]])
-    with TRACE.open() as lines:
-        (protocol.OUT / "reads.json").write_text(json.dumps(observe(lines), sort_keys=True))
+def _can_watch() -> bool:
+    """An emulator cannot trace."""
+    return subprocess.run([*_STRACE, "true"], capture_output=True).returncode == 0
+
+
+def _watch(command: Sequence[str], roots: Sequence[str]) -> int:
+    # Through a pipe: the trace of a whole build would not fit in memory.
+    ours, theirs = os.pipe()
+    with subprocess.Popen([*_STRACE, f"-o/proc/{os.getpid()}/fd/{theirs}", *command]) as process:
+
+        def close_at_exit() -> None:
+            process.wait()
+            os.close(theirs)
+
+        threading.Thread(target=close_at_exit, daemon=True).start()
+        with os.fdopen(ours, errors="replace") as lines:
+            seen = observe(lines, roots)
+    protocol.OUT.mkdir(exist_ok=True)
+    (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))
+    return process.returncode
+
+
+def main(kind: str, *arguments: str) -> None:
+    roots, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    # With no list, the host takes all of a commit for read. It cannot do that for the user's folder.
+    status = _watch(command, roots) if MODEL in roots or _can_watch() else subprocess.call(command)
     if status < 0:  # It had no chance to say so itself.
-        protocol.report({"failure": f"the export {protocol.describe_exit(status)}"})
+        protocol.report({"failure": f"the {kind} {protocol.describe_exit(status)}"})
     sys.exit(status)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from orchestrator.errors import Failure, InputError
 from orchestrator.formats.identify import read_pte
 from orchestrator.formats.pte import Program
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import MODEL, WATCHER, Job, Step, watched
 from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel, SourceModel, TreeModel
 from orchestrator.manifest.schema import ExportSpec
@@ -21,7 +21,7 @@ from orchestrator.steps.supplies import Supplies
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
-_GUESTS = ("export.py", "lowering.py", "tensors.py", "user_code.py", "watch_reads.py")
+_GUESTS = ("export.py", "lowering.py", "tensors.py", "user_code.py", WATCHER)
 _ENVIRONMENT = {
     # Kernels chosen by the host's CPU round differently, which would show in weights and int8 scales.
     "ATEN_CPU_CAPABILITY": "default",
@@ -58,10 +58,11 @@ def job(model: SourceModel | TreeModel, spec: ExportSpec, exporter: Exporter, ca
         }
         sources, program = {TREE: exporter.commit}, "from_tree.py"
     tree = Tree(model.root, model.visible) if isinstance(model, SourceModel) else None
+    command = ("python3", f"/in/guest/{program}")
     step = Step(
         kind="export",
         image=exporter.image(catalogue).tag,
-        command=(*(["python3", "/in/guest/watch_reads.py"] if tree else []), "python3", f"/in/guest/{program}"),
+        command=watched("export", [MODEL, *sources], command),
         request={
             "source": dataclasses.asdict(model.source),
             "inputs": dataclasses.asdict(model.inputs) if model.inputs else None,
@@ -69,7 +70,7 @@ def job(model: SourceModel | TreeModel, spec: ExportSpec, exporter: Exporter, ca
         },
         inputs=inputs,
         environment=_ENVIRONMENT,
-        sources=sources if tree else sources | {"/model": exporter.commit},
+        sources=sources if tree else sources | {MODEL: exporter.commit},
     )
     return Job(step=step, label=label, commit=exporter.commit, timeout=spec.timeout, tree=tree)
 

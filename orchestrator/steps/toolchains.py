@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.graph.step import Builder, Job, Step
+from orchestrator.graph.step import WATCHER, Builder, Job, Step, watched
 from orchestrator.pins import wants
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Want
@@ -40,6 +40,7 @@ class Toolchain:
         inputs = {**inputs, **catalogue.supplies.guests(*guests, "compiling.py")}
         for download in parts.downloads:
             inputs[f"downloads/{download.name}"] = catalogue.packages(wants.download(download))[0].sha256
+        command: tuple[str, ...]
         if self.builder:
             wheels = [each for each in catalogue.packages(self.want) if each.name != "uv"]
             inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels} | catalogue.supplies.guests(
@@ -50,6 +51,9 @@ class Toolchain:
         else:
             image = (catalogue.with_ndk(self.want, self.ndk) if self.ndk else catalogue.recipe(self.want)).tag
             command = ("python3", f"/in/guest/{guests[0]}")
+            if kind == "runner":  # A package's build starts by copying the whole tree.
+                inputs |= catalogue.supplies.guests(WATCHER)
+                command = watched(kind, parts.sources, command)
         written = [
             f"{TREE}/{path}" for path in upstream().written if f"{TREE}/{path}".rpartition("/")[0] in parts.sources
         ]

@@ -5,7 +5,7 @@ blobs/ab/abcd...          content
 records/DECLARED/KEY      one file a step, written last; its time is that of its last use
 commits/COMMIT/KEY        the record holds for that commit
 origins/SHA256/COMMIT     that commit exported this .pte; never collected
-failures/DECLARED         what `shell` needs to reopen a step that failed
+failures/STEP             what `shell` needs to reopen a step that failed
 git/, ccache/             the bare mirror and the compilers' cache; never collected, and safe to delete
 """
 
@@ -32,11 +32,22 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = Blobs(folder / "blobs", folder / "tmp")
+        self._parsed: dict[tuple[Path, int], Record | None] = {}
 
     def candidates(self, declared: Mapping[str, Any]) -> list[Record]:
         """The records with these declared inputs, whatever they went on to read. Newest first."""
-        records = filter(None, map(read_record, self.folder.glob(f"records/{key_of(declared)}/[!.]*")))
+        records = filter(None, map(self._read, self.folder.glob(f"records/{key_of(declared)}/[!.]*")))
         return sorted(records, key=lambda record: -record.created)
+
+    def _read(self, path: Path) -> Record | None:
+        """A build's record lists thousands of files, so it is parsed once. One that is replaced has a new inode."""
+        try:
+            identity = path, path.stat().st_ino
+        except FileNotFoundError:
+            return None
+        if not self._parsed.get(identity):
+            self._parsed[identity] = read_record(path)
+        return self._parsed[identity]
 
     def record_files(self) -> list[Path]:
         return sorted(self.folder.glob("records/*/[!.]*"))
@@ -49,7 +60,8 @@ class Store:
 
     def publish(self, record: Record) -> None:
         """Call it once the record's blobs are stored."""
-        files.write_text(self.record_file(record), record.dumps())
+        files.write_text(path := self.record_file(record), record.dumps())
+        self._parsed.pop((path, path.stat().st_ino), None)
 
     def mark_used(self, record: Record, commit: str | None) -> None:
         with suppress(FileNotFoundError):
@@ -62,6 +74,9 @@ class Store:
         for marker in sorted(self.folder.glob("commits/*/*")):
             commits.setdefault(marker.name, []).append(marker.parent.name)
         return commits
+
+    def commits_with_records(self) -> set[str]:
+        return {folder.name for folder in self.folder.glob("commits/*")}
 
     def add_origin(self, pte_sha256: str, commit: str) -> None:
         _touch(self.folder / "origins" / pte_sha256 / commit)
@@ -77,7 +92,7 @@ class Store:
         (self.folder / "failures" / key).unlink(missing_ok=True)
 
     def failures(self) -> dict[str, dict[str, Any]]:
-        """By first-level key, newest first. They are for diagnosis, and never stand in for a step."""
+        """By the step's key, newest first. They are for diagnosis, and never stand in for a step."""
         found = {}
         for path in self.folder.glob("failures/[!.]*"):
             with suppress(OSError, ValueError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import time
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ class Record:
     seconds: float = 0
     created: float = field(default_factory=time.time)
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         return key_of(self.declared, self.reads)
 

@@ -17,7 +17,8 @@ from orchestrator import progress
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.formats import runner_log
-from orchestrator.graph.step import Job, Step, StepFailure
+from orchestrator.graph.readable import Readable
+from orchestrator.graph.step import MODEL, Job, Step, StepFailure
 from orchestrator.graph.tree import OUTSIDE
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
@@ -64,7 +65,7 @@ def staged(job: Job, store: Store, compilers: int = 1) -> Iterator[Seal]:
             image=step.image,
             command=step.command,
             environment=environment,
-            inputs={"/in": scratch / "in", **sources, **(job.tree.mounts("/model") if job.tree else {})},
+            inputs={"/in": scratch / "in", **sources, **(job.tree.mounts(MODEL) if job.tree else {})},
             outputs=scratch / "out",
             timeout=job.timeout,
             memory=limits.memory(),
@@ -105,7 +106,7 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
         ended = start(seal)
         log = store.blobs.add([ended.log])
         result, seen = _json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json")
-        reads = job.tree.settle(seen or {}, started_ns) if job.tree else {}
+        reads = Readable(store, job).settle(seen, started_ns)
         if reads is None and not ended.timed_out:  # A failure, too, may be that of a half-saved file.
             return None
         if ended.status or result is None or "failure" in result or (job.tree and seen is None):
@@ -113,7 +114,8 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
             if job.step.image:
                 _remember(job, store, log)
                 remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
-            raise StepFailure(message, remedy.strip(), log)
+            met_a_limit = ended.timed_out or _ran_out_of_memory(ended, str(result))
+            raise StepFailure(message, remedy.strip(), log, None if met_a_limit or (job.tree and not seen) else reads)
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
     return Record(
         kind=job.step.kind,
@@ -137,9 +139,7 @@ def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, st
         if re.search(pattern, log):
             raise InfrastructureError(f"{message} during {what} of {job.label}", remedy)
     cause = str(result.get("failure") or f"{what} ended with status {ended.status} and no result")
-    # Podman never says that it killed for memory, so a bare SIGKILL is taken for that too.
-    was_killed = ended.status == 137 or re.search("SIGKILL|Killed signal terminated program", cause)
-    if ended.memory and (ended.out_of_memory or was_killed):
+    if ended.memory and _ran_out_of_memory(ended, cause):
         certainly = "" if ended.out_of_memory else "was killed, most likely as it "
         message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
         return message, "Raise ORCHESTRATOR_MEMORY, or lower --jobs."
@@ -148,6 +148,11 @@ def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, st
     if job.tree and re.search(r"FileNotFoundError|ModuleNotFoundError", cause):
         return cause, _what_it_sees(job, reads)
     return cause, str(result.get("remedy") or "")
+
+
+def _ran_out_of_memory(ended: Exit, cause: str) -> bool:
+    """Podman never says that it killed for memory, so a bare SIGKILL is taken for that too."""
+    return ended.out_of_memory or ended.status == 137 or bool(re.search("SIGKILL|Killed signal terminated", cause))
 
 
 def _what_it_sees(job: Job, reads: dict[str, str]) -> str:

@@ -7,12 +7,13 @@ import subprocess
 import sys
 
 from orchestrator import results, workflows
+from orchestrator.results import bisection
 from tests.support import REPO
 
 LAYERS = [
-    "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "analysis", "graph", "sources", "pins",
-    "imaging", "store", "engine", "manifest", "formats", "results", "files", "places", "digests", "cancellation",
-    "progress", "errors", "__init__", "__version__",
+    "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "bisection", "analysis", "graph",
+    "sources", "pins", "imaging", "store", "engine", "manifest", "formats", "results", "files", "places", "digests",
+    "cancellation", "progress", "errors", "__init__", "__version__",
 ]  # fmt: skip
 
 
@@ -58,10 +59,13 @@ def test_the_public_functions_keep_their_arguments():
         "build": {"out", "jobs", "locked", "offline"},
         "render": {"out", "locked", "offline"},
         "lock": {"update", "locked", "offline"},
+        "compat": {"out", "jobs", "locked", "offline"},
         "plan": {"locked"},
         "explain": {"locked"},
     }
-    assert set(workflows.__all__) == {*promised, "analyze", "pins"}
+    assert set(workflows.__all__) == {*promised, "analyze", "bisect", "pins"}
+    asked = {"manifest", "good", "bad", "releases", "metric", "run", "skip", "only", "out", "jobs", "locked", "offline"}
+    assert asked <= set(inspect.signature(workflows.bisect).parameters)
     assert {"path", "candidate", "etrecord", "out"} <= set(inspect.signature(workflows.analyze).parameters)
     for name, arguments in promised.items():
         assert common | arguments <= set(inspect.signature(getattr(workflows, name)).parameters), name
@@ -70,4 +74,10 @@ def test_the_public_functions_keep_their_arguments():
 def test_every_field_of_the_results_is_in_the_manual():
     manual = (REPO / "docs/results.md").read_text()
     kinds = (results.CellResult, results.Cost, results.Operator, results.Comparison, results.StepResult)
+    assert [f.name for kind in kinds for f in dataclasses.fields(kind) if f"`{f.name}`" not in manual] == []
+
+
+def test_every_field_of_a_bisect_is_in_the_manual():
+    manual = (REPO / "docs/bisect.md").read_text()
+    kinds = (bisection.Bisection, bisection.Tested, bisection.Crossing, bisection.Pairing)
     assert [f.name for kind in kinds for f in dataclasses.fields(kind) if f"`{f.name}`" not in manual] == []

@@ -12,7 +12,9 @@ import click
 from orchestrator import __version__
 from orchestrator.cli import (
     analyze,
+    bisect,
     build,
+    compat,
     devices,
     doctor,
     explain,
@@ -44,7 +46,9 @@ def cli() -> None:
 
 for module in (
     analyze,
+    bisect,
     build,
+    compat,
     devices,
     doctor,
     explain,

@@ -37,6 +37,13 @@ class History:
         self._snapshots: dict[Path, Snapshot] = {}
         self._trees: dict[tuple[str, str], Tree] = {}
         self._updated: set[str] = set()
+        self._vouched: set[str] = set()
+
+    def vouch(self, commit: str) -> None:
+        """For a commit of a history that was fetched. Named by its hash, it then needs no line in the lock."""
+        if not self.mirror.has(commit):
+            self.mirror.mark_whole(commit)
+        self._vouched.add(commit)
 
     def locked(self, name: str, resolve: Callable[[], str]) -> str:
         """The commit that the lock has under `name`. It moves only on an update."""
@@ -55,6 +62,8 @@ class History:
         """A checkout is taken as it is now, and is never locked."""
         if isinstance(revision, Checkout):
             return self.snapshot(revision.path).commit
+        if name in self._vouched:
+            return name
 
         def resolve() -> str:
             # `pr/1^base` is the base of the very head that `pr/1` is locked to.

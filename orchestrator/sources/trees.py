@@ -29,6 +29,11 @@ class Tree:
             self._texts[path] = data if data is None else data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
         return self._texts[path]
 
+    @property
+    def consulted(self) -> set[str]:
+        """The files that have been asked for so far, such as those that hold its pins."""
+        return set(self._texts)
+
     @functools.cached_property
     def links(self) -> dict[str, str]:
         """The commit that is recorded for each submodule."""

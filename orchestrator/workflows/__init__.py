@@ -5,9 +5,11 @@ release to release. Every other module is internal.
 """
 
 from orchestrator.workflows.analyzing import analyze
+from orchestrator.workflows.bisecting import bisect
 from orchestrator.workflows.building import build, lock, render
+from orchestrator.workflows.crossing import compat
 from orchestrator.workflows.pinning import pins
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
 
-__all__ = ["analyze", "build", "explain", "lock", "matrix", "pins", "plan", "render"]
+__all__ = ["analyze", "bisect", "build", "compat", "explain", "lock", "matrix", "pins", "plan", "render"]

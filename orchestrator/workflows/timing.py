@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 
 from orchestrator import progress
@@ -16,10 +16,13 @@ from orchestrator.workflows.presence import Place, place_of
 from orchestrator.workflows.workspace import Workspace
 
 Sides = tuple[CellRun, CellRun]
+IsOpen = Callable[[Sides], bool]
 
 
-async def time_all(runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: Workspace) -> None:
-    """Kernel traces come first, each by itself."""
+async def time_all(
+    runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: Workspace, is_open: IsOpen | None = None
+) -> None:
+    """Kernel traces come first, each by itself. A pair is sampled while it `is_open`: by default, inconclusive."""
     compared = [sides for sides in pairs if all(each.setup.experiment.mode == "timing" for each in sides)]
     with ExitStack() as links:
         benches: dict[Place, Bench] = {}
@@ -30,7 +33,7 @@ async def time_all(runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: W
                 await asyncio.to_thread(_connect, run, benches, links, workspace)
             with ExitStack() as held:
                 await asyncio.to_thread(_hold, [run for run in group if run.is_going], held)
-                await _sample(group, own)
+                await _sample(group, own, is_open or _is_open)
             for run in group:
                 run.finish()
 
@@ -78,7 +81,7 @@ def _hold(runs: Sequence[CellRun], held: ExitStack) -> None:
                 taken.add(run.bench.fingerprint)
 
 
-async def _sample(group: list[CellRun], pairs: list[Sides]) -> None:
+async def _sample(group: list[CellRun], pairs: list[Sides], is_open: IsOpen) -> None:
     if not any(run.is_going for run in group):
         return
     with progress.activity(f"run {' and '.join(run.result.id for run in group)}"), progress.quietly():
@@ -87,7 +90,7 @@ async def _sample(group: list[CellRun], pairs: list[Sides]) -> None:
             await group[0].take(settings.spread(settings.target.processes(settings.threads)))
             return
         budget = max(run.setup.experiment.budget for run in group)
-        for number, run in sequential.turns(group, budget, lambda: any(map(_is_open, pairs))):
+        for number, run in sequential.turns(group, budget, lambda: any(map(is_open, pairs))):
             runs = run.setup.settings.spread(sequential.MIN_ROUNDS)
             await run.take([runs[number % len(runs)]])
 

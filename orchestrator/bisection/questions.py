@@ -1,0 +1,151 @@
+"""What a bisect looks for, what was seen of it at one revision, and which end that resembles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.analysis.operators import family
+from orchestrator.errors import InputError, suggest
+from orchestrator.results import Operator
+from orchestrator.results.bisection import Likeness, Side
+
+Needs = Literal["export", "runner", "run"]
+
+OUTCOME, COMMAND, PASSED = "outcome", "command", "passed"
+NOTHING = 1e-9  # The time of an operator that is absent, since ratios are taken.
+_METRICS: dict[str, Needs] = {
+    "pte_size": "export",
+    "delegates": "export",
+    "runner_size": "runner",
+    "max_error": "run",
+    "cost": "run",
+}
+_PARTS = ("operator", "category")
+# Sizes, errors, lines and addresses move from commit to commit. Statuses and error codes say what went wrong.
+_INCIDENTAL = re.compile(
+    r"(status \d+\b|0x[0-9a-f]{1,2}\b)|\b0x[0-9a-f]+|\b[0-9a-f]{12,}\b|(?<![\w.])\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """`kind` is OUTCOME, COMMAND, a metric, `operator` or `category`. `argument` is the command or the name."""
+
+    kind: str
+    argument: str = ""
+
+    @classmethod
+    def asked(cls, metric: str | None, run: str | None) -> Question:
+        if run is not None:
+            if metric is not None:
+                raise InputError("--metric and --run ask different questions", "Give one of them.")
+            if not run.strip() or "\0" in run:
+                raise InputError("--run names no command", "Write it as you would in a shell, in quotes.")
+            return cls(COMMAND, run)
+        if metric is None:
+            return cls(OUTCOME)
+        kind, _, name = (each.strip() for each in metric.partition(":"))
+        if (kind in _METRICS and not name) or (kind in _PARTS and name):
+            return cls(kind, name)
+        raise InputError(f"unknown metric '{metric}'", suggest(metric, [*_METRICS, *(f"{p}:NAME" for p in _PARTS)]))
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.argument}" if self.kind in _PARTS else self.kind
+
+    @property
+    def needs(self) -> Needs:
+        return _METRICS.get(self.kind, "run")
+
+    @property
+    def is_metric(self) -> bool:
+        return self.kind not in (OUTCOME, COMMAND)
+
+    @property
+    def is_cost(self) -> bool:
+        return self.kind in ("cost", *_PARTS)
+
+    def share(self, total: float, operators: Sequence[Operator]) -> float | None:
+        """The part of an inference's cost that it asks about. None if that takes a table, and there is none."""
+        if self.kind == "cost":
+            return total
+        return sum(each.cost for each in operators if self._covers(each)) if operators else None
+
+    def _covers(self, operator: Operator) -> bool:
+        """A family is matched too, since a label changes with its kernel."""
+        names = [operator.category] if self.kind == "category" else [operator.name, family(operator.name)]
+        return _plain(self.argument) in map(_plain, names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What one test showed: a metric's `value`, or else an `outcome`. With neither, `seen` says why not.
+
+    `noise` is how far the value moves between inferences. `kernels` and `delegates` are the .pte's, if there is one.
+    `costs` has each family of operators, in `cost_unit`.
+    """
+
+    seen: str
+    value: float | None = None
+    unit: str | None = None
+    outcome: str | None = None
+    noise: float = 0
+    is_unclear: bool = False
+    is_cached: bool = False
+    kernels: Sequence[str] | None = None
+    delegates: dict[str, int] = field(default_factory=dict)
+    costs: dict[str, float] = field(default_factory=dict)
+    cost_unit: str = ""
+    notes: Sequence[str] = ()
+    directory: str | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.value is not None or self.outcome is not None
+
+
+def cause(reason: str) -> str:
+    """Equal for two failures of one cause."""
+    return _INCIDENTAL.sub(lambda found: found[1] or "#", reason)
+
+
+def amount(value: float, unit: str) -> str:
+    if unit.endswith(" ms"):
+        return f"{value:,.4g} {unit}" if value < 1 else f"{value:,.3f} {unit}"
+    if not unit:
+        return f"{value:.3g}"
+    return f"{value:,.0f} {unit.removesuffix('s') if value == 1 else unit}"
+
+
+def are_alike(good: Reading, bad: Reading) -> bool:
+    if good.value is None or bad.value is None:
+        return good.outcome == bad.outcome
+    return abs(good.value - bad.value) <= max(good.noise, bad.noise)
+
+
+def likeness(reading: Reading, good: Reading, bad: Reading) -> Likeness:
+    """A value is like the nearer end. Half-way, it has left the good one."""
+    if reading.is_unclear:
+        return "inconclusive"
+    if reading.value is not None and good.value is not None and bad.value is not None:
+        return "good" if abs(reading.value - good.value) < abs(reading.value - bad.value) else "bad"
+    if reading.outcome is None:
+        return "untestable"
+    return "bad" if reading.outcome == bad.outcome else "good" if reading.outcome == good.outcome else "untestable"
+
+
+def side(new_export: bool | None, new_runtime: bool | None) -> Side:
+    """Given whether each of them shows the change beside the other's old version. None where it could not be run."""
+    if new_export is None or new_runtime is None:
+        if new_export is new_runtime:
+            return "unknown"
+        return "export" if new_export or new_runtime is False else "runtime"
+    if new_export == new_runtime:
+        return "either" if new_export else "both"
+    return "export" if new_export else "runtime"
+
+
+def _plain(name: str) -> str:
+    return name.removeprefix("aten::").casefold().replace(" ", "_")

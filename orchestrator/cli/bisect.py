@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.printing import emit, say
+
+
+@click.command("bisect")
+@click.argument("manifest", type=click.Path(path_type=Path))
+@click.option("--good", required=True, metavar="REV", help="A revision with the old behaviour.")
+@click.option("--bad", required=True, metavar="REV", help="A revision with the behaviour to find.")
+@click.option("--releases", is_flag=True, help="Search published wheels, and compile nothing.")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="pte_size, runner_size, max_error, cost, delegates, operator:NAME or category:NAME [the cell's outcome].",
+)
+@click.option("--run", metavar="COMMAND", help="Judge by this command's status: 0 good, 125 untestable, else bad.")
+@click.option("--skip", multiple=True, metavar="REV[..REV]", help="Do not test these. Repeatable.")
+@options.only
+@options.presets
+@options.locked
+@options.offline
+@options.as_json
+@options.out
+@options.jobs
+def command(as_json: bool, **arguments: Any) -> None:
+    """Find the first revision that behaves like --bad."""
+    from orchestrator import workflows
+    from orchestrator.report import bisection
+
+    found = workflows.bisect(**arguments)
+    if as_json:
+        emit(found.to_json())
+    else:
+        for text, colour in bisection.lines(found):
+            say(text, colour)

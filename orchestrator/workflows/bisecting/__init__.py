@@ -1,0 +1,121 @@
+"""`bisect`: finds the first revision that behaves like the bad one."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator import digests, files, progress
+from orchestrator.bisection import ends
+from orchestrator.bisection.questions import Question
+from orchestrator.errors import InputError, Location
+from orchestrator.manifest.models import GivenModel, SourceModel
+from orchestrator.manifest.schema import revision_name
+from orchestrator.pins import lockfile
+from orchestrator.pins.releases import published
+from orchestrator.report import bug_report, plot
+from orchestrator.results.bisection import Bisection
+from orchestrator.sources import git
+from orchestrator.store.local import Store
+from orchestrator.workflows import limits
+from orchestrator.workflows.bisecting import answering, runtimes, spans
+from orchestrator.workflows.bisecting.hunt import Hunt
+from orchestrator.workflows.bisecting.notebook import Notebook
+from orchestrator.workflows.bisecting.probing import Prober
+from orchestrator.workflows.bisecting.subject import Subject, chosen
+from orchestrator.workflows.crossing import own_folder
+from orchestrator.workflows.selection import PathLike
+from orchestrator.workflows.workspace import Workspace, open_workspace
+
+_RESULTS, _LOCK = "bisect.json", "bisect.lock"
+
+
+def bisect(
+    manifest: PathLike,
+    *,
+    good: str,
+    bad: str,
+    releases: bool = False,
+    metric: str | None = None,
+    run: str | None = None,
+    skip: Sequence[str] = (),
+    only: Sequence[str] = (),
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    presets: Sequence[PathLike] = (),
+) -> Bisection:
+    """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
+    question, slots, names = Question.asked(metric, run), limits.jobs(jobs), [revision_name(good), revision_name(bad)]
+    limits.memory()
+    presets = [presets] if isinstance(presets, str | os.PathLike) else presets
+    subject = chosen(manifest, names, only, presets, question.needs)
+    subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
+    with open_workspace(subject.selection, locked, offline) as workspace:
+        _check_origin(subject, question, workspace.store)
+        folder = own_folder(out, subject.selection, "bisect")
+        with _alone_in(folder, workspace.store):
+            notebook = Notebook(folder, [str(Path(manifest).resolve()), subject.name, names, releases, metric, run])
+            if not locked:
+                path = _own_lock(workspace.lock, folder, keep_commits=notebook.is_resumed or offline)
+                workspace = Workspace(subject.selection, workspace.store, workspace.engine, locked, offline, path)
+            span = (spans.Releases if releases else spans.Commits)(subject, workspace, *names)
+            ends.check_related(span.ancestry, [span.good, span.bad], names)
+            skipped = spans.skipped(span, [skip] if isinstance(skip, str) else skip)
+            if subject.note:
+                progress.notice(subject.note)
+            if notebook.is_resumed:
+                progress.notice("This bisect was interrupted, and goes on from there.")
+            for name in (_RESULTS, bug_report.FILE, plot.FILE):  # They would pass for this bisect's.
+                (folder / name).unlink(missing_ok=True)
+            hunt = Hunt(question, span, Prober(question, workspace, notebook, folder, slots), notebook)
+            asked = answering.Asked(os.fspath(manifest), [os.fspath(each) for each in presets], releases)
+            found = answering.answer(hunt, hunt.run(names, skipped), subject, asked, folder)
+            _save(found, subject)
+            notebook.discard()
+    return found
+
+
+@contextmanager
+def _alone_in(folder: Path, store: Store) -> Iterator[None]:
+    lock = store.folder / "locks" / digests.of_bytes(bytes(folder))
+    lock.parent.mkdir(exist_ok=True)
+    if files.is_held(lock):
+        raise InputError("another bisect is writing here", "Wait for it, or choose another --out.", Location(folder))
+    with files.exclusively(lock):
+        yield
+
+
+def _own_lock(users: lockfile.Lock, folder: Path, keep_commits: bool) -> Path:
+    """The user's lock, over what earlier bisects here added. A branch stays put until its bisect is finished."""
+    earlier = lockfile.read(path := folder / _LOCK)
+    commits = {name: commit for name, commit in earlier.commits.items() if keep_commits or name in published()}
+    lockfile.write(path, lockfile.Lock(commits | users.commits, earlier.sections | users.sections))
+    return path
+
+
+def _check_origin(subject: Subject, question: Question, store: Store) -> None:
+    """Every revision but its own would be refused, which would pass for the fault."""
+    setup = subject.setup
+    if not isinstance(setup.model, GivenModel) or question.needs != "run" or setup.experiment.allow_mismatch:
+        return
+    if origins := store.origins(digests.of_file(setup.model.path)):
+        raise InputError(
+            f"{setup.model.path.name} was exported at commit {origins[0][:12]}, and a bisect runs it on others",
+            "Set `allow_mismatch: true` in the experiment.",
+        )
+
+
+def _save(found: Bisection, subject: Subject) -> None:
+    folder, model = Path(found.directory), subject.setup.model
+    paths = [subject.selection.manifest.path]
+    paths += [model.root / model.source.file] if isinstance(model, SourceModel) else []
+    quoted = {each.name: git.without_secrets(each.read_text(errors="replace")) for each in paths if each.is_file()}
+    if picture := plot.svg(found):
+        files.write_text(folder / plot.FILE, picture)
+    files.write_text(folder / bug_report.FILE, bug_report.render(found, quoted))
+    files.write_text(folder / _RESULTS, json.dumps(found.to_json(), indent=1) + "\n")

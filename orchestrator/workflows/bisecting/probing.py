@@ -1,0 +1,170 @@
+"""Tests one revision, with only the steps that the question needs. The infrastructure's faults are raised."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from orchestrator import digests
+from orchestrator.bisection.questions import COMMAND, Question, Reading
+from orchestrator.errors import Failure, InputError
+from orchestrator.graph import cache
+from orchestrator.graph.scheduler import drive
+from orchestrator.graph.step import StepFailure
+from orchestrator.pins.lockfile import NotLocked
+from orchestrator.pins.wants import Want
+from orchestrator.results import StepResult
+from orchestrator.store.records import Record
+from orchestrator.workflows import crossing
+from orchestrator.workflows.bisecting import racing, readings, script
+from orchestrator.workflows.bisecting.notebook import Notebook
+from orchestrator.workflows.bisecting.trials import Trial, TrialPipeline
+from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline
+from orchestrator.workflows.selection import Setup
+from orchestrator.workflows.workspace import Workspace
+
+T = TypeVar("T")
+_NOT_TRIED = Reading(seen="not tested", is_unclear=True)
+
+
+class Prober:
+    """Call `ends` first. `records` gathers those of the steps that read a commit."""
+
+    def __init__(self, question: Question, workspace: Workspace, notebook: Notebook, folder: Path, slots: int) -> None:
+        self.journal: list[StepResult] = []
+        self.records: dict[str, Record] = {}
+        self._question, self._workspace, self._notebook = question, workspace, notebook
+        self._folder, self._slots = folder, slots
+        self._command = script.identity(question.argument) if question.kind == COMMAND else None
+        self._commands_run = 0
+        self._yardstick: racing.Yardstick | None = None
+
+    def ends(self, good: Setup, bad: Setup) -> Sequence[Reading]:
+        """If one cannot be tested, the other may be left unclear. So are both, if timings cannot tell them apart."""
+        if not (self._question.is_cost and good.settings.target.cost_kind == "measured"):
+            first = self.read(good)
+            return first, self.read(bad) if first.is_usable else _NOT_TRIED
+        if any(refusals := [self._refusal(each) for each in (good, bad)]):
+            return [each or _NOT_TRIED for each in refusals]
+        return self._drive([good, bad], lambda pipeline: self._time_ends(pipeline, good, bad))
+
+    def read(self, setup: Setup, exported_by: Setup | None = None) -> Reading:
+        if refusal := self._refusal(setup):
+            return refusal
+        steps, commands = len(self.journal), self._commands_run
+        setups = [setup, *filter(None, [exported_by, self._yardstick.setup if self._yardstick else None])]
+        reading = self._drive(setups, lambda pipeline: self._read(pipeline, setup, exported_by))
+        did_nothing = commands == self._commands_run and all(step.cached for step in self.journal[steps:])
+        return dataclasses.replace(reading, is_cached=did_nothing)
+
+    def is_cached(self, setup: Setup) -> bool:
+        """Whether the store has the export and the runner, as far as the question needs them."""
+        workspace, needs = self._workspace, self._question.needs
+        with suppress(NotLocked, InputError):
+            jobs = [workspace.export_job(setup) if needs != "runner" else None]
+            jobs += [workspace.runner_job(setup)] if needs != "export" and setup.experiment.preset else []
+            return all(cache.find(workspace.store, job) for job in jobs if job)
+        return False
+
+    def _refusal(self, setup: Setup) -> Reading | None:
+        """For a revision that lacks the preset, a pin or a submodule."""
+        try:
+            self._workspace.fill_lock(self._needs([setup]))
+        except InputError as error:
+            if error.at and error.at.file == self._workspace.lock_path:
+                raise
+            return Reading(seen=error.cause)
+        return None
+
+    def _needs(self, setups: Sequence[Setup]) -> Callable[[], list[Want]]:
+        workspace = self._workspace
+        workspace.selection = dataclasses.replace(workspace.selection, setups={each.cell: each for each in setups})
+
+        def export_wants() -> list[Want]:
+            for each in setups:
+                workspace.routes.commit(each)
+            return [want for each in setups if each.export for want in workspace.routes.exporter(each).wants]
+
+        return {"export": export_wants, "runner": workspace.runner_wants, "run": workspace.wants}[self._question.needs]
+
+    def _drive(self, setups: Sequence[Setup], work: Callable[[Pipeline], Coroutine[Any, Any, T]]) -> T:
+        async def main() -> T:
+            return await work(
+                TrialPipeline(self._workspace, self._folder, self._slots, self.journal, self._notebook, self.records)
+            )
+
+        return self._workspace.renewing(self._needs(setups), lambda: drive(main, self._slots + SPARE_THREADS))
+
+    async def _read(self, pipeline: Pipeline, setup: Setup, exported_by: Setup | None) -> Reading:
+        if exported_by:
+            setup = crossing.crossed(setup, exported_by, self._workspace)
+        started = await self._start(pipeline, setup, exported_by or setup)
+        if isinstance(started, Reading):
+            return started
+        key = self._key(started)
+        known = self._notebook.reading(key)
+        # A run that the store keeps is asked for all the same, so that it is recorded under this commit too.
+        if known and setup.settings.target.cost_kind == "measured":
+            return known
+        if self._yardstick:
+            reference = await self._start(pipeline, self._yardstick.setup, self._yardstick.setup)
+            reading = await racing.beside(self._yardstick, started, reference, self._workspace)
+        else:
+            await crossing.complete([started], self._workspace)
+            reading = started.reading()
+        if self._command:
+            reading = known or await self._ask_command(pipeline, started, reading)
+        self._notebook.add_reading(key, reading)
+        return reading
+
+    async def _start(self, pipeline: Pipeline, setup: Setup, exported_by: Setup) -> Reading | Trial:
+        """The reading, if it is known without a run. Else the cell, ready to run."""
+        question, folder = self._question, pipeline.layout.run(setup)
+        try:
+            if question.needs == "runner":
+                reading = readings.of_runner((await pipeline.runner(setup)).built)
+                return dataclasses.replace(reading, directory=str(pipeline.layout.runner(setup)))
+            # Before the runner, which takes far longer and is of no use without it.
+            model = await pipeline.exported(exported_by)
+        except StepFailure as failure:
+            log = folder / ("build.log" if question.needs == "runner" else "export.log")
+            self._workspace.store.blobs.copy(failure.log.sha256, log)
+            return dataclasses.replace(readings.of_failure(question, failure.message), directory=str(folder))
+        except Failure as failure:
+            return readings.of_failure(question, failure.message)
+        if question.needs == "export":
+            return dataclasses.replace(
+                readings.of_export(question, model), directory=str(pipeline.layout.pte(setup).parent)
+            )
+        trial = Trial(question, setup, self._workspace, pipeline, exported_by, model)
+        await trial.prepare()
+        return trial if trial.is_going else trial.reading()
+
+    async def _ask_command(self, pipeline: Pipeline, trial: Trial, of_cell: Reading) -> Reading:
+        self._commands_run += 1
+        etrecord = pipeline.layout.etrecord(trial.exported_by)
+        status = await asyncio.to_thread(script.status, self._question.argument, trial.result, etrecord)
+        return readings.of_status(status, of_cell)
+
+    async def _time_ends(self, pipeline: Pipeline, *setups: Setup) -> Sequence[Reading]:
+        started = [await self._start(pipeline, each, each) for each in setups]
+        trials = [each for each in started if isinstance(each, Trial)]
+        if len(trials) < len(started):
+            return [each if isinstance(each, Reading) else _NOT_TRIED for each in started]
+        fingerprints = [each.fingerprint for each in trials]
+        keys = [digests.of_json([each, None, fingerprints]) for each in fingerprints]
+        found = [reading for key in keys if (reading := self._notebook.reading(key))]
+        if len(found) < len(keys):
+            found = await racing.ends(trials[0], trials[1], self._workspace)
+            for key, reading in zip(keys, found, strict=True):
+                self._notebook.add_reading(key, reading)
+        self._yardstick = racing.Yardstick.of(setups, found, fingerprints)
+        return found
+
+    def _key(self, trial: Trial) -> str:
+        """A verdict holds for any revision with the same bytes. A timing holds only beside the same ends."""
+        return digests.of_json([trial.fingerprint, self._command, self._yardstick and self._yardstick.ends])

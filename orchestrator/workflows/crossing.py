@@ -1,0 +1,123 @@
+"""Deliberate mismatches, and `compat`: every revision's export on every revision's runner."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator import files
+from orchestrator.errors import InfrastructureError, InputError
+from orchestrator.graph.scheduler import drive
+from orchestrator.manifest.cells import Cell
+from orchestrator.results import StepResult
+from orchestrator.results.bisection import Compatibility, Pairing
+from orchestrator.workflows import limits, timing
+from orchestrator.workflows.cell_runs import CellRun
+from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
+from orchestrator.workflows.presence import present
+from orchestrator.workflows.selection import PathLike, Selection, Setup, select
+from orchestrator.workflows.workspace import Workspace, open_workspace
+
+RESULTS = "compat.json"
+
+
+def without_revision(cell: Cell) -> str:
+    return cell.id.removeprefix(f"{cell.revision}/")
+
+
+def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
+    """By default beside the results of `matrix`, which it leaves alone."""
+    folder = output_folder(out, selection)
+    return folder if out is not None else output_folder(folder / name, selection)
+
+
+def crossed(setup: Setup, exported_by: Setup, workspace: Workspace) -> Setup:
+    """The cell that takes the other's export. Its name says so, and so it has a folder of its own."""
+    export = f"{setup.cell.export}@{workspace.routes.commit(exported_by)[:12]}"
+    return dataclasses.replace(setup, cell=dataclasses.replace(setup.cell, export=export))
+
+
+async def complete(runs: Sequence[CellRun], workspace: Workspace) -> None:
+    """Takes prepared cells to their results, with no comparison among them."""
+
+    async def untimed(run: CellRun) -> None:
+        if (settings := run.setup.settings).target.cost_kind != "measured":
+            await run.take(settings.spread(settings.target.processes(settings.threads)))
+            run.finish()
+
+    await asyncio.gather(*map(untimed, runs))
+    await timing.time_all(runs, [], workspace)
+
+
+def compat(
+    manifest: PathLike,
+    *,
+    only: Sequence[str] = (),
+    revisions: Sequence[str] = (),
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    presets: Sequence[PathLike] = (),
+) -> Compatibility:
+    """Crosses the cells that differ only in their revision. A pairing's failure is in its result, and is not raised."""
+    selection, slots = present(select(manifest, only, revisions, presets), "run"), limits.jobs(jobs)
+    limits.memory()
+    selection = selection.without({cell: "" for cell, setup in selection.setups.items() if setup.export is None})
+    grids = _grids(selection)
+    journal: list[StepResult] = []
+    with open_workspace(selection, locked, offline) as workspace:
+        folder = own_folder(out, selection, "compat")
+        (folder / RESULTS).unlink(missing_ok=True)
+
+        async def run_all() -> list[Pairing]:
+            pipeline = Pipeline(workspace, folder, slots, journal)
+            pairs = [(exporter, runner) for grid in grids for exporter in grid for runner in grid]
+            runs = [_run(exporter, runner, workspace, pipeline) for exporter, runner in pairs]
+            await asyncio.gather(*(run.prepare() for run in runs))
+            await complete(runs, workspace)
+            return [
+                Pairing(
+                    cell=without_revision(runner.cell),
+                    exported_by=exporter.cell.revision,
+                    run_by=runner.cell.revision,
+                    mismatch=workspace.routes.commit(exporter) != workspace.routes.commit(runner),
+                    result=run.result,
+                )
+                for (exporter, runner), run in zip(pairs, runs, strict=True)
+            ]
+
+        pairings = workspace.renewing(workspace.wants, lambda: drive(run_all, slots + SPARE_THREADS))
+        found = Compatibility(pairings=tuple(pairings), steps=summarise(journal), directory=str(folder))
+        files.write_text(folder / RESULTS, json.dumps(found.to_json(), indent=1) + "\n")
+    return found
+
+
+def _grids(selection: Selection) -> list[list[Setup]]:
+    for error in selection.errors.values():
+        raise error
+    if not selection.setups and (why := next(filter(None, selection.skipped.values()), None)):
+        raise InfrastructureError(f"every cell is skipped: {why}", "Choose an experiment that can run here.")
+    kinds: dict[str, list[Setup]] = defaultdict(list)
+    for cell, setup in selection.setups.items():
+        kinds[without_revision(cell)].append(setup)
+    if grids := [setups for setups in kinds.values() if len(setups) > 1]:
+        return grids
+    raise InputError(
+        "there is nothing to cross: no model is exported at two revisions",
+        "List more `revisions`, or pass --revision for each.",
+    )
+
+
+def _run(exporter: Setup, runner: Setup, workspace: Workspace, pipeline: Pipeline) -> CellRun:
+    if exporter is runner:
+        return CellRun(runner, workspace, pipeline)
+    run = CellRun(crossed(runner, exporter, workspace), workspace, pipeline, exported_by=exporter)
+    if workspace.routes.commit(exporter) != run.result.commit:
+        run.learn(f"Deliberate mismatch: the export of {exporter.cell.revision}, on the runner of this revision.")
+    return run

@@ -13,8 +13,9 @@ run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for an
 test: lint engine browser ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup $(ARGS)
 
-benchmark: .venv/ready engine ## Check that verdicts on timings hold up under a load that comes and goes
+benchmark: .venv/ready-dev engine ## Check verdicts on timings under a load, and time bisect against git's
 	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python -m benchmarks.bisecting
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check .

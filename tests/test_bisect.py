@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from orchestrator import workflows
+from orchestrator.errors import InputError
 from tests.stand_in import FILES, WORK, commit, git
 from tests.support import NATIVE
 
@@ -21,7 +23,7 @@ ARM, HOST = ["--only", "*/arm/*"], ["--only", "*/host/*"]
 def history(upstream):
     """Between the named commits lie ones that change documents alone.
 
-    start ─ globbed ─ broken ─ mended ─ shadowed ─ unshadowed ─ slower ─ main
+    start ─ slower ─ globbed ─ broken ─ mended ─ shadowed ─ unshadowed ─ main
       └ v1.5.1
     """
     url, made = upstream.origins / "bisected", {}
@@ -31,13 +33,13 @@ def history(upstream):
     globbing = cmake + "file(GLOB extra runtime/extra/*.c)\ntarget_sources(executor_runner PRIVATE ${extra})\n"
     changes = {
         "start": {"CMakeLists.txt": globbing, "runtime/extra/README": ""},
+        "slower": {WORK: (work := work.replace("20000", "2000000"))},
         "globbed": {"runtime/extra/table.c": "char table[200000] = {1};\n"},
         "broken": {WORK: "oops\n"},
         "mended": {WORK: work},
         # No file that the build has read changes. The compiler finds this one before the generated one.
         "shadowed": {"examples/format.h": '#define FORMAT "another"\n', VELA: "ethos-u-vela == 6.0.0\n"},
         "unshadowed": {"examples/format.h": None},
-        "slower": {WORK: work.replace("20000", "2000000")},
     }
     for name, files in changes.items():
         links = {"third-party/unneeded": "1" * 40} if name == "shadowed" else {}
@@ -70,8 +72,8 @@ def project(source_project, history):
     return made
 
 
-def bisect(project, good, bad, *arguments, status=0, env=None):
-    return project.json("bisect", "m.yaml", "--good", good, "--bad", bad, *arguments, status=status, env=env)
+def bisect(project, good, bad, *arguments, status=0):
+    return project.json("bisect", "m.yaml", "--good", good, "--bad", bad, *arguments, status=status)
 
 
 def executed(found, *kinds):
@@ -153,6 +155,8 @@ def test_untestable_commits_beside_the_culprit_are_suspects_and_cost_one_build(r
     assert (found["first"], found["suspects"]) == (None, between)
     assert list(verdicts(found).values()).count("untestable") == 4 and history.mended not in verdicts(found)
     assert len(executed(found, "runner")) == 1
+    folders = [each["directory"] for each in found["tested"] if each["verdict"] == "untestable"]
+    assert all("oops" in Path(folder, "build.log").read_text() for folder in folders)
 
 
 def test_it_finds_a_fix_as_well(resumed, project, history):
@@ -171,17 +175,18 @@ class TestMetrics:
         assert {each["kind"] for each in found["steps"]} <= {"image", "export"}
 
     def test_an_emulated_cost_is_labelled_and_plotted(self, resumed, project, history):
-        done = project.run("bisect", "m.yaml", "--good", history.unshadowed, "--bad", "main", *ARM, "--metric", "cost")
+        done = project.run("bisect", "m.yaml", "--good", "v1.5.1", "--bad", history.globbed, *ARM, "--metric", "cost")
         assert f"{history.slower[:12]} is the first commit that behaves like the bad end" in done.stdout
         assert re.search(r"bad +█{20} +[\d,]+ emulated instructions", done.stdout) and "not latency" in done.stdout
         folder = project.folder / "out/m/bisect"
         points = ElementTree.parse(folder / "plot.svg").findall(".//{*}circle")
         assert len(points) == len(json.loads((folder / "bisect.json").read_text())["tested"]) >= 3
 
-    def test_only_the_ends_are_timed_where_every_commit_has_the_bytes_of_one(self, project, history):
-        found = bisect(project, history.unshadowed, "main", *HOST, "--metric", "cost")
+    def test_a_commit_is_timed_beside_an_end_unless_its_bytes_have_been_timed(self, project, history):
+        found = bisect(project, history.start, history.after_globbed, *HOST, "--metric", "cost")
         assert (found["first"], found["unit"], found["side"]) == (history.slower, "measured ms", "runtime")
-        assert len(executed(found, "run")) == 2 < len(found["tested"])
+        timed = [each["role"] for each in found["tested"] if not each["cached"]]
+        assert timed == ["good end", "bad end", None] and len(found["tested"]) > 3
 
 
 class TestTheUsersCommand:
@@ -196,7 +201,7 @@ class TestTheUsersCommand:
         )
         found = bisect(project, history.start, history.after_globbed, *ARM, "--run", "sh 'my check.sh'")
         assert found["first"] == history.globbed and "status 134" in found["tested"][1]["seen"]
-        assert (project.folder / "asked.txt").read_text() == "asked\n" * 2
+        assert (project.folder / "asked.txt").read_text() == "asked\n" * 3
         assert shlex.split(found["commands"][-1])[-3] == "--run=sh 'my check.sh'"
 
     @pytest.mark.parametrize(
@@ -213,29 +218,34 @@ class TestRefusals:
         error = bisect(project, history.start, "v1.5.1", *ARM, "--metric", "max_error", status=2)["error"]
         assert error["message"] == f"the ends behave alike ({history.start}: 0; v1.5.1: 0)"
 
-    def test_an_end_that_does_not_build_cannot_be_measured(self, project, history):
-        error = bisect(project, history.broken, "main", *ARM, "--metric", "runner_size", status=2)["error"]
-        assert re.match(rf"the good end, {history.broken}, cannot be tested: compiling failed", error["message"])
-        assert "oops" in next(Path(re.search(r"are in (.*)\.$", error["remedy"])[1]).glob("*.log")).read_text()
-
-    def test_an_engine_that_is_gone_is_no_verdict(self, resumed, project, history):
-        gone = {"DOCKER_HOST": f"unix://{project.folder}/absent.sock"}
-        error = bisect(project, history.start, history.broken, *ARM, status=3, env=gone)["error"]
-        assert f"while testing {history.broken}" in error["message"]
+    def test_a_fault_of_the_disk_is_no_verdict_and_the_bisect_goes_on_once_it_is_mended(
+        self, resumed, project, history
+    ):
+        arguments = (history.mended, history.after_shadowed, *ARM, "--out", "blocked")
+        in_the_way = project.write(f"blocked/{history.shadowed}-{history.shadowed[:12]}/out_triple/runs", "")
+        assert f"while testing {history.shadowed}" in bisect(project, *arguments, status=3)["error"]["message"]
+        in_the_way.unlink()
+        found = bisect(project, *arguments)
+        assert (found["first"], executed(found, "run")) == (history.shadowed, [])
 
     @pytest.mark.parametrize(
         ("arguments", "said"),
         [
-            (["--good", "unrelated", *ARM], "the histories are unrelated"),
-            (["--good", "v1.5.1"], "2 are selected: triple/fp32/arm/t1, triple/fp32/host/t1"),
-            (["--good", "v1.5.1", "--releases", *ARM], "'main' is no release"),
-            (["--good", "v1.5.1", "--metric", "size", *ARM], "Did you mean 'pte_size'"),
-            (["--good", "v1.5.1", "--skip", "main..main~3", *ARM], "holds nothing"),
+            ({"good": "unrelated"}, "the histories are unrelated"),
+            ({"good": "main~0"}, "the ends behave alike: both are"),
+            ({"only": []}, "2 are selected: triple/fp32/arm/t1, triple/fp32/host/t1"),
+            ({"releases": True}, "'main' is no release"),
+            ({"releases": True, "good": "1.4.1", "bad": "1.5.1"}, "compiles nothing.* needs a build of v1.4.1"),
+            ({"metric": "size"}, "unknown metric 'size'"),
+            ({"metric": "cost", "run": "true"}, "ask different questions"),
+            ({"skip": ["main..main~3"]}, "holds nothing"),
         ],
     )
-    def test_what_cannot_be_searched_is_refused_before_any_step(self, project, arguments, said):
-        done = project.run("bisect", "m.yaml", "--bad", "main", *arguments)
-        assert (done.returncode, done.stdout) == (2, "") and said in done.stderr and "test " not in done.stderr
+    def test_what_cannot_be_searched_is_refused_before_any_step(self, project, tmp_path, arguments, said):
+        usual = {"good": "v1.5.1", "bad": "main", "only": ARM[1:], "out": tmp_path / "out"}
+        with pytest.raises(InputError, match=said):
+            workflows.bisect(project.folder / "m.yaml", **usual | arguments)
+        assert not list(tmp_path.glob("home/store/records/*"))
 
 
 def test_compat_runs_every_export_on_every_runner(resumed, project, history, upstream):

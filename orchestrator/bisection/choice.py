@@ -33,8 +33,8 @@ def choose(
 
 def steps_left(state: Open, relevant: Container[str]) -> int:
     """About how many more tests will need work."""
-    count = sum(each in relevant for each in state.untested) or len(state.untested)
-    return math.ceil(math.log2(count + 1))
+    count = sum(each in relevant for each in state.candidates) or len(state.candidates)
+    return max(1, math.ceil(math.log2(count)))
 
 
 def _behind(ancestry: Ancestry, weights: Mapping[str, int]) -> dict[str, int]:

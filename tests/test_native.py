@@ -23,6 +23,7 @@ experiments:
 def mac(tmp_path, registries, upstream, monkeypatch):
 
     registries.publish_wheel("torch", "2.13.0", "py3-none-macosx_11_0_arm64", files={"torchgen/__init__.py": ""})
+    registries.publish_wheel("setuptools", "1")
     registries.publish_wheel("pyyaml", "2", files={"yaml.py": ""})
     project = Project(tmp_path / "project", tmp_path / "a home with spaces", ORCHESTRATOR_MAC="local")
     project.write("m.yaml", MANIFEST.format(upstream.url))
@@ -85,3 +86,12 @@ def test_an_aar_is_built_by_the_revisions_own_script_and_labelled_unsealed(mac, 
     (package,) = mac.json("build", "m.yaml", "--package", "aar", env=android)["packages"]
     assert (package["sealed"], package["toolchain"]["ndk"]) == (False, "28.2.1")
     assert Path(package["paths"][0]).read_text() == "arm64-v8a\n"
+
+
+def test_an_optional_mac_that_lacks_its_tools_is_skipped_and_the_rest_goes_on(mac):
+    text = (mac.folder / "m.yaml").read_text().replace("target: mac", "target: mac, optional: true")
+    mac.write("m.yaml", text + "  here: {preset: linux-small, target: container}\n")
+    (mac.tools / "xcrun").write_text("#!/bin/sh\nexit 1\n")
+    done = mac.run("lock", "m.yaml")
+    assert done.returncode == 0 and "optional experiment on is skipped: this host has no sdk" in done.stderr
+    assert "/source/" in (mac.folder / "m.lock").read_text()

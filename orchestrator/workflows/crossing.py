@@ -42,7 +42,7 @@ def crossed(setup: Setup, exported_by: Setup, workspace: Workspace) -> Setup:
     return dataclasses.replace(setup, cell=dataclasses.replace(setup.cell, export=export))
 
 
-async def complete(runs: Sequence[CellRun], workspace: Workspace) -> None:
+async def complete(runs: Sequence[CellRun], workspace: Workspace, times_matter: bool) -> None:
     """Takes prepared cells to their results, with no comparison among them."""
 
     async def untimed(run: CellRun) -> None:
@@ -51,7 +51,7 @@ async def complete(runs: Sequence[CellRun], workspace: Workspace) -> None:
             run.finish()
 
     await asyncio.gather(*map(untimed, runs))
-    await timing.time_all(runs, [], workspace)
+    await timing.time_all(runs, [], workspace, alone=times_matter)
 
 
 def compat(
@@ -69,10 +69,10 @@ def compat(
     selection, slots = present(select(manifest, only, revisions, presets), "run"), limits.jobs(jobs)
     limits.memory()
     selection = selection.without({cell: "" for cell, setup in selection.setups.items() if setup.export is None})
-    grids = _grids(selection)
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
-        folder = own_folder(out, selection, "compat")
+        workspace.leave_out_unready(workspace.wants)
+        grids, folder = _grids(workspace.selection), own_folder(out, selection, "compat")
         (folder / RESULTS).unlink(missing_ok=True)
 
         async def run_all() -> list[Pairing]:
@@ -80,7 +80,10 @@ def compat(
             pairs = [(exporter, runner) for grid in grids for exporter in grid for runner in grid]
             runs = [_run(exporter, runner, workspace, pipeline) for exporter, runner in pairs]
             await asyncio.gather(*(run.prepare() for run in runs))
-            await complete(runs, workspace)
+            await complete(runs, workspace, times_matter=False)
+            for run in runs:
+                if run.result.cost and run.result.cost.kind == "measured":  # Other work went on beside it.
+                    run.learn(cost=None, operators=())
             return [
                 Pairing(
                     cell=without_revision(runner.cell),

@@ -20,9 +20,16 @@ IsOpen = Callable[[Sides], bool]
 
 
 async def time_all(
-    runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: Workspace, is_open: IsOpen | None = None
+    runs: Sequence[CellRun],
+    pairs: Sequence[Sides],
+    workspace: Workspace,
+    is_open: IsOpen | None = None,
+    alone: bool = True,
 ) -> None:
-    """Kernel traces come first, each by itself. A pair is sampled while it `is_open`: by default, inconclusive."""
+    """Kernel traces come first, each by itself. A pair is sampled while it `is_open`: by default, inconclusive.
+
+    Runs whose times do not matter need not be `alone` on this host, and so do not wait for others' builds.
+    """
     compared = [sides for sides in pairs if all(each.setup.experiment.mode == "timing" for each in sides)]
     with ExitStack() as links:
         benches: dict[Place, Bench] = {}
@@ -32,7 +39,7 @@ async def time_all(
             for run in group:
                 await asyncio.to_thread(_connect, run, benches, links, workspace)
             with ExitStack() as held:
-                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held)
+                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held, alone)
                 await _sample(group, own, is_open or _is_open)
             for run in group:
                 run.finish()
@@ -69,10 +76,10 @@ def _connect(run: CellRun, benches: dict[Place, Bench], links: ExitStack, worksp
             run.learn(device=run.bench.device)
 
 
-def _hold(runs: Sequence[CellRun], held: ExitStack) -> None:
+def _hold(runs: Sequence[CellRun], held: ExitStack, alone: bool) -> None:
     """Every process takes these locks in one order, so that no two wait for each other."""
     if any(not (place := place_of(run.setup)) or place == Place("mac", "") for run in runs):
-        held.enter_context(holding.host_alone())
+        held.enter_context(holding.host_alone() if alone else holding.host_shared())
     taken: set[str] = set()
     for run in sorted(runs, key=lambda each: each.bench.fingerprint if each.bench else ""):
         if run.bench and run.bench.fingerprint not in taken:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,6 @@ from orchestrator.errors import InputError, Location
 from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.manifest.schema import revision_name
 from orchestrator.pins import lockfile
-from orchestrator.pins.releases import published
 from orchestrator.report import bug_report, plot
 from orchestrator.results.bisection import Bisection
 from orchestrator.sources import git
@@ -93,8 +93,10 @@ def _alone_in(folder: Path, store: Store) -> Iterator[None]:
 def _own_lock(users: lockfile.Lock, folder: Path, keep_commits: bool) -> Path:
     """The user's lock, over what earlier bisects here added. A branch stays put until its bisect is finished."""
     earlier = lockfile.read(path := folder / _LOCK)
-    commits = {name: commit for name, commit in earlier.commits.items() if keep_commits or name in published()}
-    lockfile.write(path, lockfile.Lock(commits | users.commits, earlier.sections | users.sections))
+    keep_commits = keep_commits and earlier.source == users.source
+    commits = {name: commit for name, commit in earlier.commits.items() if keep_commits or earlier.is_release(name)}
+    merged = dataclasses.replace(users, commits=commits | users.commits, sections=earlier.sections | users.sections)
+    lockfile.write(path, merged)
     return path
 
 

@@ -82,14 +82,15 @@ class Prober:
 
     def _needs(self, setups: Sequence[Setup]) -> Callable[[], list[Want]]:
         workspace = self._workspace
-        workspace.selection = dataclasses.replace(workspace.selection, setups={each.cell: each for each in setups})
 
-        def export_wants() -> list[Want]:
+        def wants() -> list[Want]:
+            if self._question.needs != "export":
+                return workspace.wants(setups) if self._question.needs == "run" else workspace.runner_wants(setups)
             for each in setups:
                 workspace.routes.commit(each)
             return [want for each in setups if each.export for want in workspace.routes.exporter(each).wants]
 
-        return {"export": export_wants, "runner": workspace.runner_wants, "run": workspace.wants}[self._question.needs]
+        return wants
 
     def _drive(self, setups: Sequence[Setup], work: Callable[[Pipeline], Coroutine[Any, Any, T]]) -> T:
         async def main() -> T:
@@ -114,7 +115,7 @@ class Prober:
             reference = await self._start(pipeline, self._yardstick.setup, self._yardstick.setup)
             reading = await racing.beside(self._yardstick, started, reference, self._workspace)
         else:
-            await crossing.complete([started], self._workspace)
+            await crossing.complete([started], self._workspace, times_matter=bool(self._command))
             reading = started.reading()
         if self._command:
             reading = known or await self._ask_command(pipeline, started, reading)

@@ -37,7 +37,7 @@ class Yardstick:
 async def ends(good: Trial, bad: Trial, workspace: Workspace) -> list[Reading]:
     """Their readings are alike if the timings are the same, and unclear if those settle nothing."""
     if good.fingerprint == bad.fingerprint:
-        await crossing.complete([good], workspace)
+        await crossing.complete([good], workspace, times_matter=True)
         return [good.reading()] * 2
     interval = await _race(good, bad, workspace, lambda interval: comparison.verdict(interval) != "inconclusive")
     found, verdict = [good.reading(), bad.reading()], comparison.verdict(interval)

@@ -248,6 +248,16 @@ class TestRefusals:
         assert not list(tmp_path.glob("home/store/records/*"))
 
 
+def test_a_build_with_a_program_that_escapes_the_watch_holds_for_its_own_commit_alone(project, history):
+    git(history.url, "checkout", "-q", "-b", "unwatched", history.start)
+    cmake = (history.url / "CMakeLists.txt").read_text()
+    cmake += 'execute_process(COMMAND env -i sh -c "cat ${CMAKE_SOURCE_DIR}/setup.py")\n'
+    commits = [commit(history.url, "Change", files) for files in ({"CMakeLists.txt": cmake}, {"scripts/new.md": ""})]
+    git(history.url, "checkout", "-q", "main")
+    done = project.run("bisect", "m.yaml", "--good", commits[0], "--bad", commits[1], *ARM, "--metric", "runner_size")
+    assert re.findall(r"done +runner (\w+)", done.stderr) == commits and "the ends behave alike" in done.stderr
+
+
 def test_compat_runs_every_export_on_every_runner(resumed, project, history, upstream):
     revisions = ["--revision", history.start, "--revision", f"{upstream.url}#pr/7"]
     done = project.run("compat", "m.yaml", *revisions, *ARM)

@@ -51,7 +51,7 @@ class Commits:
         return self._state(path, content=was.startswith(("content", LISTING)))
 
     def settle(self, seen: Mapping[str, Collection[str]]) -> dict[str, str]:
-        """Fingerprints for what guest/watch_reads.py saw.
+        """Fingerprints for what a step's watcher saw.
 
         If it saw what git does not show, as on a disk that ignores letter case, then everything counts.
         """

@@ -28,7 +28,7 @@ class Readable:
         return self._users(reads) == _relative(reads)
 
     def settle(self, seen: Mapping[str, Collection[str]] | None, started_ns: int) -> dict[str, str] | None:
-        """Fingerprints for what guest/watch_reads.py saw, if it could see. None if a file changed meanwhile."""
+        """Fingerprints for what the step's watcher saw, if it could see. None if a file changed meanwhile."""
         if seen is None:
             return self._commits.everything
         if not self._tree:

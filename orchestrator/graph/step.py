@@ -16,13 +16,14 @@ from orchestrator.store.blobs import Blob
 from orchestrator.store.records import key_of
 
 MODEL = "/model"
-WATCHER = "watch_reads.py"
-_WATCHING = ("python3", f"/in/guest/{WATCHER}")
+# By the kind of step: the program that sees what it reads, and the files that this needs.
+WATCHERS = {"export": ("watch_reads.py",), "runner": ("watch_build.py", "watch_reads.py", "lookups.c")}
 
 
 def watched(kind: str, mounts: Iterable[str], command: Sequence[str]) -> tuple[str, ...]:
-    """The command for a step that is keyed by what it reads in `mounts`. WATCHER must be among its guests."""
-    return (*_WATCHING, kind, *sorted({f"/{path.split('/')[1]}" for path in mounts}), "--", *command)
+    """The command for a step that is keyed by what it reads in `mounts`. Its WATCHERS must be among its guests."""
+    roots = sorted({f"/{path.split('/')[1]}" for path in mounts})
+    return ("python3", f"/in/guest/{WATCHERS[kind][0]}", kind, *roots, "--", *command)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,7 +46,7 @@ class Step:
 
     @property
     def is_watched(self) -> bool:
-        return tuple(self.command[: len(_WATCHING)]) == _WATCHING
+        return self.kind in WATCHERS and f"/in/guest/{WATCHERS[self.kind][0]}" in self.command
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:

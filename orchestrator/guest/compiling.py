@@ -20,12 +20,6 @@ else:
 SOURCE = protocol.ROOT / "src/executorch"
 WORK = protocol.ROOT / "build"
 _STATS = WORK / "ccache.log"
-# For the text that ccache hashes, and not for the compile. GCC would ask of each folder on the way to each system
-# header whether it is a link, and those calls are most of what watching costs.
-_PREPROCESS = """#!/bin/sh
-case $1 in *[-/]gcc | *[-/]g++ | */cc | */c++) set -- "$@" -fno-canonical-system-headers ;; esac
-exec "$@"
-"""
 _ERROR = re.compile(
     r"^(CMake Error.*(?:\n+  .*){0,4}|.*\b(?:fatal error|error|Error):.*"
     r"|.*undefined reference to.*|FAILURE:.*(?:\n+.+){0,2})",
@@ -50,10 +44,6 @@ def environment(own: Mapping[str, str]) -> dict[str, str]:
         settings |= {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime", "CCACHE_STATSLOG": str(_STATS)}
         # Its direct mode checks only the headers that it saw last time, and misses a new one that shadows them.
         settings |= {"CCACHE_NODIRECT": "1"}
-        if Path("/") == protocol.ROOT:  # Elsewhere nothing is watched, and `gcc` may be Clang.
-            (wrapper := WORK / "preprocess").write_text(_PREPROCESS)
-            wrapper.chmod(0o755)
-            settings |= {"CCACHE_PREFIX_CPP": str(wrapper)}
         settings |= {"CCACHE_TEMPDIR": str(WORK / "ccache")}
     return {**os.environ, **settings, **{name: placed(value) for name, value in own.items()}}
 

@@ -2,8 +2,8 @@
 
 Usage: watch_reads.py KIND FOLDER... -- COMMAND...
 
-It watches system calls, so compilers, CMake, generators and Python's imports are all seen alike. A file that was
-looked for and not found counts: the result may change once it exists.
+It watches system calls, so native code and subprocesses are seen too. A file that was looked for and
+not found counts: the result may change once it exists.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import os
 import re
 import subprocess
 import sys
-import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 else:
     import protocol
 
+Seen = dict[str, list[str]]
+
 MODEL = "/model"
+TRACE = Path("/tmp/.reads")
 # Filtering by status keeps each call and its result on one line, however the threads interleave.
 _STRACE = (
     *("strace", "-f", "-q", "-y", "-xx", "--seccomp-bpf", "-esignal=none", "-everbose=none"),
@@ -102,7 +105,7 @@ def _target(path: str) -> str | None:
         return None
 
 
-def _entering(path: str, roots: Sequence[str]) -> str | None:
+def entering(path: str, roots: Sequence[str]) -> str | None:
     """The path from where it enters a root. Links inside are left for the host, so that it sees one retargeted."""
     here, pending, links = "", [part for part in reversed(path.split("/")) if part not in ("", ".")], 0
     while pending and links <= _MAX_LINKS:
@@ -125,48 +128,33 @@ def _without_detours(path: str) -> str:
     return plain if plain.startswith(MODEL) and os.path.realpath(plain) == real else real
 
 
-def observe(lines: Iterable[str], roots: Sequence[str]) -> dict[str, list[str]]:
+def observe(lines: Iterable[str], roots: Sequence[str]) -> Seen:
     """The paths under `roots`, each with all that was learned: `absent`, `tried`, `found` or `read`."""
     seen: dict[str, set[str]] = defaultdict(set)
     for path, learned in set(_accesses(lines)):
-        inside = _entering(path, roots)
+        inside = entering(path, roots)
         if inside and inside.startswith(f"{MODEL}/") and "/../" in f"{inside}/":
-            inside = _entering(_without_detours(inside), roots)
+            inside = entering(_without_detours(inside), roots)
         if inside:
             seen[inside].add(learned)
     return {name: sorted(learned) for name, learned in seen.items()}
 
 
-def _can_watch() -> bool:
-    """An emulator cannot trace."""
-    return subprocess.run([*_STRACE, "true"], capture_output=True).returncode == 0
+def watch(command: Sequence[str], roots: Sequence[str]) -> tuple[int, Seen | None]:
+    status = subprocess.call([*_STRACE, f"-o{TRACE}", *command])
+    with TRACE.open(errors="replace") as lines:
+        return status, observe(lines, roots)
 
 
-def _watch(command: Sequence[str], roots: Sequence[str]) -> int:
-    # Through a pipe: the trace of a whole build would not fit in memory.
-    ours, theirs = os.pipe()
-    with subprocess.Popen([*_STRACE, f"-o/proc/{os.getpid()}/fd/{theirs}", *command]) as process:
-
-        def close_at_exit() -> None:
-            process.wait()
-            os.close(theirs)
-
-        threading.Thread(target=close_at_exit, daemon=True).start()
-        with os.fdopen(ours, errors="replace") as lines:
-            seen = observe(lines, roots)
+def serve(watch: Callable[[Sequence[str], Sequence[str]], tuple[int, Seen | None]], kind: str, *words: str) -> None:
+    status, seen = watch(words[words.index("--") + 1 :], words[: words.index("--")])
     protocol.OUT.mkdir(exist_ok=True)
-    (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))
-    return process.returncode
-
-
-def main(kind: str, *arguments: str) -> None:
-    roots, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
-    # With no list, the host takes all of a commit for read. It cannot do that for the user's folder.
-    status = _watch(command, roots) if MODEL in roots or _can_watch() else subprocess.call(command)
+    if seen is not None:
+        (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))
     if status < 0:  # It had no chance to say so itself.
         protocol.report({"failure": f"the {kind} {protocol.describe_exit(status)}"})
     sys.exit(status)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(watch, *sys.argv[1:])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from orchestrator.errors import Failure, InputError
 from orchestrator.formats.identify import read_pte
 from orchestrator.formats.pte import Program
-from orchestrator.graph.step import MODEL, WATCHER, Job, Step, watched
+from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, watched
 from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel, SourceModel, TreeModel
 from orchestrator.manifest.schema import ExportSpec
@@ -21,7 +21,7 @@ from orchestrator.steps.supplies import Supplies
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
-_GUESTS = ("export.py", "lowering.py", "tensors.py", "user_code.py", WATCHER)
+_GUESTS = ("export.py", "lowering.py", "tensors.py", "user_code.py", *WATCHERS["export"])
 _ENVIRONMENT = {
     # Kernels chosen by the host's CPU round differently, which would show in weights and int8 scales.
     "ATEN_CPU_CAPABILITY": "default",

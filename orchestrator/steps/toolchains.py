@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.graph.step import WATCHER, Builder, Job, Step, watched
+from orchestrator.graph.step import WATCHERS, Builder, Job, Step, watched
 from orchestrator.pins import wants
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Want
@@ -51,8 +51,8 @@ class Toolchain:
         else:
             image = (catalogue.with_ndk(self.want, self.ndk) if self.ndk else catalogue.recipe(self.want)).tag
             command = ("python3", f"/in/guest/{guests[0]}")
-            if kind == "runner":  # A package's build starts by copying the whole tree.
-                inputs |= catalogue.supplies.guests(WATCHER)
+            if kind in WATCHERS:  # Not a package, whose build starts by copying the whole tree.
+                inputs |= catalogue.supplies.guests(*WATCHERS[kind])
                 command = watched(kind, parts.sources, command)
         written = [
             f"{TREE}/{path}" for path in upstream().written if f"{TREE}/{path}".rpartition("/")[0] in parts.sources

@@ -115,7 +115,8 @@ def _tested(hunt: Hunt) -> Iterator[Tested]:
 
 
 def _notes(hunt: Hunt, found: Answer, subject: Subject) -> Iterator[str]:
-    boundary = [hunt.readings[each] for each in (*found.confirmed_by[:1], found.suspects[-1])]
+    sides = {each: hunt.readings[each] for each in (*found.confirmed_by[:1], found.suspects[-1])}
+    boundary = list(sides.values())
     if subject.note:
         yield subject.note
     if not found.confirmed_by:
@@ -127,7 +128,9 @@ def _notes(hunt: Hunt, found: Answer, subject: Subject) -> Iterator[str]:
         step, whole, unit = abs(known[0] - known[1]), abs(known[2] - known[3]), boundary[0].unit or ""
         if step < whole * _MOST:
             yield f"This is {amount(step, unit)} of the {amount(whole, unit)} between the ends: others add to it."
-    yield from (note for reading in boundary for note in reading.notes)
+    for member, reading in sides.items():
+        for note in reading.notes:
+            yield note if all(note in each.notes for each in boundary) else f"{short(member)}: {note}"
     if hunt.question.needs != "run":  # There is no cell's result to say so.
         for name, version in subject.setup.pins.model_dump(exclude_none=True).items():
             yield f"{name} is pinned to {version} at every revision."

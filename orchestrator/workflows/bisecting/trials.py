@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -94,6 +95,13 @@ class Trial(CellRun):
                 [self.setup.experiment.model_dump(mode="json"), export and export.model_dump(mode="json")],
             ]
         )
+
+    def finish(self) -> None:
+        """What it would say of its cost is left out, unless that was asked about."""
+        notes = self.result.notes
+        super().finish()
+        if not self._question.is_cost:
+            self.result = dataclasses.replace(self.result, notes=notes)
 
     async def take(self, runs: Sequence[int]) -> None:
         earlier = len(self._samples)

@@ -23,7 +23,7 @@ ARM, HOST = ["--only", "*/arm/*"], ["--only", "*/host/*"]
 def history(upstream):
     """Between the named commits lie ones that change documents alone.
 
-    start ─ slower ─ globbed ─ broken ─ mended ─ shadowed ─ unshadowed ─ main
+    start ─ slower ─ globbed ─ broken ─ mended ─ pinned ─ shadowed ─ unshadowed ─ main
       └ v1.5.1
     """
     url, made = upstream.origins / "bisected", {}
@@ -37,6 +37,7 @@ def history(upstream):
         "globbed": {"runtime/extra/table.c": "char table[200000] = {1};\n"},
         "broken": {WORK: "oops\n"},
         "mended": {WORK: work},
+        "pinned": {"install_requirements.py": (url / "install_requirements.py").read_text() + "# The same pins.\n"},
         # No file that the build has read changes. The compiler finds this one before the generated one.
         "shadowed": {"examples/format.h": '#define FORMAT "another"\n', VELA: "ethos-u-vela == 6.0.0\n"},
         "unshadowed": {"examples/format.h": None},
@@ -102,8 +103,8 @@ def resumed(project, history):
 class TestAFault:
     def test_it_names_the_commit_that_only_added_a_header_and_confirms_it_by_its_parent(self, resumed, history):
         found = resumed.found
-        assert (found["first"], found["suspects"], found["parent"]) == (history.shadowed, [], history.after_mended)
-        assert [verdicts(found)[each] for each in (history.after_mended, history.shadowed)] == ["good", "bad"]
+        assert (found["first"], found["suspects"], found["parent"]) == (history.shadowed, [], history.after_pinned)
+        assert [verdicts(found)[each] for each in (history.after_pinned, history.shadowed)] == ["good", "bad"]
         assert (found["blamed"][0]["title"], found["files"]) == (TITLE, ["examples/format.h"])
 
     def test_a_tag_on_its_own_branch_is_searched_through_the_merge_base(self, resumed, history):
@@ -120,7 +121,7 @@ class TestAFault:
 
     def test_crossing_shows_that_the_runtime_changed(self, resumed, history):
         crossed = {(each["exported_by"], each["run_by"]): each["verdict"] for each in resumed.found["crossings"]}
-        old, new = history.after_mended, history.shadowed
+        old, new = history.after_pinned, history.shadowed
         assert (resumed.found["side"], crossed) == ("runtime", {(new, old): "good", (old, new): "bad"})
 
     def test_it_tells_the_pins_and_submodules_that_moved(self, resumed):
@@ -149,7 +150,7 @@ class TestAFault:
 
 
 def test_untestable_commits_beside_the_culprit_are_suspects_and_cost_one_build(resumed, project, history):
-    skip = f"{history.after_broken[:10]}..{history.after_mended[:10]}"
+    skip = f"{history.after_broken[:10]}..{history.after_pinned[:10]}"
     found = bisect(project, history.after_globbed, history.shadowed, *ARM, "--skip", skip)
     between = git(history.url, "rev-list", "--reverse", f"{history.after_globbed}..{history.shadowed}").split()
     assert (found["first"], found["suspects"]) == (None, between)

@@ -82,6 +82,7 @@ def kleidiai() -> Path | None:
 def report_ccache() -> None:
     """In the log alone: which files missed is no part of the result."""
     entries = _STATS.read_text(errors="replace").split("# ")[1:] if _STATS.exists() else []
+    entries = [each for each in entries if "/Modules/CMake" not in each]  # CMake's own probes of the compiler.
     missed = sorted(each.partition("\n")[0].removeprefix(f"{SOURCE}/") for each in entries if "\ncache_miss" in each)
     hits = sum("cache_hit\n" in each for each in entries)
     if missed or hits:

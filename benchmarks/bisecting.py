@@ -2,7 +2,7 @@
 
 The upstream is generated: 1,000 commits on the tests' stand-in, of which 84% change nothing that is built. Both
 sides compile in the same image, and neither's time includes making that image. The model is a ready .pte, so
-neither exports.
+neither exports. Each of git's steps is counted at the time of its fastest, so that other load cannot flatter us.
 """
 
 import json
@@ -77,7 +77,9 @@ def clean_build(image, inputs):
             path.mkdir(exist_ok=True)
         mounts = {"/src/executorch": Path.cwd(), "/in": Path(inputs)}
         seal = Seal(image, ["sh", "-c", CLEAN_BUILD], {}, mounts, Path(scratch, "out"), 3600, writable=writable)
-        return containers.run(engine, seal).status
+        started, status = time.monotonic(), containers.run(engine, seal).status
+    print(f"took {time.monotonic() - started}")
+    return status
 
 
 def with_git(upstream, start, image, project):
@@ -86,12 +88,15 @@ def with_git(upstream, start, image, project):
     said = git(
         checkout, "bisect", "run", "env", f"PYTHONPATH={REPO}", sys.executable, Path(__file__).resolve(), image, project
     )
-    return re.search(r"(\w{40}) is the first bad commit", said)[1], len(re.findall(r"^running ", said, re.MULTILINE))
+    steps = [*map(float, re.findall(r"^took (\S+)", said, re.MULTILINE))]
+    return re.search(r"(\w{40}) is the first bad commit", said)[1], len(steps), len(steps) * min(steps)
 
 
 def with_ours(start, project):
+    started = time.monotonic()
     found = workflows.bisect(project / "m.yaml", good=start, bad="generated", out=project / "out")
-    return found.first, sum(step.kind == "runner" and not step.cached for step in found.steps)
+    builds = sum(step.kind == "runner" and not step.cached for step in found.steps)
+    return found.first, builds, time.monotonic() - started
 
 
 def prepare(upstream, project):
@@ -117,14 +122,10 @@ def main():
         os.environ |= {"DOCKER_HOST": engine.address.url, "ORCHESTRATOR_HOME": f"{scratch}/home"}
         upstream, start, planted = generate(Path(scratch))
         image = prepare(upstream, project := Path(scratch, "project"))
-        sides = {
-            "orchestrator bisect": lambda: with_ours(start, project),
-            "git bisect run": lambda: with_git(upstream, start, image, project),
+        taken = {
+            "orchestrator bisect": with_ours(start, project),
+            "git bisect run": with_git(upstream, start, image, project),
         }
-        taken = {}
-        for name, search in sides.items():
-            started = time.monotonic()
-            taken[name] = (*search(), time.monotonic() - started)
     rows = [[name, str(first == planted), str(builds), f"{took:.0f}"] for name, (first, builds, took) in taken.items()]
     print(*columns([["", "right", "builds", "seconds"], *rows], "<>>>"), sep="\n")
     (_, builds, ours), (_, _, theirs) = taken.values()

@@ -178,6 +178,8 @@ class Commits:
     def _resolve(self, typed: str) -> tuple[str, str]:
         """Its commit, and where that commit's history is. A source of the user's has its own tags."""
         name, selection = revision_name(typed), self._subject.selection
+        if re.fullmatch(r"[0-9a-f]{40}", name):  # It cannot move, so even --locked asks for no line in the lock.
+            return refs.resolve(self._history.mirror, selection.source, Ref(name)), selection.source
         has_source = selection.manifest.spec.source is not None
         release = releases.release(name, self._subject.setup.pins.torch is not None, has_source, None)
         if release and has_source:

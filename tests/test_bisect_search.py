@@ -217,7 +217,7 @@ class TestVerdicts:
         ("cost", [value(100, noise=5), value(103)], r"behave alike \(old: 100 bytes; new: 103 bytes\)"),
         ("cost", [value(100, is_unclear=True), value(103, is_unclear=True)], "timings are inconclusive"),
         ("cost", [value(100), Reading(seen="it gives no cost")], "the bad end, new, cannot be tested: it gives no"),
-        ("operator:gelu", [value(0, costs={"add": 1}), value(0)], "neither end has the operator 'gelu'"),
+        ("operator:gelu", [value(0, costs={"add": 1}), value(0)], "neither end has a cost for the operator 'gelu'"),
         (None, [outcome("no compiler"), outcome("output 0 is off")], "fails too, for another cause.*no compiler"),
     ],
 )

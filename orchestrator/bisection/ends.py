@@ -32,7 +32,8 @@ def check_readings(question: Question, found: Sequence[Reading], names: Sequence
         families = sorted({*good.costs, *bad.costs})
         known = families if question.kind == "operator" else sorted({*map(category, families)})
         raise InputError(
-            f"neither end has the {question.kind} '{question.argument}'", f"They have: {', '.join(known)}."
+            f"neither end has a cost for the {question.kind} '{question.argument}'",
+            f"They have: {', '.join(known)}. One that takes under a microsecond is timed as nothing.",
         )
     if good.is_unclear or bad.is_unclear:
         remedy = "Raise the experiment's `budget` or `runs`, quieten the machine, or count instructions on qemu."

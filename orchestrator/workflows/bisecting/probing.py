@@ -66,7 +66,7 @@ class Prober:
         workspace, needs = self._workspace, self._question.needs
         with suppress(NotLocked, InputError):
             jobs = [workspace.export_job(setup) if needs != "runner" else None]
-            jobs += [workspace.runner_job(setup)] if needs != "export" and setup.experiment.preset else []
+            jobs += [workspace.runner_job(setup)] if needs != "export" and crossing.has_plain_runner(setup) else []
             return all(cache.find(workspace.store, job) for job in jobs if job)
         return False
 
@@ -109,7 +109,7 @@ class Prober:
         key = self._key(started)
         known = self._notebook.reading(key)
         # A run that the store keeps is asked for all the same, so that it is recorded under this commit too.
-        if known and setup.settings.target.cost_kind == "measured":
+        if known and started.is_going and setup.settings.target.cost_kind == "measured":
             return known
         if self._yardstick:
             reference = await self._start(pipeline, self._yardstick.setup, self._yardstick.setup)
@@ -143,7 +143,8 @@ class Prober:
             )
         trial = Trial(question, setup, self._workspace, pipeline, exported_by, model)
         await trial.prepare()
-        return trial if trial.is_going else trial.reading()
+        has_files = trial.result.runner or not setup.experiment.preset
+        return trial if trial.is_going or (self._command and has_files) else trial.reading()
 
     async def _ask_command(self, pipeline: Pipeline, trial: Trial, of_cell: Reading) -> Reading:
         self._commands_run += 1

@@ -84,7 +84,8 @@ class Trial(CellRun):
     @property
     def fingerprint(self) -> str:
         """Equal for two prepared trials that would run the very same bytes in the same way."""
-        assert self._pair
+        if not self._pair:  # It is over already, and is like no other.
+            return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
         model, built = self._pair
         blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
         export = self.setup.export

@@ -43,6 +43,8 @@ def environment(own: Mapping[str, str]) -> dict[str, str]:
         settings |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "ASM")}
         # Each build's tree is freshly written, and ccache would distrust files that new.
         settings |= {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime", "CCACHE_STATSLOG": str(_STATS)}
+        # Its direct mode checks only the headers that it saw last time, and misses a new one that shadows them.
+        settings |= {"CCACHE_NODIRECT": "1"}
         settings |= {"CCACHE_TEMPDIR": str(WORK / "ccache")}
     return {**os.environ, **settings, **{name: placed(value) for name, value in own.items()}}
 
@@ -92,6 +94,7 @@ def kleidiai() -> Path | None:
 def report_ccache() -> None:
     """In the log alone: which files missed is no part of the result."""
     entries = _STATS.read_text(errors="replace").split("# ")[1:] if _STATS.exists() else []
+    entries = [each for each in entries if "/Modules/CMake" not in each]  # CMake's own probes of the compiler.
     missed = sorted(each.partition("\n")[0].removeprefix(f"{SOURCE}/") for each in entries if "\ncache_miss" in each)
     hits = sum("cache_hit\n" in each for each in entries)
     if missed or hits:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 
 from orchestrator import progress
@@ -16,10 +16,20 @@ from orchestrator.workflows.presence import Place, place_of
 from orchestrator.workflows.workspace import Workspace
 
 Sides = tuple[CellRun, CellRun]
+IsOpen = Callable[[Sides], bool]
 
 
-async def time_all(runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: Workspace) -> None:
-    """Kernel traces come first, each by itself."""
+async def time_all(
+    runs: Sequence[CellRun],
+    pairs: Sequence[Sides],
+    workspace: Workspace,
+    is_open: IsOpen | None = None,
+    alone: bool = True,
+) -> None:
+    """Kernel traces come first, each by itself. A pair is sampled while it `is_open`: by default, inconclusive.
+
+    Runs whose times do not matter need not be `alone` on this host, and so do not wait for others' builds.
+    """
     compared = [sides for sides in pairs if all(each.setup.experiment.mode == "timing" for each in sides)]
     with ExitStack() as links:
         benches: dict[Place, Bench] = {}
@@ -29,8 +39,8 @@ async def time_all(runs: Sequence[CellRun], pairs: Sequence[Sides], workspace: W
             for run in group:
                 await asyncio.to_thread(_connect, run, benches, links, workspace)
             with ExitStack() as held:
-                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held)
-                await _sample(group, own)
+                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held, alone)
+                await _sample(group, own, is_open or _is_open)
             for run in group:
                 run.finish()
 
@@ -66,10 +76,10 @@ def _connect(run: CellRun, benches: dict[Place, Bench], links: ExitStack, worksp
             run.learn(device=run.bench.device)
 
 
-def _hold(runs: Sequence[CellRun], held: ExitStack) -> None:
+def _hold(runs: Sequence[CellRun], held: ExitStack, alone: bool) -> None:
     """Every process takes these locks in one order, so that no two wait for each other."""
     if any(not (place := place_of(run.setup)) or place == Place("mac", "") for run in runs):
-        held.enter_context(holding.host_alone())
+        held.enter_context(holding.host_alone() if alone else holding.host_shared())
     taken: set[str] = set()
     for run in sorted(runs, key=lambda each: each.bench.fingerprint if each.bench else ""):
         if run.bench and run.bench.fingerprint not in taken:
@@ -78,7 +88,7 @@ def _hold(runs: Sequence[CellRun], held: ExitStack) -> None:
                 taken.add(run.bench.fingerprint)
 
 
-async def _sample(group: list[CellRun], pairs: list[Sides]) -> None:
+async def _sample(group: list[CellRun], pairs: list[Sides], is_open: IsOpen) -> None:
     if not any(run.is_going for run in group):
         return
     with progress.activity(f"run {' and '.join(run.result.id for run in group)}"), progress.quietly():
@@ -87,7 +97,7 @@ async def _sample(group: list[CellRun], pairs: list[Sides]) -> None:
             await group[0].take(settings.spread(settings.target.processes(settings.threads)))
             return
         budget = max(run.setup.experiment.budget for run in group)
-        for number, run in sequential.turns(group, budget, lambda: any(map(_is_open, pairs))):
+        for number, run in sequential.turns(group, budget, lambda: any(map(is_open, pairs))):
             runs = run.setup.settings.spread(sequential.MIN_ROUNDS)
             await run.take([runs[number % len(runs)]])
 

@@ -8,7 +8,7 @@ from tests.support import MODELS, V151, V160
 
 
 @pytest.fixture(scope="module")
-def outcome(new_project):
+def project(new_project):
     project = new_project("releases")
     shutil.copy(MODELS / "zoo.py", project.folder)
     project.write(
@@ -21,6 +21,11 @@ def outcome(new_project):
         experiments: {wheel: {preset: python, target: container, runs: 1}}
         """,
     )
+    return project
+
+
+@pytest.fixture(scope="module")
+def outcome(project):
     return project.matrix()
 
 
@@ -41,3 +46,11 @@ def test_only_the_release_whose_torch_is_overridden_says_so(outcome):
 def test_releases_on_one_torch_share_its_image(outcome):
     labels = [step["label"] for step in outcome.steps if step["kind"] == "image"]
     assert (labels.count("torch"), labels.count("export")) == (1, 3)
+
+
+def test_a_bisect_of_releases_reads_their_exports_and_prints_the_way_on(project, outcome):
+    sizes = {name: outcome.passed(name)["pte"]["size"] for name in ("v1.4.1", "v1.5.1", "v1.6.0")}
+    found = project.json("bisect", "m.yaml", "--releases", "--good", "1.4.1", "--bad", "1.6.0", "--metric", "pte_size")
+    assert {each["revision"]: each["value"] for each in found["tested"]} == sizes
+    assert found["first"] == "v1.6.0" and "--good v1.5.1 --bad v1.6.0 --metric pte_size" in found["narrow"]
+    assert {(each["kind"], each["cached"]) for each in found["steps"]} == {("image", True), ("export", True)}

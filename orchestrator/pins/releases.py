@@ -43,6 +43,10 @@ def _known() -> dict[str, _Known]:
     return read_yaml(places.shipped("images") / "releases.yaml").validated(RootModel[dict[str, _Known]]).root
 
 
+def published() -> list[str]:
+    return list(_known())
+
+
 def release(revision: str, torch_is_pinned: bool, has_source: bool, at: Location | None) -> Release | None:
     """None for a name to look up in git. Without a `source` of the user's, a mistyped release is caught here."""
     known = _known()

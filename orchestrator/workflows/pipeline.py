@@ -37,6 +37,8 @@ class ReadyRunner:
 class Pipeline:
     """What it makes is also copied to the output folder, and listed in `journal`."""
 
+    makes_images = True  # Of each finished runner, labelled with its commit.
+
     def __init__(self, workspace: Workspace, folder: Path, jobs: int, journal: list[StepResult]) -> None:
         self.layout = Layout(folder, workspace.routes)
         self._workspace, self._store, self._journal = workspace, workspace.store, journal
@@ -119,7 +121,7 @@ class Pipeline:
                 each.unlink(missing_ok=True)
             raise
         built = runner.built(record, self._store.blobs, job.commit)
-        image = runner.image(built, preset, build.platform)
+        image = runner.image(built, preset, build.platform) if self.makes_images else None
         if image and (whole or self.was_executed(record) or not self._executor.recall(image)):
             await self._executor.image(image)
         program, install = built.files.get(own), folder / "install" if whole and built.installed else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from orchestrator import progress
 from orchestrator.errors import Failure, InputError, Location
 from orchestrator.graph import cache
+from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import Job
 from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel
@@ -154,7 +155,8 @@ def _explanations(
         why = "It failed last time, and a failure is never reused." if job.step.key in failed else None
         why = why if job.reusable else "Wall time is taken afresh on each run."
         kin = records if job.reusable else []
-        yield _explanation(job.step.kind, job.label, job.step.key, job.step.declared, job.tree, step.record, kin, why)
+        tree = Readable(workspace.store, job)
+        yield _explanation(job.step.kind, job.label, job.step.key, job.step.declared, tree, step.record, kin, why)
 
 
 def _explanation(
@@ -162,7 +164,7 @@ def _explanation(
     label: str,
     key: str,
     declared: dict[str, object],
-    tree: Tree | None,
+    tree: Readable | None,
     own: Record | None,
     records: list[Record],
     why: str | None,

@@ -1,17 +1,11 @@
-# Builds a commit's Python wheel. The commit adds its torch, and what its pyproject.toml needs for building.
+# Adds what building a commit's Python wheel takes to a `source` image. The commit adds what its pyproject.toml needs.
 release: bookworm
-on: toolchain
 debs:
-  - ccache
   - git
-  - make
   - python3-dev
-  - unzip
 wheels:
   - pip
   - setuptools
-  - typing-extensions
-  - uv
   - wheel
 imports:
   - torch

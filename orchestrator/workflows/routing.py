@@ -108,9 +108,12 @@ class Routes:
             for each in pinned.requirements(tree, "build-system", "requires")
             if each.name not in ("cmake", "torch")
         ]
-        python = self._python(setup, exports=False, more=requires if kind != "aar" else [])
         if kind == "wheel":
-            return PackageBuild(kind, everything, Toolchain(python.added_to(wants.image("wheel", self._host))))
+            below = self._python(setup, exports=False).added_to(wants.image("source", self._host))
+            return PackageBuild(
+                kind, everything, Toolchain(Python(wheels=tuple(requires)).added_to(wants.layer("wheel", below)))
+            )
+        python = self._python(setup, exports=False, more=requires if kind == "xcframework" else [])
         everything.downloads.clear()  # Their scripts do their own downloading.
         builder = self._builder(None) if kind == "aar" else self._mac(setup, "an xcframework")
         return PackageBuild(kind, everything, Toolchain(wants.native(builder.interpreter, python), builder=builder))

@@ -28,7 +28,7 @@ from tests.support import NATIVE, REPO
 
 COMMITS, RELEVANT = 1000, 160
 # In ExecuTorch, a change to the core's headers recompiles 18% of the objects. The rest is mostly XNNPACK.
-KERNELS, EDITED, STATEMENTS = 50, 9, 2000
+KERNELS, EDITED, STATEMENTS = 50, 9, 3500
 MOST_BUILDS, LEAST_RATIO = 11, 3
 CLEAN_BUILD = """
 cmake -S /src/executorch -B /tmp/b -DCMAKE_BUILD_TYPE=Release -DPYTHON_EXECUTABLE=python3 \

@@ -197,3 +197,9 @@ def test_an_importing_west_manifest_wins_over_the_imported_one():
 def test_a_bad_west_manifest_is_refused(text, said):
     with pytest.raises(InputError, match=said):
         resolved(text, z=text)
+
+
+def test_a_bisect_cannot_ask_for_the_size_of_a_runner_that_is_not_there(project):
+    plan(project, U55, "target: vela")
+    with pytest.raises(InputError, match="has no runner to measure"):
+        workflows.bisect(project.folder / "m.yaml", good="1.4.1", bad="1.5.1", releases=True, metric="runner_size")

@@ -28,6 +28,7 @@ from orchestrator.cli.printing import emit, say
 @options.as_json
 @options.out
 @options.jobs
+@options.accept_eula
 def command(as_json: bool, **arguments: Any) -> None:
     """Find the first revision that behaves like --bad."""
     from orchestrator import workflows

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from orchestrator import __version__
 from orchestrator.analysis.tables import columns
 from orchestrator.report import bisection
-from orchestrator.report.markdown import _bullets, _section, _table, _text
+from orchestrator.report.markdown import bullets, inert, section, table
 from orchestrator.report.text import printable
 from orchestrator.results.bisection import Bisection
 
@@ -21,20 +21,20 @@ def render(found: Bisection, quoted: Mapping[str, str]) -> str:
     crossed = bisection.crossings(found)
     history = bisection.history(found)
     blocks = [
-        f"# {_text(found.question)} of {_text(found.cell)}: {bisection.headline(found)}",
-        *_bullets(list(bisection.blamed(found))),
+        f"# {inert(found.question)} of {inert(found.cell)}: {bisection.headline(found)}",
+        *bullets(list(bisection.blamed(found))),
         " ".join(bisection.explanation(found)),
-        _table(["", "Revision", "Seen"], bisection.boundary(found), "<<<"),
-        *_section("Deliberate mismatches", _tables(["Export of", "Runner of", "Behaves like", "Seen"], crossed)),
+        table(["", "Revision", "Seen"], bisection.boundary(found), "<<<"),
+        *section("Deliberate mismatches", _tables(["Export of", "Runner of", "Behaves like", "Seen"], crossed)),
         *(
             block
             for title, rows in bisection.changes(found).items()
-            for block in _section(title, _tables(["Name", "Before", "After"], rows))
+            for block in section(title, _tables(["Name", "Before", "After"], rows))
         ),
-        *_section("Changed files that a step read", _bullets(bisection.files(found))),
-        *_section("Revisions tested", [_fenced("\n".join(columns(history, "<" * len(history[0]))), "text")]),
-        *_section("Notes", _bullets(bisection.caveats(found))),
-        *_section("To reproduce", list(_reproduction(found, quoted))),
+        *section("Changed files that a step read", bullets(bisection.files(found))),
+        *section("Revisions tested", [_fenced("\n".join(columns(history, "<" * len(history[0]))), "text")]),
+        *section("Notes", bullets(bisection.caveats(found))),
+        *section("To reproduce", list(_reproduction(found, quoted))),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -47,14 +47,14 @@ def _reproduction(found: Bisection, quoted: Mapping[str, str]) -> Iterator[str]:
         yield _fenced(found.narrow, "sh")
     for name, text in quoted.items():
         if len(text) > _LONGEST_FILE:
-            yield f"{_text(name)} is too long to quote."
+            yield f"{inert(name)} is too long to quote."
         else:
-            yield f"{_text(name)}:"
+            yield f"{inert(name)}:"
             yield _fenced(text.expandtabs().strip("\n"), "python" if name.endswith(".py") else "yaml")
 
 
 def _tables(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    return [_table(header, rows, "<" * len(header))] if rows else []
+    return [table(header, rows, "<" * len(header))] if rows else []
 
 
 def _fenced(text: str, language: str) -> str:

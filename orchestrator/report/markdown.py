@@ -21,18 +21,16 @@ def render(results: Results) -> str:
     blocks = [
         "# ExecuTorch results",
         " ".join([f"{wording.tally(cells)}.", *wording.caveats(cells)]),
-        *_section("Comparisons", list(_comparisons(results))),
-        *_section("Cells", list(_cells(cells))),
-        *_section(
-            "Where the cost goes", _bullets([f"{c.id}: {text}" for c in cells if (text := wording.remaining(c))])
-        ),
-        *_section("Kernel traces", list(_kernels(cells))),
-        *_section(
+        *section("Comparisons", list(_comparisons(results))),
+        *section("Cells", list(_cells(cells))),
+        *section("Where the cost goes", bullets([f"{c.id}: {text}" for c in cells if (text := wording.remaining(c))])),
+        *section("Kernel traces", list(_kernels(cells))),
+        *section(
             "Microcontrollers and NPUs",
-            _bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.embedded(c)]),
+            bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.embedded(c)]),
         ),
-        *_section("Cells that did not pass", list(_failures(cells))),
-        *_section("Sources", _bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
+        *section("Cells that did not pass", list(_failures(cells))),
+        *section("Sources", bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
     ]
     return "\n\n".join(blocks) + "\n"
 
@@ -46,8 +44,8 @@ def _comparisons(results: Results) -> Iterator[str]:
         rows.append([before.id, after.id, tables.outcome(each), wording.label(before.cost, after.cost)])
         notes += [f"{after.id}: {note}" for note in each.notes]
     if rows:
-        yield _table(["Baseline", "Candidate", "Baseline over candidate", "In"], rows, "<<<<")
-    yield from _bullets(notes)
+        yield table(["Baseline", "Candidate", "Baseline over candidate", "In"], rows, "<<<<")
+    yield from bullets(notes)
 
 
 def _cells(cells: Sequence[CellResult]) -> Iterator[str]:
@@ -68,20 +66,20 @@ def _cells(cells: Sequence[CellResult]) -> Iterator[str]:
     }
     shown = {name: values for name, values in columns.items() if set(values) != {"-"}}
     align = "".join("<" if name in ("Cell", "Status", "In") else ">" for name in shown)
-    yield _table(list(shown), list(zip(*shown.values(), strict=True)), align)
-    yield from _bullets([f"{cell.id}: {note}" for cell in cells for note in cell.notes])
+    yield table(list(shown), list(zip(*shown.values(), strict=True)), align)
+    yield from bullets([f"{cell.id}: {note}" for cell in cells for note in cell.notes])
 
 
 def _kernels(cells: Sequence[CellResult]) -> Iterator[str]:
     for group in wording.kernel_traces(cells).values():
-        yield from _bullets([f"{cell.id} chose {', '.join(cell.kernels) or 'no named kernel'}" for cell in group])
+        yield from bullets([f"{cell.id} chose {', '.join(cell.kernels) or 'no named kernel'}" for cell in group])
 
 
 def _failures(cells: Sequence[CellResult]) -> Iterator[str]:
     for group in wording.causes(cells):
         first = group[0]
-        yield f"**{first.status}:** {_text(', '.join(cell.id for cell in group))}"
-        yield from (_text(each) for each in (first.reason, first.remedy) if each)
+        yield f"**{first.status}:** {inert(', '.join(cell.id for cell in group))}"
+        yield from (inert(each) for each in (first.reason, first.remedy) if each)
         if log := logs.tail(first, _LOG_LINES):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", log))])
             yield f"{fence}text\n{log}\n{fence}"
@@ -99,19 +97,19 @@ def _sources(cell: CellResult) -> Iterator[str]:
         yield f"The build of {cell.runner.preset} was not sealed."
 
 
-def _section(title: str, blocks: Sequence[str]) -> list[str]:
+def section(title: str, blocks: Sequence[str]) -> list[str]:
     return [f"## {title}", *blocks] if blocks else []
 
 
-def _bullets(lines: Sequence[str]) -> list[str]:
-    return ["\n".join(f"- {_text(line)}" for line in lines)] if lines else []
+def bullets(lines: Sequence[str]) -> list[str]:
+    return ["\n".join(f"- {inert(line)}" for line in lines)] if lines else []
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
     rule = ["---:" if side == ">" else "---" for side in align]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *(map(_text, row) for row in rows)))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *(map(inert, row) for row in rows)))
 
 
-def _text(text: str) -> str:
+def inert(text: str) -> str:
     line = printable(text).replace("\n", " ").strip()
     return line if line == "-" else _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))

@@ -36,11 +36,6 @@ def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
     return folder if out is not None else output_folder(folder / name, selection)
 
 
-def has_plain_runner(setup: Setup) -> bool:
-    """One that is built apart from the model, and so can be given another's."""
-    return bool(setup.experiment.preset)
-
-
 def crossed(setup: Setup, exported_by: Setup, workspace: Workspace) -> Setup:
     """The cell that takes the other's export. Its name says so, and so it has a folder of its own."""
     export = f"{setup.cell.export}@{workspace.routes.commit(exported_by)[:12]}"
@@ -73,7 +68,7 @@ def compat(
     """Crosses the cells that differ only in their revision. A pairing's failure is in its result, and is not raised."""
     selection, slots = present(select(manifest, only, revisions, presets), "run"), limits.jobs(jobs)
     limits.memory()
-    apart = [cell for cell, setup in selection.setups.items() if not (setup.export and has_plain_runner(setup))]
+    apart = [cell for cell, setup in selection.setups.items() if not (setup.export and setup.has_plain_runner)]
     selection = selection.without(dict.fromkeys(apart, ""))
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:

@@ -48,12 +48,13 @@ def bisect(
     locked: bool = False,
     offline: bool = False,
     presets: Sequence[PathLike] = (),
+    accept_eula: bool = False,
 ) -> Bisection:
     """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
     question, slots, names = Question.asked(metric, run), limits.jobs(jobs), [revision_name(good), revision_name(bad)]
     limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
-    subject = chosen(manifest, names, only, presets, question.needs)
+    subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
     subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
     with open_workspace(subject.selection, locked, offline) as workspace:
         _check_origin(subject, question, workspace.store)

@@ -17,7 +17,6 @@ from orchestrator.results.bisection import Bisection, Crossing, Role, Side, Test
 from orchestrator.workflows.bisecting.hunt import Hunt
 from orchestrator.workflows.bisecting.spans import Moved
 from orchestrator.workflows.bisecting.subject import Subject
-from orchestrator.workflows.crossing import has_plain_runner
 from orchestrator.workflows.pipeline import summarise
 
 _MOST = 0.9  # Of the difference between the ends.
@@ -78,7 +77,7 @@ def _side(hunt: Hunt, subject: Subject, before: str | None, after: str) -> tuple
         return "runtime", ()
     if hunt.question.needs == "export" or not subject.setup.experiment.preset:
         return "export", ()
-    if before is None or not has_plain_runner(subject.setup):
+    if before is None or not subject.setup.has_plain_runner:
         return "unknown", ()
     crossings = (_cross(hunt, after, before), _cross(hunt, before, after))
     shown = (each.verdict == hunt.verdicts[after] if each.verdict in ("good", "bad") else None for each in crossings)

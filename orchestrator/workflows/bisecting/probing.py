@@ -65,8 +65,8 @@ class Prober:
         """Whether the store has the export and the runner, as far as the question needs them."""
         workspace, needs = self._workspace, self._question.needs
         with suppress(NotLocked, InputError):
-            jobs = [workspace.export_job(setup) if needs != "runner" else None]
-            jobs += [workspace.runner_job(setup)] if needs != "export" and crossing.has_plain_runner(setup) else []
+            jobs = [workspace.export_job(setup) if needs != "runner" or setup.hardware else None]
+            jobs += [workspace.runner_job(setup)] if needs != "export" and setup.has_plain_runner else []
             return all(cache.find(workspace.store, job) for job in jobs if job)
         return False
 

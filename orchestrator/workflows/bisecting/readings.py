@@ -26,7 +26,9 @@ def of_export(question: Question, model: Exported) -> Reading:
 
 
 def of_runner(built: Built) -> Reading:
-    """The program with its own libraries, and without the system's."""
+    """The program with its own libraries, and without the system's. Of firmware, its flash."""
+    if built.footprint:
+        return of_value(built.footprint.flash, "bytes")
     sizes = [blob.size for name, blob in built.files.items() if name.startswith("root/runner/")]
     return of_value(sum(sizes), "bytes") if sizes else Reading(seen="the build made no runner")
 

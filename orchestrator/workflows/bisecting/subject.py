@@ -55,7 +55,12 @@ class Subject:
 
 
 def chosen(
-    manifest: PathLike, ends: Sequence[str], only: Sequence[str], presets: Sequence[PathLike], needs: Needs
+    manifest: PathLike,
+    ends: Sequence[str],
+    only: Sequence[str],
+    presets: Sequence[PathLike],
+    needs: Needs,
+    accept_eula: bool,
 ) -> Subject:
     selection = _select(manifest, ends, only, presets)
     kinds = {without_revision(cell): cell for cell in selection.cells}
@@ -68,11 +73,15 @@ def chosen(
     (cell,) = kinds.values()
     setups = {cell: selection.setups[cell]} if cell in selection.setups else {}
     selection = dataclasses.replace(selection, cells=[cell], setups=setups, pairs=[])
+    if setups and needs == "runner" and not setups[cell].experiment.preset:
+        raise InputError(
+            f"experiment '{cell.experiment}' has no runner to measure", "Ask for --metric pte_size or cost."
+        )
     if setups and needs == "run":
         if setups[cell].settings.target is NONE:
             remedy = "Give it one, or ask for --metric pte_size, delegates or runner_size."
             raise InputError(f"experiment '{cell.experiment}' has no target, so it cannot be run", remedy)
-        selection = present(selection, "run")
+        selection = present(selection, "run", accept_eula)
     if cell in selection.errors:
         raise selection.errors[cell]
     if cell in selection.skipped:

@@ -2,16 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
 
-.PHONY: help run test benchmark lint format engine browser constraints
+.PHONY: help run test test-long test-pretrained benchmark lint format engine browser constraints
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 13
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
 
 run: .venv/ready engine ## Compare SME2 on and off (MANIFEST=... ARGS=... for anything else)
 	@$(BIN)/python -m orchestrator matrix "$(MANIFEST)" $(ARGS)
 
-test: lint engine browser ## Lint, then run every test, in real containers (ARGS=... goes to pytest)
+test: lint engine browser ## Lint, then run the tests, in real containers (ARGS=... goes to pytest)
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup $(ARGS)
+
+test-long: .venv/ready-dev engine ## The tests that take more time than CI has
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m long $(ARGS)
+
+test-pretrained: .venv/ready-dev engine ## The tests on pretrained models, which they download
+	$(BIN)/python -m pytest -m pretrained $(ARGS)
 
 benchmark: .venv/ready-dev engine ## Check verdicts on timings under a load, and time bisect against git's
 	$(BIN)/python benchmarks/verdicts.py

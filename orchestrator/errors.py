@@ -42,6 +42,10 @@ class InputError(OrchestratorError):
     exit_status = 2
 
 
+class SettingError(InputError):
+    """It lies in this machine's settings, so it says nothing about a revision."""
+
+
 class InfrastructureError(OrchestratorError):
     """The engine, the disk or the network failed. It says nothing about the model."""
 

@@ -100,7 +100,7 @@ def varied(folder):
         *(off, on, before, after),
         cell("net", "trace-off", mode="xnntrace", kernels=(NEON,)),
         cell("net", "trace-on", mode="xnntrace", kernels=(SME2, SCRIPT)),
-        cell("net", "untimed"),
+        cell("net", "untimed", runner=runner),
         costed("net", "npu", {}, "cycles", "estimated", total=4321),
         cell(FORMULA, "on", "failed", reason=REASON, remedy="Mend the model.", log=str(log)),
         cell("net", "board", "error", reason="the link dropped", log=str(folder / "absent.log")),

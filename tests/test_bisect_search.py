@@ -180,6 +180,8 @@ class TestVerdicts:
             ("killed: (error 0x11 = 17)", "killed: (error 0x14 = 20)", "untestable"),
             ("lacks the operator aten::conv2d.out", "lacks the operator aten::conv3d.out", "untestable"),
             ("the runner exited with status 1", "the runner exited with status 2", "untestable"),
+            ("no /tmp/tmpa1_x/model for aten_add_tensor_12", "no /tmp/tmp9zq/model for aten_add_tensor", "bad"),
+            ("no kernel for aten_add_tensor_12", "no kernel for aten_mul_tensor_12", "untestable"),
         ],
     )
     def test_a_failure_is_bad_only_if_it_has_the_bad_ends_cause(self, bad, other, verdict):

@@ -24,9 +24,10 @@ _METRICS: dict[str, Needs] = {
     "cost": "run",
 }
 _PARTS = ("operator", "category")
-# Sizes, errors, lines and addresses move from commit to commit. Statuses and error codes say what went wrong.
+# Sizes, lines, addresses and made-up names move from commit to commit. Statuses and error codes say what went wrong.
 _INCIDENTAL = re.compile(
     r"(status \d+\b|0x[0-9a-f]{1,2}\b)|\b0x[0-9a-f]+|\b[0-9a-f]{12,}\b|(?<![\w.])\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
+    r"|(?<=/tmp/tmp)\w+|(?<=[a-z])_\d+\b"
 )
 
 
@@ -107,8 +108,8 @@ class Reading:
 
 
 def cause(reason: str) -> str:
-    """Equal for two failures of one cause."""
-    return _INCIDENTAL.sub(lambda found: found[1] or "#", reason)
+    """Equal for two failures of one cause. A graph's first node of a name has no number, and later ones have."""
+    return _INCIDENTAL.sub(lambda found: found[1] or "#" * (found[0][0] != "_"), reason)
 
 
 def amount(value: float, unit: str) -> str:

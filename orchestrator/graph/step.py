@@ -88,8 +88,20 @@ class Job:
 
 
 class StepFailure(Failure):
-    """`reads` is what the step had read by then. It is None if a limit ended the step, or nothing is known."""
+    """`reads` is what the step had read by then. It is None if a limit ended the step, or nothing is known.
 
-    def __init__(self, message: str, remedy: str, log: Blob, reads: Mapping[str, str] | None = None) -> None:
+    `lacked_memory` is the engine's word. `was_killed` is a SIGKILL that nobody owns up to.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        remedy: str,
+        log: Blob,
+        reads: Mapping[str, str] | None = None,
+        *,
+        lacked_memory: bool = False,
+        was_killed: bool = False,
+    ) -> None:
         super().__init__(message, remedy)
-        self.log, self.reads = log, reads
+        self.log, self.reads, self.lacked_memory, self.was_killed = log, reads, lacked_memory, was_killed

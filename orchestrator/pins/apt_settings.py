@@ -11,7 +11,7 @@ from pathlib import Path
 from debian.deb822 import Deb822
 
 from orchestrator.engine.on_demand import OnDemand
-from orchestrator.errors import InputError
+from orchestrator.errors import SettingError
 from orchestrator.pins.transport import Transport
 
 OFFICIAL_IMAGE = "docker.io/library/debian@sha256:88200866dfff7ea7f5cbcb6ec7c8a701889efe6fe859fe64d6990e4b07ea4171"
@@ -47,7 +47,7 @@ def discover(engine: OnDemand, root: Path = Path("/")) -> AptSettings:
     if not mirrors:
         mirrors = list(_mirrors(from_image("etc/apt/sources.list.d/debian.sources").decode(), ".sources", root))
     if not mirrors:
-        raise InputError("no Debian mirror is configured", "Set ORCHESTRATOR_DEBIAN_MIRROR to the URL of one.")
+        raise SettingError("no Debian mirror is configured", "Set ORCHESTRATOR_DEBIAN_MIRROR to the URL of one.")
     configuration = "\n".join(_text(path) for path in [*sorted(apt.glob("apt.conf.d/*")), apt / "apt.conf"])
     proxies = re.findall(r'^\s*Acquire::https?::Proxy\s+"(\w+://[^"]+)"', configuration, re.MULTILINE | re.IGNORECASE)
     unique = list(dict.fromkeys(mirror.rstrip("/") for mirror in mirrors))

@@ -66,10 +66,15 @@ def compat(
     presets: Sequence[PathLike] = (),
 ) -> Compatibility:
     """Crosses the cells that differ only in their revision. A pairing's failure is in its result, and is not raised."""
-    selection, slots = present(select(manifest, only, revisions, presets), "run"), limits.jobs(jobs)
+    selection, slots = select(manifest, only, revisions, presets), limits.jobs(jobs)
     limits.memory()
     apart = [cell for cell, setup in selection.setups.items() if not (setup.export and setup.has_plain_runner)]
-    selection = selection.without(dict.fromkeys(apart, ""))
+    if apart and len(apart) == len(selection.setups):
+        raise InputError(
+            "there is nothing to cross: no cell has both an export and a runner that takes any .pte",
+            "Choose a model's source, and an experiment whose preset is no firmware.",
+        )
+    selection = present(selection.without(dict.fromkeys(apart, "")), "run")
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline) as workspace:
         workspace.leave_out_unready(workspace.wants)

@@ -114,8 +114,15 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
             if job.step.image:
                 _remember(job, store, log)
                 remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
-            met_a_limit = ended.timed_out or _ran_out_of_memory(ended, str(result))
-            raise StepFailure(message, remedy.strip(), log, None if met_a_limit or (job.tree and not seen) else reads)
+            killed = not ended.timed_out and _ran_out_of_memory(ended, str(result))
+            raise StepFailure(
+                message,
+                remedy.strip(),
+                log,
+                None if ended.timed_out or killed or (job.tree and not seen) else reads,
+                lacked_memory=ended.out_of_memory,
+                was_killed=killed and not ended.out_of_memory,
+            )
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
     return Record(
         kind=job.step.kind,

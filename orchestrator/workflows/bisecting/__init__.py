@@ -55,6 +55,11 @@ def bisect(
     limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
     subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
+    if question.is_cost and subject.setup.settings.target.kind == "command":
+        raise InputError(
+            "a bisect cannot time a board beside one of its ends, since the board holds one program at a time",
+            "Ask target vela or fvp, or give a --run command that judges the cell's cycles.",
+        )
     subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
     with open_workspace(subject.selection, locked, offline) as workspace:
         _check_origin(subject, question, workspace.store)

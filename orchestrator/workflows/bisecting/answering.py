@@ -36,7 +36,9 @@ def answer(hunt: Hunt, found: Answer, subject: Subject, asked: Asked, folder: Pa
     before = found.confirmed_by[0] if found.confirmed_by else None
     blame, crossings = _side(hunt, subject, before, after)
     moved = span.moved(before, after, list(hunt.prober.records.values())) if before else Moved()
-    pair = [before or (span.bad if found.reverse else span.good), after][:: -1 if found.reverse else 1]
+    boundary = [before or (span.bad if found.reverse else span.good), after][:: -1 if found.reverse else 1]
+    pair = [span.as_typed(each) for each in boundary]
+    skips = [f"--skip={span.as_typed(each)}" for each in found.suspects if each not in hunt.readings]
     is_wheels = not asked.releases and subject.setup.preset and subject.setup.preset.is_wheels
     is_certain = len(found.suspects) == 1
     return Bisection(
@@ -64,7 +66,7 @@ def answer(hunt: Hunt, found: Answer, subject: Subject, asked: Asked, folder: Pa
                 if subject.note or is_wheels
                 else [_command("matrix", asked, subject, *(f"--revision={each}" for each in pair))]
             ),
-            _bisect(hunt, asked, subject, pair, asked.releases),
+            _bisect(hunt, asked, subject, pair, asked.releases, *skips),
         ),
         narrow=_bisect(hunt, asked, subject, pair, releases=False) if asked.releases else None,
         steps=summarise(hunt.prober.journal),
@@ -73,6 +75,8 @@ def answer(hunt: Hunt, found: Answer, subject: Subject, asked: Asked, folder: Pa
 
 
 def _side(hunt: Hunt, subject: Subject, before: str | None, after: str) -> tuple[Side, tuple[Crossing, ...]]:
+    if hunt.question.needs == "runner" and subject.setup.hardware and subject.setup.export:
+        return "unknown", ()  # Firmware holds the .pte.
     if hunt.question.needs == "runner" or (hunt.question.needs == "run" and not subject.setup.export):
         return "runtime", ()
     if hunt.question.needs == "export" or not subject.setup.experiment.preset:
@@ -136,11 +140,11 @@ def _notes(hunt: Hunt, found: Answer, subject: Subject) -> Iterator[str]:
             yield f"{name} is pinned to {version} at every revision."
 
 
-def _bisect(hunt: Hunt, asked: Asked, subject: Subject, pair: Sequence[str], releases: bool) -> str:
+def _bisect(hunt: Hunt, asked: Asked, subject: Subject, pair: Sequence[str], releases: bool, *more: str) -> str:
     question = hunt.question
     own = ["--metric", str(question)] if question.is_metric else []
     own += [f"--run={question.argument}"] if question.kind == COMMAND else []
-    return _command("bisect", asked, subject, "--good", pair[0], "--bad", pair[1], *["--releases"] * releases, *own)
+    return _command("bisect", asked, subject, "--good", pair[0], "--bad", pair[1], *["--releases"] * releases, *own, *more)
 
 
 def _command(name: str, asked: Asked, subject: Subject, *arguments: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from orchestrator import digests
 from orchestrator.bisection.questions import COMMAND, Question, Reading
-from orchestrator.errors import Failure, InputError
+from orchestrator.errors import Failure, InputError, SettingError
 from orchestrator.graph import cache
 from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import StepFailure
@@ -64,8 +64,10 @@ class Prober:
     def is_cached(self, setup: Setup) -> bool:
         """Whether the store has the export and the runner, as far as the question needs them."""
         workspace, needs = self._workspace, self._question.needs
+        if setup.hardware and needs != "export":  # Its build is known only once its export is.
+            return False
         with suppress(NotLocked, InputError):
-            jobs = [workspace.export_job(setup) if needs != "runner" or setup.hardware else None]
+            jobs = [workspace.export_job(setup) if needs != "runner" else None]
             jobs += [workspace.runner_job(setup)] if needs != "export" and setup.has_plain_runner else []
             return all(cache.find(workspace.store, job) for job in jobs if job)
         return False
@@ -75,7 +77,7 @@ class Prober:
         try:
             self._workspace.fill_lock(self._needs([setup]))
         except InputError as error:
-            if error.at and error.at.file == self._workspace.lock_path:
+            if isinstance(error, SettingError) or (error.at and error.at.file == self._workspace.lock_path):
                 raise
             return Reading(seen=error.cause)
         return None

@@ -26,7 +26,7 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
 from orchestrator.results import Change
 from orchestrator.results.bisection import Revision
-from orchestrator.sources import checkouts, pinned, refs
+from orchestrator.sources import checkouts, git, pinned, refs
 from orchestrator.sources.lineage import Lineage
 from orchestrator.sources.parts import TREE
 from orchestrator.sources.trees import Tree
@@ -54,6 +54,9 @@ class Span(Protocol):
 
     def member(self, typed: str) -> str:
         """What a revision that the user typed is called here. It may lie outside."""
+
+    def as_typed(self, member: str) -> str:
+        """A revision by which another store could fetch it."""
 
     def setup(self, member: str) -> Setup: ...
 
@@ -90,6 +93,9 @@ class Releases:
 
     def member(self, typed: str) -> str:
         return published(self._subject, typed).revision
+
+    def as_typed(self, member: str) -> str:
+        return member
 
     def setup(self, member: str) -> Setup:
         return self._subject.at(member, published(self._subject, member))
@@ -128,7 +134,8 @@ class Commits:
         self._subject, self._workspace, self._history = subject, workspace, workspace.history
         ends = [self._resolve(good), self._resolve(bad)]
         (self.good, _), (self.bad, fetched_from) = ends
-        self._lineage = Lineage(self._history.mirror, dict(ends))
+        self._fetched_from = dict(ends)
+        self._lineage = Lineage(self._history.mirror, self._fetched_from)
         self.ancestry = Ancestry(self._lineage.parents())
         # Submodules' addresses are relative to this one.
         self._url = self._origin(bad) or fetched_from
@@ -141,6 +148,10 @@ class Commits:
             if len(matches) == 1:
                 return matches[0]
         return self._resolve(typed)[0]
+
+    def as_typed(self, member: str) -> str:
+        url = self._fetched_from[self.good if member in self.ancestry.ancestors(self.good) else self.bad]
+        return member if url == self._subject.selection.source else f"{git.without_secrets(url)}#{member}"
 
     def setup(self, member: str) -> Setup:
         self._history.vouch(member)
@@ -155,6 +166,8 @@ class Commits:
     def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
         """A merge brings in only what other commits did."""
         plain = {each: parents[0] for each in members if len(parents := self.ancestry.parents[each]) == 1}
+        if not all(_tells_its_reads(each) for each in records):
+            return set(plain)
         self._changes |= self._lineage.changes([pair for pair in plain.items() if pair[0] not in self._changes])
         # A pin is read to choose the image, before any step.
         concerns = _concerns(records, self._tree(self.good).consulted | self._tree(self.bad).consulted)
@@ -203,6 +216,12 @@ class Commits:
 
         self._workspace.fill_lock(needs)
         return self._workspace.routes.commit(setup)
+
+
+def _tells_its_reads(record: Record) -> bool:
+    """One that does not is keyed by its commits, so every commit concerns it."""
+    is_watched = set(record.declared["sources"].values()) == {"as read"}
+    return is_watched and not any(state.startswith("commit") for state in record.reads.values())
 
 
 def _concerns(records: Collection[Record], also: Iterable[str]) -> Concerns:

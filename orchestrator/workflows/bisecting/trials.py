@@ -11,7 +11,8 @@ from typing import Any
 
 from orchestrator import digests
 from orchestrator.analysis import sequential
-from orchestrator.bisection.questions import NOTHING, Question, Reading
+from orchestrator.bisection.questions import COMMAND, NOTHING, Question, Reading
+from orchestrator.errors import InfrastructureError
 from orchestrator.graph.step import Job, StepFailure
 from orchestrator.results import StepResult
 from orchestrator.steps.export import Exported
@@ -51,6 +52,8 @@ class TrialPipeline(Pipeline):
         try:
             record = await super().resolve(job)
         except StepFailure as failure:
+            if failure.was_killed or (failure.lacked_memory and job.compiles):  # It may be another program's doing.
+                raise InfrastructureError(failure.message, failure.remedy) from failure
             self._notebook.add_failure(job, failure)
             raise
         if job.step.sources:
@@ -92,6 +95,7 @@ class Trial(CellRun):
         return digests.of_json(
             [
                 [model.pte.sha256, built and built.image],
+                self._question.kind == COMMAND and model.etrecord and model.etrecord.sha256,
                 [{str(name): blob.sha256 for name, blob in each.items()} for each in blobs],
                 [self.setup.experiment.model_dump(mode="json"), export and export.model_dump(mode="json")],
             ]

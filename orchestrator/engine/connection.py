@@ -30,6 +30,7 @@ class Engine:
     enforces_memory: bool
     labels: dict[str, str]
     _local: threading.local
+    kernel: str = ""
 
     @property
     def api(self) -> docker.APIClient:
@@ -83,6 +84,7 @@ def _describe(address: Address, labels: dict[str, str]) -> Engine:
         enforces_memory=bool(info.get("MemoryLimit")) and not (rootless and info.get("CgroupVersion") == "1"),
         labels=labels,
         _local=threading.local(),
+        kernel=info.get("KernelVersion", ""),
     )
 
 

@@ -20,11 +20,11 @@ from orchestrator.engine.seal import ENVIRONMENT, Exit, Seal
 from orchestrator.errors import InfrastructureError
 
 LOG_LIMIT = 4 << 20
-_MARKER = ".mounted"
+MARKER = ".mounted"
 
 # PID 1. We hold its standard input open, so end of file there means that we are gone.
 _WATCHDOG = f"""
-rm /out/{_MARKER} || exit
+rm /out/{MARKER} || exit
 exec 3<&0
 (read -r _ <&3; kill -KILL -1) &
 "$@" </dev/null 3<&-
@@ -33,35 +33,46 @@ exit
 
 
 def run(engine: Engine, seal: Seal) -> Exit:
-    (seal.outputs / _MARKER).touch()
-    expired = threading.Event()
+    (seal.outputs / MARKER).touch()
     with blaming_engine("run a container"), started(engine, seal, _WATCHDOG) as (container, stream):
+        output = (data for _, data in frames_iter(stream, tty=False))
+        return ending(engine, container, seal, *follow(engine, container, output, seal.timeout))
 
-        def kill() -> None:
-            with suppress(*ENGINE_ERRORS):
-                engine.api.kill(container)
 
-        def expire() -> None:
-            expired.set()
-            kill()
+def follow(engine: Engine, container: str, output: Iterable[bytes], timeout: float) -> tuple[bytes, bool]:
+    """The log, and whether the container was killed for its time limit before `output` ended."""
+    expired = threading.Event()
 
-        timer = threading.Timer(seal.timeout, expire)
-        timer.start()
-        try:
-            with cancellation.stopped_by(kill):
-                log = _clipped(data for _, data in frames_iter(stream, tty=False))
-        finally:
-            timer.cancel()
-        status = engine.api.wait(container, timeout=60)["StatusCode"]
-        state = engine.api.inspect_container(container)["State"]
-        if status in (137, 143):  # An engine that is shutting down ends its containers this way, too.
-            engine.address.client(timeout=10).close()
-    if (seal.outputs / _MARKER).exists() and not expired.is_set():
+    def kill() -> None:
+        with suppress(*ENGINE_ERRORS):
+            engine.api.kill(container)
+
+    def expire() -> None:
+        expired.set()
+        kill()
+
+    timer = threading.Timer(timeout, expire)
+    timer.start()
+    try:
+        with cancellation.stopped_by(kill):
+            log = _clipped(output)
+    finally:
+        timer.cancel()
+    return log, expired.is_set()
+
+
+def ending(engine: Engine, container: str, seal: Seal, log: bytes, timed_out: bool) -> Exit:
+    """For a container whose output has ended."""
+    status = engine.api.wait(container, timeout=60)["StatusCode"]
+    state = engine.api.inspect_container(container)["State"]
+    if status in (137, 143):  # An engine that is shutting down ends its containers this way, too.
+        engine.address.client(timeout=10).close()
+    if (seal.outputs / MARKER).exists() and not timed_out:
         raise InfrastructureError(
             f"the container could not use {seal.outputs}: {log.decode(errors='replace').strip()[:200]}",
             "The engine must be on this machine. Share ORCHESTRATOR_HOME with its VM, or move it.",
         )
-    return Exit(status, log, expired.is_set(), bool(state.get("OOMKilled")), _memory(engine, seal))
+    return Exit(status, log, timed_out, bool(state.get("OOMKilled")), memory_limit(engine, seal))
 
 
 @contextmanager
@@ -94,8 +105,8 @@ def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
         group_add=[] if engine.rootless else [str(group) for group in os.getgroups()],
         # Under SELinux the alternative is to relabel the user's files.
         security_opt=["no-new-privileges", "label=disable"],
-        mem_limit=_memory(engine, seal),
-        memswap_limit=_memory(engine, seal),
+        mem_limit=memory_limit(engine, seal),
+        memswap_limit=memory_limit(engine, seal),
         pids_limit=4096,
         log_config=LogConfig(type="none"),
     )
@@ -117,7 +128,7 @@ def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
     return str(created["Id"])
 
 
-def _memory(engine: Engine, seal: Seal) -> int:
+def memory_limit(engine: Engine, seal: Seal) -> int:
     return seal.memory or engine.memory * 9 // 10
 
 

@@ -13,6 +13,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from orchestrator import cancellation
 from orchestrator.errors import OrchestratorError
 from orchestrator.graph import cache
+from orchestrator.graph.forecast import Forecast
+from orchestrator.graph.slots import Slots as Slots
 from orchestrator.graph.step import Job
 from orchestrator.results import StepResult
 from orchestrator.store.local import Store
@@ -43,22 +45,11 @@ class Once(Generic[T]):
         return self._tasks[key]
 
 
-class Slots:
-    """At most so many heavy things at a time, each on a thread."""
-
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._free = asyncio.Semaphore(count)
-
-    async def run(self, work: Callable[[], T]) -> T:
-        async with self._free:
-            return await asyncio.to_thread(work)
-
-
 class Scheduler:
     def __init__(self, store: Store, executor: Executor, slots: Slots, journal: list[StepResult]) -> None:
         self._store, self._executor, self._slots, self._journal = store, executor, slots, journal
         self._once: Once[Record] = Once()
+        self._forecast = Forecast(store)
         self.executed: set[str] = set()
 
     async def resolve(self, job: Job) -> Record:
@@ -70,7 +61,7 @@ class Scheduler:
         if record := await asyncio.to_thread(cache.find, self._store, job):
             return self._noted(job, record, cached=True)
         await self._executor.prepare(job)
-        return await self._slots.run(lambda: self._execute(job))
+        return await self._slots.run(lambda: self._execute(job), self._forecast.demand(job))
 
     def _execute(self, job: Job) -> Record:
         # Commits take turns at one build, since each may leave the next nothing to compile.

@@ -17,7 +17,10 @@ from orchestrator.store.records import key_of
 
 MODEL = "/model"
 # By the kind of step: the program that sees what it reads, and the files that this needs.
-WATCHERS = {"export": ("watch_reads.py",), "runner": ("watch_build.py", "watch_reads.py", "lookups.c")}
+WATCHERS = {
+    "export": ("watch_forks.py", "watch_reads.py", "forking.py"),
+    "runner": ("watch_build.py", "watch_reads.py", "lookups.c"),
+}
 
 
 def watched(kind: str, mounts: Iterable[str], command: Sequence[str]) -> tuple[str, ...]:
@@ -47,6 +50,11 @@ class Step:
     @property
     def is_watched(self) -> bool:
         return self.kind in WATCHERS and f"/in/guest/{WATCHERS[self.kind][0]}" in self.command
+
+    @property
+    def forks(self) -> bool:
+        """Whether its container can take other steps after it."""
+        return self.kind == "export" and self.is_watched
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:

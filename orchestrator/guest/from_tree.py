@@ -66,7 +66,7 @@ def _declare_quantized_operators() -> None:
                 _kept[-1].define(schema)
 
 
-def main() -> None:
+def load() -> None:
     _assemble()
     try:
         import lowering  # type: ignore[import-not-found]  # noqa: F401
@@ -75,8 +75,12 @@ def main() -> None:
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         protocol.report({"failure": f"this commit's Python code does not load: {type(error).__name__}: {error}"[:500]})
+
+
+def main() -> None:
     runpy.run_module("export", run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
+    load()
     main()

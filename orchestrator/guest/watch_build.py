@@ -1,4 +1,6 @@
-"""As watch_reads.py, for a build in read-only folders. Tracing its thousands of processes would slow it severalfold.
+"""Lists in /out/reads.json what a build read in read-only folders. strace would slow it severalfold.
+
+Usage: watch_build.py KIND FOLDER... -- COMMAND...
 
 The kernel tells which files and folders were opened, by any program at all. A preloaded library tells which paths
 were asked for, those that lead nowhere included. If the kernel saw more than the library, some program went past
@@ -8,6 +10,7 @@ the library. Then no list is written, and the host takes all of each commit for 
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import select
 import struct
@@ -18,8 +21,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.guest import watch_reads
+    from orchestrator.guest import protocol, watch_reads
 else:
+    import protocol
     import watch_reads
 
 _LIBRARY, _LOG = Path("/build/lookups.so"), Path("/build/lookups.log")
@@ -84,5 +88,13 @@ def watch(command: Sequence[str], roots: Sequence[str]) -> tuple[int, watch_read
     return process.returncode, _seen(opens, roots)
 
 
+def serve(kind: str, *words: str) -> None:
+    status, seen = watch(words[words.index("--") + 1 :], words[: words.index("--")])
+    protocol.OUT.mkdir(exist_ok=True)
+    if seen is not None:
+        (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))
+    watch_reads.leave(kind, status)
+
+
 if __name__ == "__main__":
-    watch_reads.serve(watch, *sys.argv[1:])
+    serve(*sys.argv[1:])

@@ -1,6 +1,4 @@
-"""Runs a command and lists in /out/reads.json all that it learned about the files under some folders.
-
-Usage: watch_reads.py KIND FOLDER... -- COMMAND...
+"""Reads strace's account of a command: all that it learned about the files under some folders.
 
 It watches system calls, so native code and subprocesses are seen too. A file that was looked for and
 not found counts: the result may change once it exists.
@@ -9,15 +7,13 @@ not found counts: the result may change once it exists.
 from __future__ import annotations
 
 import functools
-import json
 import os
 import re
-import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
     from orchestrator.guest import protocol
@@ -29,7 +25,7 @@ Seen = dict[str, list[str]]
 MODEL = "/model"
 TRACE = Path("/tmp/.reads")
 # Filtering by status keeps each call and its result on one line, however the threads interleave.
-_STRACE = (
+STRACE = (
     *("strace", "-f", "-q", "-y", "-xx", "--seccomp-bpf", "-esignal=none", "-everbose=none"),
     *("-etrace=%file,getdents64,fchdir", "-estatus=!detached"),
 )
@@ -42,7 +38,7 @@ _MAX_LINKS = 40
 
 
 @functools.lru_cache(1 << 16)
-def _decode(escaped: str) -> str:
+def decode(escaped: str) -> str:
     return os.fsdecode(bytes.fromhex(escaped.replace("\\x", "")))
 
 
@@ -63,20 +59,20 @@ def _accesses(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
             folders.pop(process, None)
             continue
         if descriptor == "AT_FDCWD":
-            every_folder.add(here := _decode(folder))
+            every_folder.add(here := decode(folder))
             folders[process] = here
             yield from ((f"{here}/{path}", learned) for path, learned in waiting.pop(process, ()))
         if call.startswith("symlink"):  # Its first argument is only text.
             continue
         error, opened = result.groups() if (result := _RESULT.search(line, match.end())) else ("cut short", None)
-        path, learned = _decode(name or ""), _learned(call, error, line)
-        start = "" if path.startswith("/") else _decode(folder) if descriptor else folders.get(process)
+        path, learned = decode(name or ""), _learned(call, error, line)
+        start = "" if path.startswith("/") else decode(folder) if descriptor else folders.get(process)
         if start is None:
             waiting[process].append((path, learned))
         else:
             yield (path := f"{start}/{path}"), learned
         if opened:  # Where its links led at the time.
-            yield _decode(opened), learned
+            yield decode(opened), learned
         if call in ("chdir", "fchdir") and not error:
             unplaced.update(waiting.pop(process, ()))
             folders.pop(process, None)
@@ -131,6 +127,7 @@ def _without_detours(path: str) -> str:
 def observe(lines: Iterable[str], roots: Sequence[str]) -> Seen:
     """The paths under `roots`, each with all that was learned: `absent`, `tried`, `found` or `read`."""
     seen: dict[str, set[str]] = defaultdict(set)
+    _target.cache_clear()
     for path, learned in set(_accesses(lines)):
         inside = entering(path, roots)
         if inside and inside.startswith(f"{MODEL}/") and "/../" in f"{inside}/":
@@ -140,21 +137,7 @@ def observe(lines: Iterable[str], roots: Sequence[str]) -> Seen:
     return {name: sorted(learned) for name, learned in seen.items()}
 
 
-def watch(command: Sequence[str], roots: Sequence[str]) -> tuple[int, Seen | None]:
-    status = subprocess.call([*_STRACE, f"-o{TRACE}", *command])
-    with TRACE.open(errors="replace") as lines:
-        return status, observe(lines, roots)
-
-
-def serve(watch: Callable[[Sequence[str], Sequence[str]], tuple[int, Seen | None]], kind: str, *words: str) -> None:
-    status, seen = watch(words[words.index("--") + 1 :], words[: words.index("--")])
-    protocol.OUT.mkdir(exist_ok=True)
-    if seen is not None:
-        (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))
+def leave(kind: str, status: int) -> NoReturn:
     if status < 0:  # It had no chance to say so itself.
         protocol.report({"failure": f"the {kind} {protocol.describe_exit(status)}"})
     sys.exit(status)
-
-
-if __name__ == "__main__":
-    serve(watch, *sys.argv[1:])

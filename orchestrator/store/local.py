@@ -6,6 +6,7 @@ records/DECLARED/KEY      one file a step, written last; its time is that of its
 commits/COMMIT/KEY        the record holds for that commit
 origins/SHA256/COMMIT     that commit exported this .pte; never collected
 failures/STEP             what `shell` needs to reopen a step that failed
+hints/NAME                the time and memory that a step of that name took, for scheduling
 git/, ccache/             the bare mirror and the compilers' cache; never collected, and safe to delete
 """
 

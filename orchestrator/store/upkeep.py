@@ -65,6 +65,7 @@ def find_garbage(store: Store, unused_seconds: float) -> Garbage:
             paths.append(path)
     paths += [path for path in store.blobs.locations() if path.name not in needed]
     paths += [path for path in store.folder.glob("commits/*/*") if path.name not in keys]
+    paths += [path for path in store.folder.glob("hints/*") if path.stat().st_mtime <= cutoff]
     for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*"):
         paths += store.folder.glob(pattern)
     return Garbage(records, paths, sum(map(_size, paths)))

@@ -22,6 +22,7 @@ from orchestrator.sources.history import History
 from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.supplies import Supplies
 from orchestrator.store.local import Store
+from orchestrator.workflows.warming import WarmPool
 
 T = TypeVar("T")
 # Working it out may itself need the lock, and then raises NotLocked.
@@ -42,6 +43,7 @@ class Depot:
         left_out: Collection[Path] = (),
     ) -> None:
         self.host, self.lock_path, self.store, self.engine = host, lock_path, store, engine
+        self.warm = WarmPool(store, engine)
         self._locked = locked
         self._renewed: set[str] = set()
         self._registries = Registries(store, engine, offline)

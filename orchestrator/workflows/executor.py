@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 from collections.abc import Awaitable
 from contextlib import nullcontext
 
@@ -37,11 +38,10 @@ class LocalExecutor:
         with holding.host_shared() if job.reusable and not (job.builder and job.builder.destination) else nullcontext():
             if job.builder:
                 return sealing.execute(job, lambda seal: natively.start(job, seal), self._store)
-            from orchestrator.engine import containers
-
             engine = self._depot.engine()
             compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
-            return sealing.execute(job, lambda seal: containers.run(engine, seal), self._store, compilers)
+            start = functools.partial(self._depot.warm.run, job, most_idle=self._slots.count)
+            return sealing.execute(job, start, self._store, compilers)
 
     def image(self, recipe: Recipe) -> Awaitable[None]:
         """Afterwards the engine has the image."""

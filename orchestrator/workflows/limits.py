@@ -26,7 +26,16 @@ def jobs(asked: int | None) -> int:
             raise InputError(f"jobs cannot be {asked}", "Ask for 1 or more.")
         return asked
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_PER_JOB))
+    return max(1, min(cores, _physical_memory() // _BYTES_PER_JOB))
+
+
+def shared_memory() -> int:
+    """Bytes for all the steps that run at once."""
+    return _physical_memory() * 8 // 10
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def compilers(engine_memory: int, cores: int, builds: int) -> int:

@@ -20,6 +20,7 @@ from orchestrator.steps import export, firmware, products, runner
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
+from orchestrator.workflows import limits
 from orchestrator.workflows.executor import LocalExecutor
 from orchestrator.workflows.layout import Layout
 from orchestrator.workflows.selection import Setup
@@ -42,7 +43,7 @@ class Pipeline:
     def __init__(self, workspace: Workspace, folder: Path, jobs: int, journal: list[StepResult]) -> None:
         self.layout = Layout(folder, workspace.routes)
         self._workspace, self._store, self._journal = workspace, workspace.store, journal
-        slots = Slots(jobs)
+        slots = Slots(jobs, limits.shared_memory())
         self._executor = LocalExecutor(workspace, slots, journal)
         self._scheduler = Scheduler(workspace.store, self._executor, slots, journal)
         self._exports: Once[export.Exported] = Once()

@@ -17,6 +17,7 @@ from orchestrator import progress
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.formats import runner_log
+from orchestrator.graph.forecast import Forecast
 from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import MODEL, Job, Step, StepFailure
 from orchestrator.graph.tree import OUTSIDE
@@ -27,6 +28,7 @@ from orchestrator.store.records import Record
 from orchestrator.workflows import limits
 
 _ATTEMPTS = 3
+_ABOUT = ("reads.json", "usage.json")  # What a watcher leaves beside the outputs.
 _HOST_FAULTS = {
     r"No space left on device|Disk quota exceeded": (
         "the disk filled up",
@@ -123,7 +125,9 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
                 lacked_memory=ended.out_of_memory,
                 was_killed=killed and not ended.out_of_memory,
             )
-        outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name != "reads.json"}
+        outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name not in _ABOUT}
+        peak = (_json(seal.outputs / "usage.json") or {}).get("peak_memory", 0)
+        Forecast(store).learn(job, time.monotonic() - started, peak)
     return Record(
         kind=job.step.kind,
         label=job.label,

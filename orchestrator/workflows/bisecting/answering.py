@@ -144,7 +144,9 @@ def _bisect(hunt: Hunt, asked: Asked, subject: Subject, pair: Sequence[str], rel
     question = hunt.question
     own = ["--metric", str(question)] if question.is_metric else []
     own += [f"--run={question.argument}"] if question.kind == COMMAND else []
-    return _command("bisect", asked, subject, "--good", pair[0], "--bad", pair[1], *["--releases"] * releases, *own, *more)
+    return _command(
+        "bisect", asked, subject, "--good", pair[0], "--bad", pair[1], *["--releases"] * releases, *own, *more
+    )
 
 
 def _command(name: str, asked: Asked, subject: Subject, *arguments: str) -> str:

@@ -3,7 +3,8 @@
 Usage: forking.py PROGRAM
 
 No user's code ever runs in this process, so each fork starts from the same state. A program may define `load`, which
-is called once, and `main`, which each fork calls in the place of running the file.
+is called once, and `main`, which each fork calls in the place of running the file. PRELOAD names further modules to
+import once, each perhaps with `:FUNCTION` to call. A revision may lack any of them.
 """
 
 from __future__ import annotations
@@ -58,6 +59,11 @@ def serve(name: str) -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     program = importlib.import_module(name)
     getattr(program, "load", lambda: None)()
+    for module, _, function in (each.partition(":") for each in os.environ.pop("PRELOAD", "").split()):
+        with suppress(Exception):
+            imported = importlib.import_module(module)
+            if function:
+                getattr(imported, function)()
     main = getattr(program, "main", lambda: runpy.run_module(name, run_name="__main__", alter_sys=True))
     _mark("loaded")
     while os.read(0, 1):

@@ -29,6 +29,12 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+# What every export of a kind would do first. XNNPACK's patterns are three quarters of a small one, imports aside.
+_PRELOAD = (
+    "executorch.backends.xnnpack.partition.graphs.bilinear_2d:get_graphs_dict "
+    "executorch.backends.xnnpack.partition.graphs.sdpa:get_graphs"
+)
+_PRELOAD_FOR_ARM = "executorch.backends.arm.quantizer executorch.backends.arm.tosa.partitioner"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +75,7 @@ def job(model: SourceModel | TreeModel, spec: ExportSpec, exporter: Exporter, ca
             **spec.lowering,
         },
         inputs=inputs,
-        environment=_ENVIRONMENT,
+        environment=_ENVIRONMENT | {"PRELOAD": _PRELOAD_FOR_ARM if spec.is_arms else _PRELOAD},
         sources=sources if tree else sources | {MODEL: exporter.commit},
     )
     return Job(step=step, label=label, commit=exporter.commit, timeout=spec.timeout, tree=tree)

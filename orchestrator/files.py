@@ -38,6 +38,11 @@ def is_ours(folder: Path) -> bool:
     return os.access(folder / _MARK, os.F_OK)
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a name that came from elsewhere can be joined to a folder."""
+    return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="replace", newline="")

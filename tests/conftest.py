@@ -17,7 +17,7 @@ from tests.mirror import serving
 from tests.stand_in import Upstream
 from tests.support import REPO, Project
 
-pytest_plugins = ["tests.rigs"]
+pytest_plugins = ["tests.rigs", "tests.servers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

@@ -25,6 +25,7 @@ from orchestrator.cli.printing import emit, say
 @options.presets
 @options.locked
 @options.offline
+@options.cache
 @options.as_json
 @options.out
 @options.jobs

@@ -13,7 +13,7 @@ _SHOWN = 12
 
 @click.command("explain")
 @options.manifest
-def command(as_json: bool, offline: bool, **arguments: Any) -> None:
+def command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
     """Say why a step will miss the cache, or why it did."""
     from orchestrator import workflows
 

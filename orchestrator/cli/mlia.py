@@ -21,6 +21,7 @@ _PATH = click.Path(path_type=Path)
 @options.out
 @options.locked
 @options.offline
+@options.cache
 @options.accept_eula
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:

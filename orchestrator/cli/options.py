@@ -29,10 +29,24 @@ offline = click.option("--offline", is_flag=True, help="Use no network.")
 accept_eula = click.option(
     "--i-agree-to-the-contained-eula", "accept_eula", is_flag=True, help="Accept Arm's licence for what is installed."
 )
+cache_url = click.option(
+    "--cache", envvar="ORCHESTRATOR_CACHE", metavar="URL", help="A shared cache: a folder, s3://, gs:// or az://."
+)
+
+
+def cache(command: F) -> F:
+    return cache_url(
+        click.option(
+            "--cache-read-only",
+            is_flag=True,
+            envvar="ORCHESTRATOR_CACHE_READ_ONLY",
+            help="Write nothing to the shared cache.",
+        )(command)
+    )
 
 
 def manifest(command: F) -> F:
     """What every command on a manifest takes."""
     return click.argument("manifest", type=click.Path(path_type=Path))(
-        only(revisions(presets(locked(offline(as_json(command))))))
+        only(revisions(presets(locked(offline(cache(as_json(command)))))))
     )

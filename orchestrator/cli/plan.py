@@ -11,7 +11,7 @@ from orchestrator.report.text import counted
 
 @click.command("plan")
 @options.manifest
-def command(as_json: bool, offline: bool, **arguments: Any) -> None:
+def command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
     """List the cells and what is cached, with no engine and no network."""
     from orchestrator import workflows
     from orchestrator.analysis.tables import columns

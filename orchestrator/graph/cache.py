@@ -15,12 +15,9 @@ from orchestrator.store.records import Record
 
 
 def find(store: Store, job: Job) -> Record | None:
-    """A record whose reads still match and whose outputs are whole."""
+    """A record whose reads still match and whose outputs are whole, from the store or its shared cache."""
     readable = Readable(store, job)
-    for record in store.candidates(job.step.declared) if job.reusable else ():
-        if readable.still(record.reads) and all(store.blobs.intact(blob.sha256) for blob in record.outputs.values()):
-            return record
-    return None
+    return store.find(job.step.declared, lambda record: readable.still(record.reads)) if job.reusable else None
 
 
 def changes(earlier: Record, declared: Mapping[str, Any], readable: Readable | None) -> list[Change]:

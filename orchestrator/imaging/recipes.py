@@ -17,6 +17,7 @@ from orchestrator import digests, places
 Registry = Literal["debian", "python", "conda", "vendor"]
 
 _FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda", "vendor": "vendor"}
+_UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Package:
     @property
     def filename(self) -> str:
         return self.file.partition("?")[0].rpartition("/")[2]
+
+    @property
+    def may_be_passed_on(self) -> bool:
+        return not _UNDER_LICENCE.fullmatch(self.name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,8 +63,20 @@ class Registries:
             return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(want)]
 
     def fetch(self, packages: Sequence[Package], purpose: str) -> None:
-        """Afterwards each package is in the store, with the hash that the lock gives it."""
-        missing = [each for each in packages if not self._store.blobs.intact(each.sha256)]
+        """Afterwards each package is in the store, with the hash that the lock gives it, and offered to the cache."""
+        blobs, remote = self._store.blobs, self._store.remote
+        missing = [each for each in packages if not blobs.intact(each.sha256)]
+        if missing and remote:
+            with progress.activity(f"ask the cache for {len(missing)} file{'s' * (len(missing) > 1)} for {purpose}"):
+                remote.pull({each.sha256: None for each in missing})
+        try:
+            self._download([each for each in missing if not blobs.intact(each.sha256)], purpose)
+        finally:
+            for each in packages:
+                if remote and each.may_be_passed_on and blobs.intact(each.sha256):
+                    remote.offer_blob(each.sha256)
+
+    def _download(self, missing: list[Package], purpose: str) -> None:
         if not missing:
             return
         self._need_network(f"{missing[0].filename} is not in the store")

@@ -16,29 +16,54 @@ import fcntl
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import files, progress
 from orchestrator.errors import InputError, Location
+from orchestrator.store.address import Address
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.records import Record, key_of
+
+if TYPE_CHECKING:
+    from orchestrator.store.remote import Remote
 
 FORMAT = "1"
 
 
 class Store:
+    """With a `remote`, it looks there for what it lacks, and offers it all that is published or used."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = Blobs(folder / "blobs", folder / "tmp")
+        self.remote: Remote | None = None
         self._parsed: dict[tuple[Path, int], Record | None] = {}
 
     def candidates(self, declared: Mapping[str, Any]) -> list[Record]:
         """The records with these declared inputs, whatever they went on to read. Newest first."""
         records = filter(None, map(self._read, self.folder.glob(f"records/{key_of(declared)}/[!.]*")))
         return sorted(records, key=lambda record: -record.created)
+
+    def find(self, declared: Mapping[str, Any], fits: Callable[[Record], bool] = lambda _: True) -> Record | None:
+        """The newest record that fits and whose outputs are whole. Only that one's are fetched."""
+        unfit = set()
+        for record in self.candidates(declared):
+            if not fits(record):
+                unfit.add(record.key)
+            elif all(self.blobs.intact(blob.sha256) for blob in record.outputs.values()):
+                return record
+        for record in self.remote.records(key_of(declared), unfit) if self.remote else ():
+            if fits(record) and self.obtain({blob.sha256: blob.size for blob in record.outputs.values()}):
+                self.keep(record)
+                return record
+        return None
+
+    def obtain(self, sizes: Mapping[str, int | None]) -> bool:
+        """Whether these blobs are here, once the shared cache has been asked. A size is an upper limit, if known."""
+        return self.remote.pull(sizes) if self.remote else all(map(self.blobs.intact, sizes))
 
     def _read(self, path: Path) -> Record | None:
         """A build's record lists thousands of files, so it is parsed once. One that is replaced has a new inode."""
@@ -61,6 +86,12 @@ class Store:
 
     def publish(self, record: Record) -> None:
         """Call it once the record's blobs are stored."""
+        self.keep(record)
+        if self.remote:
+            self.remote.offer(record, is_new=True)
+
+    def keep(self, record: Record) -> None:
+        """The same, for a step that was done elsewhere or earlier."""
         files.write_text(path := self.record_file(record), record.dumps())
         self._parsed.pop((path, path.stat().st_ino), None)
 
@@ -69,6 +100,8 @@ class Store:
             os.utime(self.record_file(record))
         if commit:
             _touch(self.folder / "commits" / commit / record.key)
+        if self.remote:
+            self.remote.offer(record, commit)
 
     def commits_by_key(self) -> dict[str, list[str]]:
         commits: dict[str, list[str]] = {}
@@ -84,7 +117,8 @@ class Store:
 
     def origins(self, pte_sha256: str) -> list[str]:
         """The commits that are known to export exactly these bytes."""
-        return sorted(marker.name for marker in self.folder.glob(f"origins/{pte_sha256}/*"))
+        elsewhere = {commit for commit, *_ in self.remote.makers(pte_sha256)} if self.remote else set()
+        return sorted(elsewhere | {marker.name for marker in self.folder.glob(f"origins/{pte_sha256}/*")})
 
     def add_failure(self, key: str, details: Mapping[str, Any]) -> None:
         files.write_text(self.folder / "failures" / key, json.dumps(details))
@@ -111,7 +145,7 @@ class Store:
 
 
 @contextmanager
-def open_store(home: Path, alone: bool = False) -> Iterator[Store]:
+def open_store(home: Path, alone: bool = False, cache: Address | None = None) -> Iterator[Store]:
     """Any number of processes share a store. One that removes things asks to be `alone`, and waits."""
     files.make_ours(home)
     folder = home / "store"
@@ -124,7 +158,14 @@ def open_store(home: Path, alone: bool = False) -> Iterator[Store]:
             with progress.activity("wait for another process to finish with the store"):
                 fcntl.flock(lock, mode)
         _check_format(folder / "format")
-        yield Store(folder)
+        store = Store(folder)
+        if cache is None:
+            yield store
+            return
+        from orchestrator.store.remote import connected
+
+        with connected(cache, store.blobs) as store.remote:
+            yield store
 
 
 def read_record(path: Path) -> Record | None:

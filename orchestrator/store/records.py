@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator import digests
+from orchestrator import digests, files
 from orchestrator.store.blobs import Blob
 
 
@@ -31,6 +31,18 @@ class Record:
     def key(self) -> str:
         return key_of(self.declared, self.reads)
 
+    @property
+    def is_harmless(self) -> bool:
+        """For one from another machine: its outputs' names and hashes become paths here."""
+        blobs = self.outputs.values()
+        return (
+            all(isinstance(each, dict) for each in (self.declared, self.reads))
+            and all(isinstance(each, str) for each in (self.kind, self.label, *self.reads.values()))
+            and all(isinstance(each, int | float) for each in (self.seconds, self.created, *(b.size for b in blobs)))
+            and all(map(digests.is_sha256, (*self.needs, *(blob.sha256 for blob in blobs))))
+            and all(map(files.stays_inside, self.outputs))
+        )
+
     def dumps(self) -> str:
         body = dataclasses.asdict(self)
         return json.dumps({"checksum": digests.of_json(body), "record": body}, indent=1)
@@ -45,7 +57,7 @@ class Record:
                 return None
             outputs = {name: Blob(**blob) for name, blob in body["outputs"].items()}
             return cls(**body | {"outputs": outputs, "needs": tuple(body["needs"])})
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             return None
 
 

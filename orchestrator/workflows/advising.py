@@ -17,6 +17,7 @@ from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins import wants
 from orchestrator.results import Advised, StepResult
+from orchestrator.store import address
 from orchestrator.store.local import open_store
 from orchestrator.store.records import Record
 from orchestrator.workflows import licence, verdicts
@@ -40,6 +41,8 @@ def mlia(
     out: PathLike | None = None,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     accept_eula: bool = False,
 ) -> Advised:
     """Raises Failure unless every result is `ok` and `measured`. The lock is `mlia.lock` in the store's folder."""
@@ -79,7 +82,10 @@ def mlia(
             f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)
         ) from error
     try:
-        with open_store(places.home()) as store, OnDemand(places.home()) as engine:
+        with (
+            open_store(places.home(), cache=address.parse(cache, cache_read_only, offline)) as store,
+            OnDemand(places.home()) as engine,
+        ):
             depot = Depot(host_architecture(), places.home() / "mlia.lock", store, engine, locked, offline)
             return _saved(depot, given, arguments, folder.resolve(), journal)
     except OSError as error:

@@ -19,6 +19,7 @@ from orchestrator.pins.wants import Want
 from orchestrator.results import Builds, Locked, Package, RenderedImage, Runner, StepResult
 from orchestrator.steps import package, products, runner
 from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.store import address
 from orchestrator.workflows import licence, limits, sealing
 from orchestrator.workflows.layout import output_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
@@ -37,11 +38,13 @@ def lock(
     update: bool = False,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
 ) -> Locked:
     """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use, branches included."""
     selection = present(select(manifest, only, revisions, presets), "build")
-    with open_workspace(selection, locked, offline) as workspace:
+    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         before = lockfile.read(workspace.lock_path)
         workspace.leave_out_unready(workspace.wants)
         workspace.fill_lock(workspace.wants, update=update)
@@ -62,12 +65,14 @@ def render(
     revisions: Sequence[str] = (),
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
 ) -> tuple[RenderedImage, ...]:
     """Writes each image's Dockerfile and context. They are returned in an order in which they build."""
     selection = present(select(manifest, only, revisions, presets), "build", accept_eula)
-    with open_workspace(selection, locked, offline) as workspace:
+    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         folder = output_folder(out, selection)
         workspace.leave_out_unready(workspace.wants)
         return workspace.renewing(
@@ -85,6 +90,8 @@ def build(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
     packages: Sequence[str] = (),
 ) -> Builds:
@@ -94,7 +101,7 @@ def build(
         raise InputError(f"unknown package '{unknown[0]}'", suggest(unknown[0], package.KINDS))
     selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
     journal: list[StepResult] = []
-    with open_workspace(selection, locked, offline) as workspace:
+    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         folder = output_folder(out, selection)
         workspace.leave_out_unready(workspace.runner_wants)
         setups = [each for each in workspace.selection.distinct if each.experiment.preset]

@@ -15,6 +15,7 @@ from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.cells import Cell
 from orchestrator.results import StepResult
 from orchestrator.results.bisection import Compatibility, Pairing
+from orchestrator.store import address
 from orchestrator.workflows import limits, timing
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.layout import output_folder
@@ -63,6 +64,8 @@ def compat(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
 ) -> Compatibility:
     """Crosses the cells that differ only in their revision. A pairing's failure is in its result, and is not raised."""
@@ -76,7 +79,7 @@ def compat(
         )
     selection = present(selection.without(dict.fromkeys(apart, "")), "run")
     journal: list[StepResult] = []
-    with open_workspace(selection, locked, offline) as workspace:
+    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         workspace.leave_out_unready(workspace.wants)
         grids, folder = _grids(workspace.selection), own_folder(out, selection, "compat")
         (folder / RESULTS).unlink(missing_ok=True)

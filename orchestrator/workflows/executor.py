@@ -47,10 +47,10 @@ class LocalExecutor:
         """Afterwards the engine has the image."""
         return self._images(recipe.key, lambda: self._obtain(recipe))
 
-    def recall(self, recipe: Recipe) -> bool:
-        """Whether the image was ever built, by the store's word alone. If so it counts as used."""
+    async def recall(self, recipe: Recipe) -> bool:
+        """Whether the image was ever built, by the word of the store or its cache alone. If so it counts as used."""
         for each in recipe.lineage():
-            for record in self._store.candidates(each.declared) if each.key not in self._listed else ():
+            if each.key not in self._listed and (record := await asyncio.to_thread(self._store.find, each.declared)):
                 self._note(each, record, cached=True)
         return recipe.key in self._listed
 

@@ -68,7 +68,7 @@ class Pipeline:
         if job.reusable:
             self._store.mark_used(record, job.commit)
         if job.step.image:
-            self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
+            await self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
         return record
 
     def was_executed(self, record: Record) -> bool:
@@ -123,7 +123,7 @@ class Pipeline:
             raise
         built = runner.built(record, self._store.blobs, job.commit)
         image = runner.image(built, preset, build.platform) if self.makes_images else None
-        if image and (whole or self.was_executed(record) or not self._executor.recall(image)):
+        if image and (whole or self.was_executed(record) or not await self._executor.recall(image)):
             await self._executor.image(image)
         program, install = built.files.get(own), folder / "install" if whole and built.installed else None
 

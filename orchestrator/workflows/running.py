@@ -11,6 +11,7 @@ from orchestrator.analysis import comparison
 from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.cells import Cell
 from orchestrator.results import CellResult, Comparison, Results, StepResult
+from orchestrator.store import address
 from orchestrator.workflows import limits, saving, timing
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.layout import output_folder
@@ -29,6 +30,8 @@ def matrix(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
 ) -> Results:
@@ -37,7 +40,7 @@ def matrix(
     limits.memory()
     selection = present(selection, "run", accept_eula)
     journal: list[StepResult] = []
-    with open_workspace(selection, locked, offline) as workspace:
+    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         folder = output_folder(out, selection)
         workspace.leave_out_unready(workspace.wants)
         runs = workspace.renewing(

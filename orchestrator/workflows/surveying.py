@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from orchestrator import progress
 from orchestrator.errors import Failure, InputError, Location
-from orchestrator.graph import cache
+from orchestrator.graph import cache as lookup
 from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import Job
 from orchestrator.graph.tree import Tree
@@ -17,6 +17,7 @@ from orchestrator.manifest.models import GivenModel
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.results import Explanation, PlannedCell
 from orchestrator.steps import export, runner
+from orchestrator.store import address
 from orchestrator.store.records import Record
 from orchestrator.workflows.presence import present
 from orchestrator.workflows.routing import MacNotAsked
@@ -74,7 +75,7 @@ class Survey:
     def _find(self, job: Job) -> Found:
         key = (job.step.key, job.tree)
         if key not in self._records:
-            self._records[key] = cache.find(self._workspace.store, job)
+            self._records[key] = lookup.find(self._workspace.store, job)
         return Found(job, self._records[key])
 
 
@@ -84,11 +85,13 @@ def plan(
     only: Sequence[str] = (),
     revisions: Sequence[str] = (),
     locked: bool = False,
+    offline: bool = False,
+    cache: PathLike | None = None,
     presets: Sequence[PathLike] = (),
 ) -> tuple[PlannedCell, ...]:
     """The cells. One is `cached` if running it would execute nothing, which a timed cell never is."""
     selection = present(select(manifest, only, revisions, presets), "plan")
-    with open_workspace(selection, locked, offline=True) as workspace:
+    with open_workspace(selection, locked, offline=True, cache=address.parse(cache, True, offline)) as workspace:
         if locked:
             workspace.check_lock()
         survey, planned = Survey(workspace), []
@@ -114,11 +117,13 @@ def explain(
     only: Sequence[str] = (),
     revisions: Sequence[str] = (),
     locked: bool = False,
+    offline: bool = False,
+    cache: PathLike | None = None,
     presets: Sequence[PathLike] = (),
 ) -> tuple[Explanation, ...]:
     """For each step, how its inputs differ from the nearest earlier one's. A run waits on its export and runner."""
     selection = present(select(manifest, only, revisions, presets), "plan")
-    with open_workspace(selection, locked, offline=True) as workspace:
+    with open_workspace(selection, locked, offline=True, cache=address.parse(cache, True, offline)) as workspace:
         if locked:
             workspace.check_lock()
         survey, records = Survey(workspace), workspace.store.records()
@@ -173,8 +178,8 @@ def _explanation(
         records = [
             each for each in records if each.created < own.created and (kind == "image" or each.label == own.label)
         ]
-    earlier = cache.nearest(records, own.label if own else label, declared, tree)
-    changes = tuple(cache.changes(earlier, declared, tree)) if earlier else ()
+    earlier = lookup.nearest(records, own.label if own else label, declared, tree)
+    changes = tuple(lookup.changes(earlier, declared, tree)) if earlier else ()
     if own:
         reason = "It is cached. It ran because these inputs changed:" if changes else "It is cached."
     elif not earlier:

@@ -24,6 +24,7 @@ from orchestrator.steps import export, run, runner
 from orchestrator.steps.catalogue import wants_of
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.tools import Tool
+from orchestrator.store.address import Address
 from orchestrator.store.local import Store, open_store
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.routing import Routes
@@ -153,9 +154,11 @@ class Workspace(Depot):
 
 
 @contextmanager
-def open_workspace(selection: Selection, locked: bool = False, offline: bool = False) -> Iterator[Workspace]:
+def open_workspace(
+    selection: Selection, locked: bool = False, offline: bool = False, cache: Address | None = None
+) -> Iterator[Workspace]:
     try:
-        with open_store(places.home()) as store, OnDemand(places.home()) as engine:
+        with open_store(places.home(), cache=cache) as store, OnDemand(places.home()) as engine:
             yield Workspace(selection, store, engine, locked, offline)
     except OSError as error:
         raise from_os_error(error) from error

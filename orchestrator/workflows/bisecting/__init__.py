@@ -19,6 +19,7 @@ from orchestrator.pins import lockfile
 from orchestrator.report import bug_report, plot
 from orchestrator.results.bisection import Bisection
 from orchestrator.sources import git
+from orchestrator.store import address
 from orchestrator.store.local import Store
 from orchestrator.workflows import limits
 from orchestrator.workflows.bisecting import answering, runtimes, spans
@@ -47,6 +48,8 @@ def bisect(
     jobs: int | None = None,
     locked: bool = False,
     offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
 ) -> Bisection:
@@ -61,7 +64,9 @@ def bisect(
             "Ask target vela or fvp, or give a --run command that judges the cell's cycles.",
         )
     subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
-    with open_workspace(subject.selection, locked, offline) as workspace:
+    with open_workspace(
+        subject.selection, locked, offline, address.parse(cache, cache_read_only, offline)
+    ) as workspace:
         _check_origin(subject, question, workspace.store)
         folder = own_folder(out, subject.selection, "bisect")
         with _alone_in(folder, workspace.store):

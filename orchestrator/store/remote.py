@@ -1,0 +1,241 @@
+"""The cache that machines share. It is the store's second level, and its failures cost only time.
+
+v1/blobs/ab/abcd...                content, compressed
+v1/records/DECLARED/KEY            a step, written after its outputs
+v1/made/SHA256/COMMIT.DECLARED.KEY that step made this file, and holds for that commit
+v1/named/NAME                      a file that is replaced, such as the last good results
+
+Whatever is read is checked, and whatever is written is whole and true by itself, so writers need no lock.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+import re
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from orchestrator import cancellation, digests, progress
+from orchestrator.errors import InputError
+from orchestrator.store import compression
+from orchestrator.store.address import Address
+from orchestrator.store.blobs import Blobs, WrongContent, chunks_of
+from orchestrator.store.bucket import PART, Bucket
+from orchestrator.store.faults import Absent, Unusable
+from orchestrator.store.records import Record, key_of
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_AT_ONCE = 8
+_NEWEST = 256  # Of one step's records, each for other sources. A miss must not read years of them.
+_REST_SECONDS = 300
+_LONGEST_DOCUMENT = 256 << 20
+# The outputs that people pass around, and later ask `inspect` about.
+_NOTABLE = re.compile(r"\.(pte|ptd|etrecord|etdp|elf)$|/executor_runner$")
+_MARKER = re.compile(r"([0-9a-f]{40})\.([0-9a-f]{64})\.([0-9a-f]{64})")
+
+
+class Remote:
+    """Reads block. Writes go on in the background, until `flush`.
+
+    `troubles` holds why `reading` or `writing` failed, if it has.
+    """
+
+    def __init__(self, address: Address, blobs: Blobs) -> None:
+        self.address = address
+        self.troubles: dict[str, str] = {}
+        self._bucket, self._blobs = Bucket(address), blobs
+        self._resting_until = {"reading": 0.0, "writing": 0.0}
+        self._lock = threading.RLock()
+        self._uploads: dict[str, Future[bool]] = {}
+        self._pool = ThreadPoolExecutor(_AT_ONCE)
+        self._sound: set[str] = set()
+        self._damaged: set[str] = set()
+        with cancellation.scope() as self._cancel:  # Of their own, since uploads outlast the work that offers them.
+            self._background = contextvars.copy_context()
+
+    def records(self, declared_key: str, known: Collection[str] = ()) -> Iterator[Record]:
+        """Newest first, without those whose keys are `known`. They are read only as far as they are asked for."""
+        listed = self._reading(lambda: self._bucket.names(f"v1/records/{declared_key}")) or []
+        keys = [key for key in listed if key not in known and digests.is_sha256(key)][:_NEWEST]
+        for start in range(0, len(keys), _AT_ONCE):
+            yield from filter(None, _each(lambda key: self.record(declared_key, key), keys[start : start + _AT_ONCE]))
+
+    def record(self, declared_key: str, key: str) -> Record | None:
+        def read() -> Record:
+            record = Record.loads(self._document(name))
+            if not (record and record.is_harmless and _name_of(record) == name):
+                raise WrongContent("it is not the record that its name says")
+            return record
+
+        return self._checked(name := f"v1/records/{declared_key}/{key}", f"record {key[:12]}", read)
+
+    def makers(self, sha256: str) -> list[tuple[str, str, str]]:
+        """The commit, declared key and key of each step that is known to make this file."""
+        listed = self._reading(lambda: self._bucket.names(f"v1/made/{sha256}")) or []
+        return [(found[1], found[2], found[3]) for name in listed if (found := _MARKER.fullmatch(name))]
+
+    def has(self, sha256: str) -> bool:
+        return bool(self._reading(lambda: self._bucket.has(_blob(sha256))))
+
+    def pull(self, sizes: Mapping[str, int | None]) -> bool:
+        """Fetches those of these blobs that the store lacks. True if it then has them all."""
+
+        def one(sha256: str) -> bool:
+            content = compression.unpacked(self._bucket.read(name := _blob(sha256)), sizes[sha256])
+            return bool(self._checked(name, f"file {sha256[:12]}", lambda: self._blobs.add(content, sha256)))
+
+        return all(_each(one, [each for each in sizes if not self._blobs.intact(each)]))
+
+    def offer_blob(self, sha256: str) -> Future[bool]:
+        return self._offer(_blob(sha256), lambda: chunks_of(self._blobs.location(sha256)))
+
+    def offer(self, record: Record, commit: str | None = None, is_new: bool = False) -> None:
+        """One that `is_new` replaces the cache's, which was of no use or it would not have been made again."""
+        name, written = _name_of(record), []
+        with self._lock:
+            if is_new:
+                self._damaged.add(name)
+            if is_new or name not in self._sound:
+                # Blobs are queued first, so no thread waits for work that has no thread.
+                outputs = [self.offer_blob(blob.sha256) for blob in record.outputs.values()]
+                written = [self._offer(name, lambda: [record.dumps().encode()], after=outputs)]
+        for output, blob in record.outputs.items():
+            if commit and _NOTABLE.search(output):
+                self._offer(f"v1/made/{blob.sha256}/{commit}.{key_of(record.declared)}.{record.key}", list, written)
+
+    def keep(self, name: str, content: bytes) -> bool:
+        """Replaces the file of that name, such as `nightly/main.json`. False if it could not, or may not."""
+        path, sealed = _named(name), [digests.of_bytes(content).encode(), content]
+        return bool(self._writing(lambda: self._write(path, sealed)))
+
+    def fetch(self, name: str) -> bytes | None:
+        """What was kept under that name. None if nothing was, or it cannot be had."""
+
+        def read() -> bytes:
+            sealed = self._document(path)
+            if digests.of_bytes(sealed[64:]).encode() != sealed[:64]:
+                raise WrongContent("it does not match its hash")
+            return sealed[64:]
+
+        return self._checked(path := _named(name), f"file {name}", read)
+
+    def flush(self) -> bool:
+        """Waits for all that was offered. True if the cache now has it."""
+        with self._lock:
+            uploads = list(self._uploads.values())
+        if not all(each.done() for each in uploads):
+            with progress.activity("upload to the cache"):
+                cancellation.abandonable(lambda: [each.exception() for each in uploads])
+        return all([each.result() for each in uploads])  # noqa: C419 - Each one's fault must surface.
+
+    def close(self) -> None:
+        """Calls off the uploads that are not done."""
+        self._cancel()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _offer(
+        self, name: str, content: Callable[[], Iterable[bytes]], after: Iterable[Future[bool]] = ()
+    ) -> Future[bool]:
+        def upload(replace: bool) -> bool:
+            if not all(each.result() for each in after):
+                return False
+            if name in self._sound and not replace:
+                return True
+            return bool(self._writing(lambda: (not replace and self._bucket.has(name)) or self._write(name, content())))
+
+        with self._lock:
+            earlier, replace = self._uploads.get(name), name in self._damaged
+            if earlier is None or replace or (earlier.done() and not earlier.result()):
+                self._damaged.discard(name)
+                self._uploads[name] = self._pool.submit(self._background.copy().run, upload, replace)
+            return self._uploads[name]
+
+    def _write(self, name: str, content: Iterable[bytes]) -> bool:
+        pieces, start = compression.packed(content), bytearray()
+        for piece in pieces:
+            start += piece
+            if len(start) > PART:
+                self._bucket.write(name, itertools.chain([bytes(start)], pieces))
+                return True
+        self._bucket.write(name, bytes(start))  # One request, where a stream takes three.
+        return True
+
+    def _document(self, name: str) -> bytes:
+        return b"".join(compression.unpacked(self._bucket.read(name), _LONGEST_DOCUMENT))
+
+    def _checked(self, name: str, what: str, read: Callable[[], T]) -> T | None:
+        if name in self._damaged:
+            return None
+        try:
+            found = self._reading(read)
+        except WrongContent as error:
+            progress.notice(f"The cache's {what} is refused, since {error}.")
+            self._damaged.add(name)
+            return None
+        if found is not None:
+            self._sound.add(name)
+        return found
+
+    def _reading(self, request: Callable[[], T]) -> T | None:
+        return self._trying("reading", request)
+
+    def _writing(self, request: Callable[[], T]) -> T | None:
+        return None if self.address.read_only else self._trying("writing", request)
+
+    def _trying(self, doing: str, request: Callable[[], T]) -> T | None:
+        """After a failure the cache gets a rest, or each step would wait for it in turn."""
+        if time.monotonic() < max(self._resting_until["reading"], self._resting_until[doing]):
+            return None
+        try:
+            return request()
+        except Absent:
+            return None
+        except Unusable as error:
+            with self._lock:
+                is_news = self.troubles.keys().isdisjoint({"reading", doing})
+                self.troubles[doing], self._resting_until[doing] = str(error), time.monotonic() + _REST_SECONDS
+            if is_news:
+                cost = "Work goes on without it" if doing == "reading" else "New results stay on this machine"
+                progress.notice(f"The cache {self.address.url} cannot be used for {doing}: {error}. {cost}.")
+            return None
+
+
+@contextmanager
+def connected(address: Address, blobs: Blobs) -> Iterator[Remote]:
+    """What was finished is uploaded even if the command then fails, but Ctrl-C does not wait for it."""
+    remote = Remote(address, blobs)
+    try:
+        try:
+            yield remote
+        except Exception:
+            remote.flush()
+            raise
+        remote.flush()
+    finally:
+        remote.close()
+
+
+def _each(work: Callable[[T], U], items: list[T]) -> list[U]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return [each.result() for each in [pool.submit(contextvars.copy_context().run, work, item) for item in items]]
+
+
+def _blob(sha256: str) -> str:
+    return f"v1/blobs/{sha256[:2]}/{sha256}"
+
+
+def _name_of(record: Record) -> str:
+    return f"v1/records/{key_of(record.declared)}/{record.key}"
+
+
+def _named(name: str) -> str:
+    if len(name) > 200 or not re.fullmatch(r"(\w[\w.+-]*/)*\w[\w.+-]*", name, re.ASCII):
+        raise InputError(f"{name[:80]!r} cannot name a file in the cache", "Keep to letters, digits and -_./")
+    return f"v1/named/{name}"

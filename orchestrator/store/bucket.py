@@ -87,6 +87,8 @@ class Bucket:
         if not address.service:
             if not address.read_only:
                 files.make_ours(Path(address.url))
+            elif not Path(address.url).is_dir():
+                raise Unusable("there is no such folder")
             return LocalStore(address.url)
         settings, limit = _settings(_VENDORS[address.service]), timedelta(seconds=address.timeout)
         client: Any = {"timeout": limit, "connect_timeout": min(limit, timedelta(seconds=5))}

@@ -201,7 +201,7 @@ def test_a_presets_name_stays_text_in_its_dockerfile(project, mirror):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version: 1", "version: 3", r"m.lock:2: this lock has format 3"),
+        ("version: 1", "version: 9", r"m.lock:2: this lock has format 9"),
         ("revisions:", "<<<<<<< HEAD\nrevisions:", r"m.lock:\d: not valid YAML"),
         ('file: "pool/', 'file: "../../', r"m.lock:\d+: .*file cannot be"),
     ],

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import pkgutil
 import sys
@@ -15,6 +17,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 ROOT = Path("/model")
+WEIGHTS = Path("/in/weights")
 
 
 class _SourceLoader(importlib.machinery.SourceFileLoader):
@@ -62,7 +65,44 @@ def prepare(file: str) -> None:
     sys.argv[:] = [file]
 
 
-def function(file: str, name: str) -> Callable[[], Any]:
+def function(file: str, name: str) -> Callable[..., Any]:
+    """One that has a parameter `weights` is given the model's. A .pt2 is a function that returns its program."""
+    if file.endswith(".pt2"):
+        return functools.partial(_archived, ROOT / file)
+    found = _imported(file, name)
+    if WEIGHTS.is_dir() and inspect.isfunction(found) and "weights" in inspect.signature(found).parameters:
+        return functools.update_wrapper(functools.partial(found, weights=WEIGHTS), found)
+    return found
+
+
+def _archived(path: Path) -> tuple[Any, tuple[Any, ...]]:
+    import torch
+
+    program = torch.export.load(path)
+    if not program.example_inputs:
+        raise ValueError(f"{path.name} was saved without example inputs")
+    # Its guards are of the sizes that it was traced with, and the export that follows makes its own.
+    module, (positional, named) = program.module(check_guards=False), program.example_inputs
+    module.train = lambda mode=True: module  # Its mode was fixed when it was traced, and it refuses both calls.
+    module.eval = module.train
+    if not named:
+        return module, tuple(positional)
+
+    class Positional(torch.nn.Module):  # type: ignore[misc]
+        """A runner has no keyword arguments, so they follow the others."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.program = module
+
+        def forward(self, *inputs: Any) -> Any:
+            count = len(positional)
+            return self.program(*inputs[:count], **dict(zip(named, inputs[count:], strict=True)))
+
+    return Positional(), (*positional, *named.values())
+
+
+def _imported(file: str, name: str) -> Callable[..., Any]:
     """The file is loaded as a member of its folders' package, so relative imports work."""
     package = "_model"
     if package not in sys.modules:
@@ -80,7 +120,7 @@ def function(file: str, name: str) -> Callable[[], Any]:
             loader.exec_module(sys.modules[module_name])
     else:
         module_name = ".".join([package, *path.with_suffix("").parts])
-    called: Callable[[], Any] = getattr(importlib.import_module(module_name), name)
+    called: Callable[..., Any] = getattr(importlib.import_module(module_name), name)
     return called
 
 

@@ -14,7 +14,7 @@ import jinja2
 
 from orchestrator import digests, places
 
-Registry = Literal["debian", "python", "conda", "vendor"]
+Registry = Literal["debian", "python", "conda", "vendor", "hub"]
 
 _FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda", "vendor": "vendor"}
 _UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")

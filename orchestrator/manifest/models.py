@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import os
 import posixpath
 import re
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.formats.identify import read_pte
+from orchestrator.formats.identify import read_pte, zip_members
+from orchestrator.manifest import assets
+from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
 from orchestrator.manifest.schema import ModelSpec
 
@@ -32,11 +36,13 @@ class SourceModel:
     source: Function
     inputs: Function | None
     visible: tuple[str, ...] | None
+    assets: Assets = field(default_factory=Assets)
 
 
 @dataclass(frozen=True)
 class GivenModel:
     path: Path
+    assets: Assets = field(default_factory=Assets)
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,14 @@ class TreeModel:
 
     source: Function
     inputs: Function | None
+    assets: Assets = field(default_factory=Assets)
 
 
 Model = SourceModel | GivenModel | TreeModel
 
 _IN_TREE = "executorch:"
+_PT2 = ".pt2"
+_SUFFIXES = (".py", ".pte", _PT2)
 
 
 def locate(name: str, spec: ModelSpec, document: Document) -> Model:
@@ -58,19 +67,56 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
     def at(key: str) -> Location:
         return document.at("models", name, key)
 
+    model = _code(spec, folder, at)
+    return dataclasses.replace(model, assets=_assets(spec, model, folder, at))
+
+
+def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Location]) -> Assets:
+    if isinstance(model, GivenModel):
+        if spec.packages or spec.weights:
+            key = "packages" if spec.packages else "weights"
+            raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
+        return Assets()
+    weights: assets.Hub | assets.Folder | None = None
+    if named := spec.weights:
+        _check_takes_weights(model, at("weights"))
+        globs = tuple(sorted(named.files or ()))
+        if named.hub:
+            weights = assets.Hub(named.hub, named.revision or "main", globs, at("weights"))
+        elif named.folder:
+            weights = assets.folder(_path(folder, named.folder), named.folder, globs, at("weights"))
+    return Assets(weights, tuple(sorted(spec.packages or ())))
+
+
+def _check_takes_weights(model: SourceModel | TreeModel, at: Location) -> None:
+    """Else the model would be exported with whatever weights it starts with."""
+    file, name = model.source.file, model.source.name
+    if not name or file.endswith(_PT2):
+        raise InputError(f"{file} has no function to give the weights to", "Name one: FILE.py:FUNCTION.", at)
+    tree = _parsed(model.root / file, at) if isinstance(model, SourceModel) else None
+    for node in tree.body if tree else ():
+        if not isinstance(node, ast.FunctionDef) or node.name != name:
+            continue
+        if "weights" not in [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]:
+            raise InputError(f"{name}() takes no weights", f"Write `def {name}(weights: Path):`.", at)
+
+
+def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model:
     if spec.source.startswith(_IN_TREE):
         if spec.root:
             raise InputError("a model of the revision's tree takes no `root`", "Remove it.", at("root"))
         return TreeModel(
             _in_tree(spec.source, at("source")), _in_tree(spec.inputs, at("inputs")) if spec.inputs else None
         )
-    if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith(".py"):
+    if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith((".py", _PT2)):
         if spec.inputs or spec.root:
             key = "inputs" if spec.inputs else "root"
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
         return _given(_existing(folder, spec.source, at("source")), at("source"))
 
-    functions = {key: _function(folder, text, at(key)) for key in ("source", "inputs") if (text := getattr(spec, key))}
+    functions = {"source": (_archive if spec.source.endswith(_PT2) else _function)(folder, spec.source, at("source"))}
+    if spec.inputs:
+        functions["inputs"] = _function(folder, spec.inputs, at("inputs"))
     paths = [path for path, _ in functions.values()]
     if spec.root and not os.path.isdir(_path(folder, spec.root)):  # noqa: PTH112
         raise InputError(f"'{spec.root}' is not a folder", "Name one that holds the model.", at("root"))
@@ -97,6 +143,29 @@ def _given(path: Path, at: Location) -> GivenModel:
     return GivenModel(path)
 
 
+def _archive(folder: Path, text: str, at: Location) -> tuple[Path, str]:
+    """A program that `torch.export.save` wrote. It holds pickles, so the host reads only its members' names."""
+    path, remedy = _existing(folder, text, at), "Save it again with torch.export.save."
+    try:
+        members = zip_members(path)
+    except InputError as error:
+        raise InputError(f"{path} is no whole .pt2 archive", f"{remedy} If it is in Git LFS, pull it.", at) from error
+    if not any(re.search(r"(^|/)(models/[^/]+|serialized_exported_program)\.json$", name) for name in members):
+        raise InputError(f"{path} holds no exported program", remedy, at)
+    return path, "load"
+
+
+def _parsed(path: Path, at: Location) -> ast.Module | None:
+    """None if it does not parse here. The image's Python is the judge of syntax, and fails this model's cells alone."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}", "Check its permissions.", at) from error
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
 def _path(folder: Path, text: str) -> Path:
     return folder / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name.
 
@@ -109,8 +178,8 @@ def _existing(folder: Path, text: str, at: Location) -> Path:
     if "\\" in text:
         remedy = "Separate folders with '/'."
     elif os.path.isdir(path.parent):  # noqa: PTH112
-        neighbours = sorted(each.name for each in path.parent.iterdir() if each.suffix in (".py", ".pte"))
-        remedy = suggest(path.name, neighbours) if neighbours and path.suffix in (".py", ".pte") else remedy
+        neighbours = sorted(each.name for each in path.parent.iterdir() if each.suffix in _SUFFIXES)
+        remedy = suggest(path.name, neighbours) if neighbours and path.suffix in _SUFFIXES else remedy
     raise InputError(f"no such model file: {path}", remedy, at)
 
 
@@ -120,13 +189,8 @@ def _function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
     if not file.endswith(".py") or not (name.isidentifier() or file == text):
         raise InputError(f"'{text}' names no function", "Write FILE.py:FUNCTION, as in cnn.py:build.", at)
     path = _existing(folder, file, at)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}", "Check its permissions.", at) from error
-    except (SyntaxError, ValueError, RecursionError):
-        return (path, name)  # The image's Python is the judge of syntax. It fails this model's cells alone.
+    if not (tree := _parsed(path, at)):
+        return path, name
     if not name and not (_top_level_names(tree) & {"ModelUnderTest", "*", "__getattr__"}):
         remedy = "Write FILE.py:FUNCTION, as in cnn.py:build, or define ModelUnderTest and ModelInputs in the file."
         raise InputError(f"'{text}' names no function", remedy, at)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from orchestrator.manifest import npus, values
+from orchestrator.manifest import assets, npus, values
 from orchestrator.manifest.complaints import Refusal
 
 T = TypeVar("T")
@@ -96,15 +96,38 @@ class Pins(Section):
     """The version of the Zephyr SDK."""
 
 
+class WeightsSpec(Section):
+    hub: Annotated[str, AfterValidator(assets.repository)] | None = None
+    """OWNER/NAME on the Hugging Face hub."""
+    revision: Annotated[Scalar, AfterValidator(values.path)] | None = None
+    """For `hub`: a branch, tag or commit. By default main. The lock holds its commit."""
+    folder: PathText | None = None
+    """A folder of your own, relative to the manifest."""
+    files: Several[PathText] | None = None
+    """Globs. By default all of a folder, or the .safetensors and .json files at the top of a repository."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> WeightsSpec:
+        if bool(self.hub) == bool(self.folder):
+            raise Refusal("weights come from either `hub` or `folder`", "Give one of them.")
+        if self.folder and self.revision:
+            raise Refusal("a folder has no `revision`", "Remove it.")
+        return self
+
+
 class ModelSpec(Section):
     source: PathText
-    """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte.
+    """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte or .pt2.
     A FILE alone defines ModelUnderTest and ModelInputs.
     executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     root: PathText | None = None
     """The folder that the model may import and read from. By default, the manifest's."""
+    weights: Annotated[WeightsSpec, BeforeValidator(assets.short_form), _TEXT] | None = None
+    """hf:OWNER/NAME[@REVISION], or a folder. A function that has a parameter `weights` is given their path."""
+    packages: Several[Annotated[str, AfterValidator(assets.requirement)]] | None = None
+    """Further Python packages that the model imports, as pip names them."""
 
 
 _CortexM = Literal[

@@ -10,18 +10,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator import files
 from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
+from orchestrator.manifest.complaints import Refusal
 from orchestrator.manifest.document import read_yaml
 
-VERSION = 2  # It adds vendors' downloads, substitutes and `source`. A lock with none is written as format 1.
+VERSION = 3  # A lock is written in the oldest format that can hold it.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
 _SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
+PATH = rf"({_SEGMENT}/)*{_SEGMENT}"
 
 
 class NotLocked(Exception):
@@ -56,9 +58,16 @@ class _Package(schema.Section):
     registry: Registry
     name: str
     version: str
-    file: Annotated[str, Field(pattern=rf"^(({_SEGMENT}/)*{_SEGMENT}|https?://[^\s@]+/{_SEGMENT}(\?[^\s/]*)?)$")]
+    file: Annotated[str, Field(pattern=rf"^({PATH}|https?://[^\s@]+/{_SEGMENT}(\?[^\s/]*)?)$")]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     size: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _stays_in_its_folder(self) -> _Package:
+        """A file of the hub is laid out under its own name."""
+        if self.registry == "hub" and not (re.fullmatch(PATH, self.file) and re.fullmatch(PATH, self.name)):
+            raise Refusal(f"'{self.file}' of '{self.name}' is no file of the hub", "")
+        return self
 
 
 class _Section(schema.Section):
@@ -119,10 +128,11 @@ def _text(lock: Lock) -> str:
     """Every string is quoted, so that no YAML reader takes a hash or a version for a number."""
     quote = functools.partial(json.dumps, ensure_ascii=False)
     sections = lock.sections.values()
+    uses_hub = any(p.registry == "hub" for each in sections for p in each.packages)
     is_plain = not any(each.substitutes or any(p.registry == "vendor" for p in each.packages) for each in sections)
     source = [f"source: {quote(lock.source)}"] if lock.source and not all(map(lock.is_release, lock.commits)) else []
     lines = [
-        f"version: {1 if is_plain and not source else VERSION}",
+        f"version: {3 if uses_hub else 1 if is_plain and not source else 2}",
         *source,
         "revisions:" if lock.commits else "revisions: {}",
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
@@ -25,10 +26,11 @@ def fill(lock: Lock, wants: Iterable[Want], registries: Registries, again: Itera
     for want in with_bases(wants):
         if want.name not in redo and packages(lock, want) is not None:
             continue
-        in_base = {each for below in with_bases([want])[:-1] for each in lock.sections[below.name].packages}
-        resolved = tuple(each for each in registries.resolve(want) if each not in in_base)
+        resolved = _resolve(lock, want, registries)
         if before := lock.sections.get(want.name):
             _announce(want.name, before.packages, resolved)
+            if changed := [name for name, sha256 in want.files if f"file {name} {sha256}" not in before.wants]:
+                progress.notice(f"The lock changed in {want.name}, since {', '.join(changed)} did.")
         substitutes = tuple(
             f"{each.name} {each.version} stands in for {want.pins[each.name]}"
             for each in resolved
@@ -43,6 +45,18 @@ def fill(lock: Lock, wants: Iterable[Want], registries: Registries, again: Itera
 def with_bases(wants: Iterable[Want]) -> list[Want]:
     """Each after those that it builds on."""
     return list(dict.fromkeys(each for want in wants for each in (*with_bases(filter(None, [want.base])), want)))
+
+
+def _resolve(lock: Lock, want: Want, registries: Registries) -> tuple[Package, ...]:
+    """What it adds to its base."""
+    if want.files:
+        return ()
+    in_base = {each for below in with_bases([want])[:-1] for each in lock.sections[below.name].packages}
+    if want.extends:  # The installer is left out of each finished image, so this one needs it again.
+        in_base = {each for each in in_base if each.name != "uv"}
+        held = sorted((each.name, each.version) for each in in_base if each.registry == "python")
+        want = dataclasses.replace(want, held=tuple(held))
+    return tuple(each for each in registries.resolve(want) if each not in in_base)
 
 
 def _lines(lock: Lock, want: Want) -> tuple[str, ...] | None:

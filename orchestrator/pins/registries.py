@@ -58,6 +58,7 @@ class Registries:
             "python": want.wheels or want.tools or want.lone_wheel,
             "conda": want.conda,
             "vendor": want.downloads,
+            "hub": want.hub,
         }
         with progress.activity(f"resolve {want.name}"):
             return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(want)]
@@ -147,6 +148,10 @@ class Registries:
             from orchestrator.pins.vendors import Vendors
 
             return Vendors(self._store)
+        if registry == "hub":
+            from orchestrator.pins.hub import HubClient
+
+            return HubClient(self._store)
         from orchestrator.pins.conda import Conda
 
         return Conda(self._store)

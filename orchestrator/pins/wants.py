@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator import digests
 from orchestrator.imaging.contents import MACHINES, Architecture, contents
+from orchestrator.manifest.assets import Hub
 
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
 PLATFORMS = {"bookworm": ("3.11", "2.36"), "trixie": ("3.13", "2.40")}  # Trixie has 2.41, which uv lacks.
@@ -42,6 +43,9 @@ class Want:
     `torch`, `torchao` and `tools` hold whatever other wheels declare. Those named in `nearest` may be replaced by the
     nearest version that can be had. `native` is the Python of a machine on which no image is used, and `python` the
     version of one that stands in for Debian's. `proves` are modules to import beside the image's own.
+
+    One that `extends` its base keeps that one's wheels, which it is told of as `held` when it is resolved.
+    `files` are the names and hashes of the user's own, which need no resolving.
     """
 
     name: str
@@ -62,6 +66,10 @@ class Want:
     tools: tuple[tuple[str, str], ...] = ()
     python: str | None = None
     proves: tuple[str, ...] = ()
+    extends: bool = False
+    held: tuple[tuple[str, str], ...] = ()
+    hub: Hub | None = None
+    files: tuple[tuple[str, str], ...] = ()
 
     @property
     def pins(self) -> dict[str, str]:
@@ -92,6 +100,8 @@ class Want:
             "download": [
                 f"{each.name} {each.version} {each.sha256 or each.md5 or 'unchecked'}" for each in self.downloads
             ],
+            "hub": [f"{self.hub.repository}@{self.hub.revision}", *self.hub.files] if self.hub else [],
+            "file": [f"{name} {sha256}" for name, sha256 in self.files],
         }
         return [f"{kind} {item}" for kind, items in parts.items() for item in items]
 
@@ -152,6 +162,23 @@ def layer(name: str, below: Want, archives: Sequence[Download] = ()) -> Want:
     which = "".join(f"/{digests.of_json(dataclasses.astuple(each))[:8]}" for each in archives)
     plain = image(name, below.architecture, below.release)
     return dataclasses.replace(plain, name=f"{below.name}/{name}{which}", base=below, downloads=tuple(archives))
+
+
+def packages(below: Want, requirements: Sequence[str]) -> Want:
+    """A model's own, on an export image."""
+    plain, wheels = layer("packages", below), sorted(set(requirements))
+    name = f"{plain.name}/{digests.of_json(wheels)[:8]}"
+    return dataclasses.replace(plain, name=name, wheels=(*plain.wheels, *wheels), extends=True)
+
+
+def hub(weights: Hub) -> Want:
+    which = f"/{digests.of_json(weights.files)[:8]}" if weights.files else ""
+    return Want(f"any/hub/{weights.repository}@{weights.revision}{which}", "amd64", "", hub=weights)
+
+
+def folder(name: str, files: Mapping[str, str]) -> Want:
+    which = digests.of_json(sorted(files))[:8]
+    return Want(f"any/folder/{name}/{which}", "amd64", "", files=tuple(sorted(files.items())))
 
 
 def with_stages(want: Want) -> list[Want]:

@@ -54,10 +54,12 @@ class Wheels:
         with self._store.scratch() as folder:
             (folder / "without.txt").write_text("\n".join(want.without))
             (folder / "pinned.txt").write_text("\n".join(pinned))
+            (folder / "held.txt").write_text("\n".join(self._held(*each, python) for each in want.held))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
                 "--overrides=pinned.txt",  # A pin holds whatever the wheel declares. The image proves the import.
+                *(["--constraints=held.txt"] if want.held else []),
                 "--index-strategy=unsafe-best-match",  # What pip does.
                 f"--python-version={python.version}",
                 f"--python-platform={python.machine}-{platform}",
@@ -74,7 +76,12 @@ class Wheels:
                 solution, said = solver.communicate("\n".join([*requirements, *pinned]))
         if solver.returncode:
             raise _unresolved(want, redact(" ".join(said.split())))
-        return [self._package(entry, want) for entry in tomllib.loads(solution)["packages"]]
+        entries = tomllib.loads(solution)["packages"]
+        return [self._package(entry, want) for entry in entries if entry["name"] not in dict(want.held)]
+
+    def _held(self, name: str, version: str, python: Interpreter) -> str:
+        is_cpu_torch = name == "torch" and version.endswith("+cpu")
+        return self._torch(version.removesuffix("+cpu"), python) if is_cpu_torch else f"{name}=={version}"
 
     def _uv_settings(self) -> dict[str, str]:
         """pip's settings in uv's words. They go by environment, since an address may hold a password."""
@@ -173,6 +180,9 @@ class _Anchors(HTMLParser):
 
 
 def _unresolved(want: Want, said: str) -> OrchestratorError:
+    if "No solution found" in said and want.extends:
+        remedy = "Check their names, and that they have wheels. The export image's own versions cannot move."
+        return InputError(f"a model's `packages` cannot be had: {said}", remedy)
     if "No solution found" in said:
         return InputError(f"the wheels of {want.name} cannot be had: {said}", "Check the release and its `pins`.")
     return InfrastructureError(f"could not resolve {want.name}: {said}", "Check the network and pip's settings.")

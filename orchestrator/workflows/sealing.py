@@ -171,7 +171,8 @@ def _what_it_sees(job: Job, reads: dict[str, str]) -> str:
     if job.tree.visible:
         return "A model in your home folder sees only its own file: give it a folder of its own."
     links = "".join(f" {name} is {OUTSIDE}." for name, state in reads.items() if state == OUTSIDE)
-    return f"An export sees torch, executorch and the folder {job.tree.root}, which `root` can widen.{links}"
+    sees = f"torch, executorch, the model's `packages` and the folder {job.tree.root}"
+    return f"An export sees {sees}, which `root` can widen.{links}"
 
 
 def _remember(job: Job, store: Store, log: Blob) -> None:

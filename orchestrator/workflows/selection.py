@@ -99,6 +99,7 @@ class Selection:
             (
                 *(each.cell.revision, each.cell.experiment, each.cell.export, isinstance(each.model, TreeModel)),
                 each.hardware and each.cell.model,
+                each.model.assets,
             ): each
             for each in self.setups.values()
         }

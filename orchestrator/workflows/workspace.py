@@ -20,8 +20,9 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
 from orchestrator.sources import git
 from orchestrator.sources.history import NotFetched
-from orchestrator.steps import export, run, runner
+from orchestrator.steps import export, run, runner, weights
 from orchestrator.steps.catalogue import wants_of
+from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.tools import Tool
 from orchestrator.store.address import Address
@@ -82,7 +83,16 @@ class Workspace(Depot):
         if isinstance(setup.model, GivenModel) or setup.export is None:
             return None
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
-        return export.job(setup.model, setup.export, self.routes.exporter(setup), self.catalogue, label)
+        job = export.job(setup.model, setup.export, self.exporter(setup), self.catalogue, label)
+        return weights.given_to(job, setup.model.assets.weights, self.catalogue)
+
+    def exporter(self, setup: Setup) -> Exporter:
+        return self.routes.exporter(setup).with_packages(setup.model.assets.packages)
+
+    def model_wants(self, setup: Setup) -> list[Want]:
+        """All that its export needs, and its tokenizer."""
+        tools = self.exporter(setup).wants if setup.export else []
+        return [*tools, *weights.wants_of(setup.model.assets.weights, self.supplies)]
 
     def runner_job(self, setup: Setup, model: export.Exported | None = None) -> Job:
         """Firmware needs its `model`."""
@@ -112,14 +122,14 @@ class Workspace(Depot):
         needed: list[Want] = []
         for setup in setups or self.selection.distinct:
             needed += self.routes.build(setup).wants if setup.experiment.preset else []
-            needed += self.routes.exporter(setup).wants if setup.hardware and setup.export else []
+            needed += self.model_wants(setup) if setup.hardware else []
         return list(dict.fromkeys(needed))
 
     def wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
         """All that running the cells needs, or only these."""
         needed = self.runner_wants(setups)
         for setup in setups or self.selection.distinct:
-            needed += self.routes.exporter(setup).wants if setup.export else []
+            needed += self.model_wants(setup)
             needed += filter(None, [self.answering_image(setup)])
             if image := setup.settings.target.image or self.adb_image(setup):
                 needed += wants_of(image, self.selection.host)

@@ -90,7 +90,7 @@ class Prober:
                 return workspace.wants(setups) if self._question.needs == "run" else workspace.runner_wants(setups)
             for each in setups:
                 workspace.routes.commit(each)
-            return [want for each in setups if each.export for want in workspace.routes.exporter(each).wants]
+            return [want for each in setups for want in workspace.model_wants(each)]
 
         return wants
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from orchestrator.formats.pte import Value
 
 # The largest error allowed, as a fraction of an output's largest magnitude.
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1}
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1, "int8-dynamic": 1e-1, "int4": 3e-1}
 _BFLOAT16_TOLERANCE = 5e-2
 _MASK = -9000  # The mildest in common use is -10,000, added to a score.
 _SHOWN = 16
@@ -23,10 +23,15 @@ _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 
 @dataclass(frozen=True)
 class Check:
-    """`max_error` is the largest absolute difference, or None where that is no finite number."""
+    """`max_error` is the largest absolute difference, or None where that is no finite number.
+
+    `signal` and `noise` are the sums of the squares of the floats expected, and of their differences.
+    """
 
     max_error: float | None
     fault: str | None
+    signal: float = field(default=0, compare=False)
+    noise: float = field(default=0, compare=False)
 
 
 class _Fault(Exception):
@@ -47,14 +52,19 @@ def check(
     """
     errors: list[float] = []
     faults: list[str] = []
+    signal = noise = 0.0
     for index, path in sorted(references.items()):
         expected = np.load(path, allow_pickle=False)
         try:
-            actual = _decode(declared[index], written.get(index), expected.shape)
-            differences, scales = _differences(actual, expected)
+            actual = decoded(declared[index], written.get(index), expected.shape)
+            differences, scales, ordinary = _differences(actual, expected)
         except _Fault as fault:
             return Check(None, f"output {index} {fault}")
         errors.append(float(differences.max(initial=0)))
+        if expected.dtype.kind in "fc":
+            with np.errstate(over="ignore"):
+                signal += float(np.square(np.abs(expected[np.isfinite(expected)][ordinary]), dtype=np.float64).sum())
+                noise += float(np.square(differences[ordinary]).sum())
         allowed = tolerance if tolerance is not None else _default(precision, declared[index], expected)
         if (beyond := differences > allowed * scales + slack).any():
             worst = np.argmax(differences * beyond)
@@ -62,7 +72,14 @@ def check(
                 f"output {index} is off by {differences[worst]:.3g} from the eager model's, "
                 f"where {allowed * scales[worst]:.3g} is allowed ({allowed:g} of its scale)"
             )
-    return Check(max(errors, default=None), faults[0] if faults else None)
+    return Check(max(errors, default=None), faults[0] if faults else None, signal, noise)
+
+
+def sqnr(checks: Sequence[Check]) -> float | None:
+    """Signal over noise in decibels, across all of them. None where it is no finite number, as with no noise."""
+    signal, noise = sum(each.signal for each in checks), sum(each.noise for each in checks)
+    is_finite = 0 < signal < math.inf and 0 < noise < math.inf and all(each.max_error is not None for each in checks)
+    return round(10 * (math.log10(signal) - math.log10(noise)), 2) if is_finite else None
 
 
 def encoded(values: Sequence[float], declared: Value) -> bytes:
@@ -89,7 +106,7 @@ def _default(precision: str, value: Value, expected: NDArray[Any]) -> float:
     return max(TOLERANCES[precision], coarse.get(value.dtype or "", 0))
 
 
-def _decode(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
+def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
     """Raw bytes in the program's own layout, as an array in the eager model's."""
     if path is None:
         raise _Fault("was not written")
@@ -110,8 +127,8 @@ def _decode(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[
     return in_memory.transpose([value.dim_order.index(axis) for axis in range(len(shape))])
 
 
-def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """For each finite element, its absolute difference and the scale to hold that against."""
+def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each finite element, its absolute difference, the scale to hold that against, and whether it is no mask."""
     actual, expected = actual.reshape(-1), expected.reshape(-1)
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
@@ -121,7 +138,8 @@ def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[
     differences = np.abs(actual - wanted)
     if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
         differences = np.maximum(differences, actual != expected)
-    return differences, _scales(wanted)
+    scales = _scales(wanted)
+    return differences, scales, scales == scales.min(initial=math.inf)
 
 
 def _scales(wanted: NDArray[Any]) -> NDArray[Any]:

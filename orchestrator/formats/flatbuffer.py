@@ -59,7 +59,10 @@ class Table:
         return None if at is None else Table(self._buffer, at)
 
     def text(self, slot: int) -> str:
-        return self._buffer.take(*self._vector(slot)).decode(errors="replace")
+        return self.data(slot).decode(errors="replace")
+
+    def data(self, slot: int) -> bytes:
+        return self._buffer.take(*self._vector(slot))
 
     def numbers(self, slot: int, code: str) -> tuple[Any, ...]:
         start, count = self._vector(slot)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.errors import InputError, Location
-from orchestrator.formats import etdump, etrecord, pte
+from orchestrator.formats import bundle, etdump, etrecord, memory_plan, pte
 from orchestrator.formats.flatbuffer import Bytes, Damaged
+from orchestrator.results.exports import Arena
 
 T = TypeVar("T")
 
@@ -60,6 +61,14 @@ def zip_members(path: Path) -> list[str]:
 
 def read_pte(path: Path) -> pte.Program:
     return _read(path, "pte", pte.parse)
+
+
+def read_arenas(path: Path) -> tuple[Arena, ...]:
+    return _read(path, "pte", memory_plan.parse)
+
+
+def read_bundle(path: Path) -> bundle.Bundle:
+    return _read(path, "bpte", bundle.parse)
 
 
 def read_etdump(path: Path) -> etdump.Trace:

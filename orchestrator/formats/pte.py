@@ -59,7 +59,11 @@ class Program:
     @property
     def main(self) -> Method:
         """The method that a run executes."""
-        return next((method for method in self.methods if method.name == "forward"), self.methods[0])
+        return self.method("forward")
+
+    def method(self, name: str) -> Method:
+        """Or the first, if none has that name."""
+        return next((method for method in self.methods if method.name == name), self.methods[0])
 
 
 def parse(data: Bytes) -> Program:
@@ -97,7 +101,7 @@ def _method(plan: Table) -> Method:
         indices = plan.numbers(slot, "i")
         if any(not 0 <= index < len(values) for index in indices):
             raise Damaged("an input or output is not among its method's values")
-        return tuple(_value(values[index]) for index in indices)
+        return tuple(value_of(values[index]) for index in indices)
 
     return Method(
         name=plan.text(0),
@@ -110,7 +114,7 @@ def _method(plan: Table) -> Method:
     )
 
 
-def _value(value: Table) -> Value:
+def value_of(value: Table) -> Value:
     kind, tensor = _VALUE_KINDS.get(value.number(0, "B"), "list"), value.table(1)
     if kind != "tensor" or tensor is None:
         return Value(kind)

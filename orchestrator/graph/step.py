@@ -19,6 +19,7 @@ MODEL = "/model"
 # By the kind of step: the program that sees what it reads, and the files that this needs.
 WATCHERS = {
     "export": ("watch_forks.py", "watch_reads.py", "forking.py"),
+    "metric": ("watch_forks.py", "watch_reads.py", "forking.py"),
     "runner": ("watch_build.py", "watch_reads.py", "lookups.c"),
 }
 

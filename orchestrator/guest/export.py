@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import importlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.guest import lowering, protocol, tensors, user_code
+    from orchestrator.guest import delegation, lowering, protocol, samples, shapes, tensors, user_code
 else:
-    import lowering
+    import lowering  # isort: skip
+    import delegation
     import protocol
+    import samples
+    import shapes
     import tensors
     import user_code
 
@@ -23,6 +29,29 @@ import torch
 
 SEED = 0
 CALIBRATION_SETS = 4
+
+
+@dataclass
+class Case:
+    """Inputs to check a method with, and what the eager model makes of them."""
+
+    name: str
+    inputs: tensors.Inputs
+    reference: list[Any]
+    label: Any = None
+    is_scored: bool = False
+
+
+@dataclass
+class Method:
+    """`module` runs it when called. The first of the first method's `cases` is the one that is timed."""
+
+    name: str
+    module: Any
+    example: tensors.Inputs
+    shapes: shapes.Shapes
+    calibration: list[tensors.Inputs] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
 
 
 @contextmanager
@@ -68,21 +97,23 @@ def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
     return built[0].eval().requires_grad_(False), _as_inputs(built[1], function)
 
 
-def _own_inputs(function: dict[str, str], example: tensors.Inputs) -> tensors.Inputs:
-    def signature(inputs: tensors.Inputs) -> list[str]:
-        return [
-            f"{each.dtype}{list(each.shape)}" if isinstance(each, torch.Tensor) else repr(each)
-            for each in tensors.leaves(inputs)
-        ]
-
+def _inputs_of(function: dict[str, str]) -> tensors.Inputs:
     found = user_code.function(function["file"], function["name"] or "ModelInputs")
-    inputs = _as_inputs(found() if callable(found) else found, function)
-    if signature(inputs) != signature(example):
-        raise protocol.Failure(
-            f"{function['name']}() returned {', '.join(signature(inputs))}, "
-            f"but the model's example inputs are {', '.join(signature(example))}"
-        )
-    return inputs
+    return _as_inputs(found() if callable(found) else found, function)
+
+
+def _methods(module: Any, example: tensors.Inputs, request: dict[str, Any]) -> list[Method]:
+    ranges = request.get("dynamic", {})
+    methods = [Method("forward", module, example, shapes.Shapes(module, example, ranges))]
+    for name, function in request.get("methods", {}).items():
+        if not callable(member := getattr(module, name, None)):
+            raise protocol.Failure(f"`methods` names '{name}', which {type(module).__name__} does not have")
+        # torch.export calls only `forward`. The twin shares the module's weights and buffers.
+        twin, inputs = copy.copy(module), _inputs_of(function)
+        twin.__dict__["forward"] = member
+        methods.append(Method(name, twin, inputs, shapes.Shapes(twin, inputs, ranges)))
+    shapes.require_inputs(ranges, [each.shapes for each in methods])
+    return methods
 
 
 @contextmanager
@@ -154,12 +185,104 @@ def _alike(output: Any, other: Any) -> bool:
     return bool(np.allclose(output, other, rtol=0, atol=1e-5 * scale, equal_nan=True))
 
 
-def _write_inputs(program: Any, inputs: tensors.Inputs) -> int:
-    plan = program.executorch_program.execution_plan[0]
-    for index, (value, slot) in enumerate(zip(tensors.leaves(inputs), plan.inputs, strict=True)):
-        dim_order = getattr(plan.values[slot].val, "dim_order", ())
-        tensors.write_input(value, dim_order, protocol.OUT / "inputs" / f"{index}.bin")
-    return len(plan.inputs)
+def _case(method: Method, name: str, inputs: tensors.Inputs, request: dict[str, Any]) -> Case:
+    if request["precision"] == "fp16":  # The reference stays in fp32, but starts from the same rounded values.
+        inputs = tensors.cast(tensors.cast(inputs, torch.float32, torch.half), torch.half, torch.float32)
+    return Case(name, inputs, _eager(method.module, inputs))
+
+
+def _own_data(method: Method, request: dict[str, Any]) -> tuple[list[samples.Sample], list[samples.Sample]]:
+    """The samples to check with, and those to calibrate with. Unless a model has neither, nothing is seeded."""
+    checked = []
+    if function := request["inputs"]:
+        checked.append(samples.Sample(f"what {function['name']}() returned", _inputs_of(function)))
+    if request.get("evaluation"):
+        checked += samples.read("evaluation", request["evaluation"])
+    calibration = checked[:1]
+    if request.get("calibration") and (request["calibrates"] or not checked):
+        calibration = samples.read("calibration", request["calibration"], None if request["calibrates"] else 1)
+    for each in (*checked, *calibration):
+        method.shapes.sizes(each.inputs, each.origin)
+    return checked or calibration[:1], calibration
+
+
+def _choose_inputs(method: Method, request: dict[str, Any]) -> dict[str, str]:
+    """Fills in its cases and its calibration. Returns the weaknesses of its first case."""
+    sizes = method.shapes.sizes(method.example, f"the example of {method.name}")
+    seeded = _input_sets(method.module, method.example, CALIBRATION_SETS)
+    checked, calibration = _own_data(method, request) if method.name == "forward" else ([], [])
+    method.calibration = [each.inputs for each in calibration] or seeded
+    for index, sample in enumerate(checked or [samples.Sample("", seeded[0])]):
+        own = method.shapes.sizes(sample.inputs, sample.origin)
+        is_scored = bool(request.get("evaluation")) and bool(checked) and index >= bool(request["inputs"])
+        case = _case(method, sample.origin if is_scored else _named(own), sample.inputs, request)
+        case.label, case.is_scored = sample.label, is_scored
+        method.cases.append(case)
+        sizes = own if index == 0 else sizes
+    first = method.cases[0]
+    for other in (each for each in method.shapes.to_check() if each != sizes):
+        # Repeated rows would hide a kernel that mixes them up.
+        inputs = tensors.varied(method.shapes.resized(first.inputs, other), tensors.shrunk, SEED)
+        method.cases.append(_case(method, _named(other), inputs, request))
+        method.calibration += [] if calibration else [inputs]
+    return _weaknesses(method.module, [first.inputs, *seeded[1:]], first.reference)
+
+
+def _named(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def _arrange(method: Method, backend: lowering.Backend, halves: bool) -> None:
+    """Afterwards its module and inputs have the layout and the type that the program is to have."""
+
+    def arranged(inputs: tensors.Inputs) -> tensors.Inputs:
+        inputs = backend.arrange(method.module, inputs)
+        return tensors.cast(inputs, torch.float32, torch.half) if halves else inputs
+
+    method.example, *method.calibration = map(arranged, (method.shapes.to_trace(method.example), *method.calibration))
+    for case in method.cases:
+        case.inputs = arranged(case.inputs)
+    if halves:
+        method.module.half()
+
+
+def _traced(method: Method) -> Any:
+    example = tensors.copied(method.example)
+    return torch.export.export(method.module, example, dynamic_shapes=method.shapes.declared(example))
+
+
+def _quantize(method: Method, plan: Any) -> None:
+    example, calibration = tensors.copied(method.example), [*map(tensors.copied, method.calibration)]
+    with _state_kept(method.module):
+        method.module = plan.activations(method.module, example, calibration, method.shapes.declared(example))
+
+
+def _write_case(program: Any, method: Method, case: Case, folder: Path) -> dict[str, Any]:
+    plans = program.executorch_program.execution_plan
+    plan = next(each for each in plans if len(plans) == 1 or each.name == method.name)
+    values = tensors.leaves(case.inputs)
+    for index, (value, slot) in enumerate(zip(values, plan.inputs, strict=True)):
+        tensors.write_input(value, getattr(plan.values[slot].val, "dim_order", ()), folder / "inputs" / f"{index}.bin")
+    _save(case.reference, folder / "reference")
+    if case.label is not None:
+        torch.save(case.label, folder / "label.pt")
+    return {
+        "name": case.name,
+        "method": method.name,
+        "shapes": [list(getattr(each, "shape", ())) for each in values] if method.shapes else None,
+        "outputs": len(case.reference),
+        "scored": case.is_scored,
+    }
+
+
+def _write_program(program: Any, request: dict[str, Any]) -> None:
+    with (protocol.OUT / "model.pte").open("wb") as file:
+        program.write_to_file(file)
+    program.get_etrecord().save(str(protocol.OUT / "model.etrecord"))
+    if request.get("weights") == "external":
+        program.write_tensor_data_to_file(str(protocol.OUT))
+        if not (protocol.OUT / f"{lowering.WEIGHTS}.ptd").exists():
+            raise protocol.Failure("`weights: external` moved nothing: the model has no weights", "Remove it.")
 
 
 def _on_ones(module: Any, example: tensors.Inputs) -> list[Any]:
@@ -176,55 +299,68 @@ def _save(outputs: list[Any], folder: Path) -> None:
             np.save(folder / f"{index}.npy", output)
 
 
+def _feature(module: str, is_needed: object) -> Any:
+    """One of our own modules, which cannot be imported once the user's files can."""
+    return importlib.import_module(module) if is_needed else None
+
+
 def export(request: dict[str, Any]) -> dict[str, Any]:
-    precision = request["precision"]
     _settle()
     if not (user_code.ROOT / request["source"]["file"]).is_file():
         raise protocol.Failure(f"this commit has no file {request['source']['file']}")
     with _blaming(f"this revision cannot export for {request['backend']}"):
+        quantizing = _feature("quantizing", request["quantizes"])
+        bundling, probing = _feature("bundling", request.get("bundle")), _feature("probing", request.get("probe"))
         backend = lowering.backend(request)
     user_code.prepare(request["source"]["file"])
 
     with _blaming("the model raised"):
         module, example = _build(request["source"])
-        sets = _input_sets(module, example, CALIBRATION_SETS)
-        if request["inputs"]:
-            sets = [_own_inputs(request["inputs"], example), *sets[1:]]
-        if precision == "fp16":  # The reference stays in fp32, but starts from the same rounded values.
-            sets = [
-                tensors.cast(tensors.cast(each, torch.float32, torch.half), torch.half, torch.float32) for each in sets
-            ]
-        inputs, reference = sets[0], _eager(module, sets[0])
-        weak = _weaknesses(module, sets, reference)
+        methods = _methods(module, example, request)
+        weak, *_ = [_choose_inputs(each, request) for each in methods]
+    with _blaming("the export's own code raised"):
+        backend.customise(user_code.function)
 
     with _blaming("the model does not export"):
-        example, inputs, *sets = (backend.arrange(module, each) for each in (example, inputs, *sets))
-        if precision == "fp16":
-            module = module.half()
-            example, inputs = (tensors.cast(each, torch.float32, torch.half) for each in (example, inputs))
-        elif precision == "int8":
-            calibration = [tensors.copied(each) for each in (sets[:1] if request["inputs"] else sets)]
-            with _state_kept(module):
-                module = lowering.quantized(module, tensors.copied(example), calibration, backend.quantizer())
-        on_ones = _on_ones(module, example) if request["backend"] != "xnnpack" else []
-        exported = torch.export.export(module, tensors.copied(example))
-        quantized = any("quantized_decomposed" in str(node.target) for node in exported.graph.nodes)
-        program = backend.lower(exported)
-        with (protocol.OUT / "model.pte").open("wb") as file:
-            program.write_to_file(file)
-        program.get_etrecord().save(str(protocol.OUT / "model.etrecord"))
-        count = _write_inputs(program, inputs)
+        with _state_kept(module):
+            probe = probing and probing.Probe(request["probe"], methods, _traced)
+        methods = [probe.method] if probe else methods
+        for method in methods:
+            _arrange(method, backend, request["precision"] == "fp16" and backend.halves)
+        if plan := quantizing and quantizing.Plan(request, backend):
+            plan.weights(module)
+            for method in methods:
+                _quantize(method, plan)
+        on_ones = _on_ones(methods[0].module, methods[0].example) if request["backend"] != "xnnpack" else []
+        exported = {each.name: _traced(each) for each in methods}
+        for each in exported.values() if plan else ():
+            plan.review(each)
+        unquantized = plan.finish() if plan and not probe else []
+        if probe:
+            exported, weak = {"forward": probe.tapped(exported[probe.method.name])}, {}
+        quantized = any("dequantize" in str(node.target) for each in exported.values() for node in each.graph.nodes)
+        program = backend.lower(exported if len(exported) > 1 else exported["forward"])
+        _write_program(program, request)
+        pairs = [(method, case) for method in methods for case in method.cases]
+        cases = [
+            _write_case(program, *pair, protocol.OUT / f"cases/{index}" if index else protocol.OUT)
+            for index, pair in enumerate(pairs)
+        ]
+        if bundling:
+            bundling.write(program, [(method.name, case.inputs, case.reference) for method, case in pairs])
 
-    _save(reference, protocol.OUT / "reference")
     _save(on_ones, protocol.OUT / "compiler/ones")
+    lowered = [program.exported_program(), *(program.exported_program(name) for name in [*exported][1:])]
     return {
         "commit": executorch.version.git_version,
         "torch": str(torch.__version__),
-        "inputs": count,
-        "outputs": len(reference),
-        "stateful": bool(program.exported_program().graph_signature.buffers_to_mutate),
+        "cases": cases,
+        "stateful": bool(lowered[0].graph_signature.buffers_to_mutate),
         "quantized": quantized,
+        "unquantized": unquantized,
+        "delegation": delegation.shares(lowered),
         "weak": weak,
+        **({"probe": probe.account(lowered[0])} if probe else {}),
     }
 
 

@@ -40,12 +40,13 @@ def _keep_to(mask: int) -> None:
 
 def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda _: []) -> list[int]:
     """Each process's peak memory. `prefix` gives the emulator's command for each. The runner's log is our output."""
-    inputs = ",".join(f"{protocol.IN}/inputs/{index}.bin" for index in range(request["inputs"]))
     outputs = [f"--output_file={protocol.OUT}/output"]
     if request["affinity"]:
         _keep_to(request["affinity"])
 
-    def start(process: int, executions: int, trace: Path, extra: list[str]) -> int:
+    def start(process: int, executions: int, trace: Path, extra: list[str], further: int | None = None) -> int:
+        case, folder = (request, "inputs") if further is None else (request["further"][further], f"further/{further}")
+        inputs = ",".join(f"{protocol.IN}/{folder}/{index}.bin" for index in range(case["inputs"]))
         command = [
             *prefix(process),
             f"{ROOT}/runner/executor_runner",
@@ -54,7 +55,7 @@ def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda 
             f"--num_executions={executions}",
             *([f"--etdump_path={trace}"] if request["traces"] else []),  # Without the tracer the flag is unknown.
             f"--inputs={inputs}",
-            *request["flags"],
+            *case["flags"],
             *extra,
         ]
         print("$", *command)
@@ -63,6 +64,8 @@ def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda 
     # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
     if request["check"] == "apart":
         start(-1, 1, Path("/tmp/check.etdp"), outputs)
+    for number in range(len(request["further"])):
+        start(-1, 1, Path("/tmp/check.etdp"), [f"--output_file={protocol.OUT}/further-{number}"], number)
     peaks = []
     for process, runs in enumerate(request["runs"]):
         extra = outputs if process == 0 and request["check"] == "first" else []

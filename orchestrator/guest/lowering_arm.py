@@ -28,19 +28,16 @@ else:
 KEPT = protocol.OUT / "compiler"
 _DUMPS = Path("/tmp/arm")  # The .pte holds this path, so it never varies.
 _UNCHECKED = {"_check_ir_validity": False}
+_WHOLE = {"extract_delegate_segments": False}  # Firmware has the whole file in memory, so segments only add padding.
 
 
 def _arm(module: str) -> Any:
     return importlib.import_module(f"executorch.backends.{module}")
 
 
-def _to_executorch(edge: Any) -> Any:
-    """Firmware has the whole file in memory, and segments would only add padding."""
-    return edge.to_executorch(exir.ExecutorchBackendConfig(extract_delegate_segments=False))
-
-
 class ThroughTosa(lowering.Backend):
     def __init__(self, request: dict[str, Any]) -> None:
+        super().__init__(request)
         profile = "TOSA-1.0+" + ("INT" if request["precision"] == "int8" else "FP")
         self._quantizers, self._replace_quantize_nodes = _arm("arm.quantizer"), None
         if npu := request.get("npu"):
@@ -59,9 +56,9 @@ class ThroughTosa(lowering.Backend):
         self._partitioner = getattr(module, f"{prefix}Partitioner")
         self._quantizer = getattr(self._quantizers, f"{prefix}Quantizer")
 
-    def quantizer(self) -> Any:
+    def quantizer(self, precision: str) -> Any:
         quantizer = self._quantizer(self._spec)
-        quantizer.set_global(self._quantizers.get_symmetric_quantization_config(is_per_channel=True))
+        quantizer.set_global(self._quantizers.get_symmetric_quantization_config(is_per_channel=self.per_channel))
         return quantizer
 
     def lower(self, exported: Any) -> Any:
@@ -72,10 +69,11 @@ class ThroughTosa(lowering.Backend):
             partitioner=[self._partitioner(self._spec)],
             compile_config=exir.EdgeCompileConfig(**_UNCHECKED),
             generate_etrecord=True,
+            **self.edge_options,
         )
         self._keep(edge.exported_program(), reasons)
-        return _to_executorch(
-            edge.transform([self._replace_quantize_nodes()]) if self._replace_quantize_nodes else edge
+        return self.to_executorch(
+            edge.transform([self._replace_quantize_nodes()]) if self._replace_quantize_nodes else edge, **_WHOLE
         )
 
     def _keep(self, program: Any, reasons: dict[str, str]) -> None:
@@ -145,6 +143,7 @@ def _plain(value: Any) -> Any:
 
 class CortexM(lowering.Backend):
     def __init__(self, request: dict[str, Any]) -> None:
+        super().__init__(request)
         _lend_cmsis_nn()
         self._quantizer = _arm("cortex_m.quantizer.quantizer").CortexMQuantizer
         self._passes, self._options = _arm("cortex_m.passes.cortex_m_pass_manager").CortexMPassManager, {}
@@ -167,13 +166,15 @@ class CortexM(lowering.Backend):
             lambda each: each.to(memory_format=torch.channels_last) if each.dim() == 4 else each, inputs
         )
 
-    def quantizer(self) -> Any:
+    def quantizer(self, precision: str) -> Any:
         return self._quantizer()
 
     def lower(self, exported: Any) -> Any:
-        edge = exir.to_edge_transform_and_lower(exported, compile_config=self._config, generate_etrecord=True)
+        edge = exir.to_edge_transform_and_lower(
+            exported, compile_config=self._config, generate_etrecord=True, **self.edge_options
+        )
         edge._edge_programs["forward"] = self._passes(edge.exported_program(), **self._options).transform()
-        return _to_executorch(edge)
+        return self.to_executorch(edge, **_WHOLE)
 
 
 def _lend_cmsis_nn() -> None:

@@ -40,17 +40,21 @@ def _output(declared: dict[str, Any], value: Any) -> bytes | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("model_path", "inputs", "output_file", "signature"):
+    for name in ("model_path", "inputs", "input_shapes", "output_file", "signature", "data_path"):
         parser.add_argument(f"--{name}", default="")
     for name in ("num_executions", "cpu_threads"):
         parser.add_argument(f"--{name}", type=int, default=1)
     parser.add_argument("--method_name")
     flags = parser.parse_args()
-    signature = json.loads(Path(flags.signature).read_text())
+    methods = json.loads(Path(flags.signature).read_text())
+    signature = next(each for each in methods if flags.method_name in (None, each["name"]))
+    for declared, shape in zip(signature["inputs"], flags.input_shapes.split(","), strict=False):
+        declared["shape"] = [*map(int, shape.split("x"))] if shape else declared["shape"]
     import executorch.kernels.quantized  # noqa: F401 - It registers its kernels with the runtime, loaded above.
 
     portable_lib._unsafe_reset_threadpool(flags.cpu_threads)
-    method = Runtime.get().load_program(flags.model_path).load_method(flags.method_name or signature["name"])
+    weights = {"data_path": flags.data_path} if flags.data_path else {}
+    method = Runtime.get().load_program(flags.model_path, **weights).load_method(signature["name"])
     files: list[bytes | None] = [Path(each).read_bytes() for each in flags.inputs.split(",") if each]
     files = files or [None] * len(signature["inputs"])
     outputs = []

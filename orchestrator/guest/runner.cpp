@@ -54,7 +54,7 @@ Flags parse_flags(int argc, char** argv) {
   Flags flags = {
       {"model_path", "model.pte"}, {"inputs", ""},        {"output_file", ""},
       {"num_executions", "1"},     {"cpu_threads", "-1"}, {"etdump_path", "model.etdump"},
-      {"method_name", ""},
+      {"method_name", ""},         {"input_shapes", ""},  {"data_path", ""},
   };
   for (int i = 1; i < argc; i++) {
     const std::string argument = argv[i];
@@ -83,6 +83,20 @@ std::vector<std::string> read_files(const std::string& comma_separated) {
   return contents;
 }
 
+using Shape = std::vector<int32_t>;
+
+// From `1x3x8x8,,2`. An input with none has the shape that its method declares, which is its largest.
+std::vector<Shape> parse_shapes(const std::string& comma_separated) {
+  std::vector<Shape> shapes;
+  std::istringstream texts(comma_separated);
+  for (std::string text; std::getline(texts, text, ',');) {
+    std::istringstream sizes(text);
+    shapes.emplace_back();
+    for (std::string size; std::getline(sizes, size, 'x');) shapes.back().push_back(atoi(size.c_str()));
+  }
+  return shapes;
+}
+
 void write_file(const std::string& path, const void* data, size_t size) {
   FILE* file = fopen(path.c_str(), "wb");
   const bool written = file && fwrite(data, 1, size, file) == size && fclose(file) == 0;
@@ -92,14 +106,15 @@ void write_file(const std::string& path, const void* data, size_t size) {
 // A method's inputs: the bytes of one file each, or all ones when no file is given.
 class Inputs {
  public:
-  Inputs(const MethodMeta& meta, const std::vector<std::string>& files) {
+  Inputs(const MethodMeta& meta, const std::vector<std::string>& files, std::vector<Shape> shapes) {
+    shapes.resize(meta.num_inputs());
     ET_CHECK_MSG(
         files.empty() || files.size() == meta.num_inputs(), "Could not prepare inputs: 0x12 (%zu files for %zu inputs)",
         files.size(), meta.num_inputs());
     for (size_t i = 0; i < meta.num_inputs(); i++) {
       const std::string* file = files.empty() ? nullptr : &files[i];
       switch (meta.input_tag(i).get()) {
-        case Tag::Tensor: values.emplace_back(*tensor(meta.input_tensor_meta(i).get(), file)); break;
+        case Tag::Tensor: values.emplace_back(*tensor(meta.input_tensor_meta(i).get(), file, shapes[i])); break;
         case Tag::Int: values.emplace_back(scalar<int64_t>(file)); break;
         case Tag::Double: values.emplace_back(scalar<double>(file)); break;
         case Tag::Bool: values.emplace_back(scalar<bool>(file)); break;
@@ -126,9 +141,18 @@ class Inputs {
     return value;
   }
 
-  TensorPtr tensor(const executorch::runtime::TensorInfo& info, const std::string* file) {
-    const std::vector<int32_t> sizes(info.sizes().begin(), info.sizes().end());
-    std::vector<uint8_t> data(info.nbytes());
+  TensorPtr tensor(const executorch::runtime::TensorInfo& info, const std::string* file, Shape sizes) {
+    if (sizes.empty()) sizes.assign(info.sizes().begin(), info.sizes().end());
+    ET_CHECK_MSG(sizes.size() == info.sizes().size(), "Could not prepare inputs: 0x12 (a shape of the wrong rank)");
+    size_t bytes = executorch::runtime::elementSize(info.scalar_type());
+    for (size_t axis = 0; axis < sizes.size(); axis++) {
+      ET_CHECK_MSG(
+          sizes[axis] >= 0 && sizes[axis] <= info.sizes()[axis],
+          "Could not prepare inputs: 0x12 (size %d is outside its range, which ends at %d)", sizes[axis],
+          info.sizes()[axis]);
+      bytes *= sizes[axis];
+    }
+    std::vector<uint8_t> data(bytes);
     if (file) {
       copy(*file, data.data(), data.size());
     } else if (!data.empty()) {
@@ -162,7 +186,9 @@ int main(int argc, char** argv) {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
   }
 
-  Module module(flags["model_path"], Module::LoadMode::File, std::make_unique<executorch::etdump::ETDumpGen>());
+  std::vector<std::string> weights;
+  if (!flags["data_path"].empty()) weights.push_back(flags["data_path"]);
+  Module module(flags["model_path"], weights, Module::LoadMode::File, std::make_unique<executorch::etdump::ETDumpGen>());
   if (module.load() != Error::Ok) {
     ET_LOG(Error, "Failed to parse model file %s", flags["model_path"].c_str());
     return 1;
@@ -172,10 +198,11 @@ int main(int argc, char** argv) {
   ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
 
   const std::vector<std::string> files = read_files(flags["inputs"]);
+  const std::vector<Shape> shapes = parse_shapes(flags["input_shapes"]);
   const int executions = atoi(flags["num_executions"].c_str());
   double total_ms = 0;
   for (int i = 1; i <= executions; i++) {
-    const Inputs inputs(module.method_meta(method).get(), files);  // Afresh: a model may overwrite them.
+    const Inputs inputs(module.method_meta(method).get(), files, shapes);  // Afresh: a model may overwrite them.
     const auto start = std::chrono::steady_clock::now();
     const auto outputs = module.execute(method, inputs.values);
     const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;

@@ -74,7 +74,7 @@ def write_input(value: Any, dim_order: Sequence[int], path: Path) -> None:
         data = struct.pack("<?" if isinstance(value, bool) else "<q" if isinstance(value, int) else "<d", value)
     else:
         data = value.encode() if isinstance(value, str) else b""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
 
 

@@ -201,6 +201,13 @@ def _function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
     return path, name
 
 
+def named_function(folder: Path, text: str, at: Location) -> tuple[Path, str]:
+    """For FILE.py:NAME where a file alone will not do."""
+    if text.endswith(".py"):
+        raise InputError(f"'{text}' names no function or class", f"Write {text}:NAME.", at)
+    return _function(folder, text, at)
+
+
 def _top_level_names(node: ast.AST) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return {node.name}

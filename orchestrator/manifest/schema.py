@@ -13,10 +13,12 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
+    WithJsonSchema,
     model_validator,
 )
 
-from orchestrator.manifest import assets, npus, values
+from orchestrator.errors import suggest
+from orchestrator.manifest import assets, backends, npus, values
 from orchestrator.manifest.complaints import Refusal
 
 T = TypeVar("T")
@@ -56,6 +58,8 @@ Several = Annotated[list[T], Field(min_length=1), AfterValidator(values.no_repea
 VersionText = Annotated[Scalar, AfterValidator(values.version)]
 NpuName = Annotated[str, AfterValidator(npus.name)]
 Seconds = Annotated[float, Field(gt=0, le=1_000_000)]
+Size = Annotated[int, BeforeValidator(values.size), _TEXT]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class Section(BaseModel):
@@ -115,6 +119,56 @@ class WeightsSpec(Section):
         return self
 
 
+class DimensionSpec(Section):
+    axes: Annotated[dict[Scalar, Several[int]], Field(min_length=1)]
+    """For each input that has this dimension, by its name or position: the axis."""
+    min: Count = 1
+    max: Count
+    multiple_of: Count = 1
+    """Its sizes are multiples of this, as a strided convolution may need."""
+    sizes: Several[int] | None = None
+    """The sizes to check at, beside the example's. By default the least, one in the middle and the greatest."""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> DimensionSpec:
+        low, step = self._least, self.multiple_of
+        if self.max <= low:
+            raise Refusal(f"its range of {low} to {self.max} leaves nothing to vary", "Raise `max`.")
+        for size in (low, self.max, *(self.sizes or ())):
+            if not low <= size <= self.max:
+                raise Refusal(f"size {size} is outside its range of {low} to {self.max}", "Widen `min` or `max`.")
+            if size % step:
+                raise Refusal(f"{size} is no multiple of {step}", "Change it, or `multiple_of`.")
+        return self
+
+    @property
+    def _least(self) -> int:
+        return self.multiple_of if self.min == 1 else self.min
+
+    @property
+    def request(self) -> dict[str, Any]:
+        middle = (self._least + self.max) // 2 // self.multiple_of * self.multiple_of
+        sizes = self.sizes or sorted({self._least, middle, self.max})
+        return self.model_dump() | {"min": self._least, "sizes": sizes}
+
+
+class Budgets(Section):
+    """Sizes such as 512 KiB or 1.5 MB. A cell that goes over one fails."""
+
+    model_size: Size | None = None
+    """The .pte, with its .ptd."""
+    planned_memory: Size | None = None
+    """The arenas of the method that plans the most."""
+    runner_size: Size | None = None
+    """The stripped runner, with its own libraries."""
+    peak_memory: Size | None = None
+    """The runner's largest resident size, on real hardware."""
+    flash: Size | None = None
+    """Of firmware as it is linked, or as vela estimates it."""
+    ram: Size | None = None
+    """Of firmware as it is linked, or as vela estimates it."""
+
+
 class ModelSpec(Section):
     source: PathText
     """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte or .pt2.
@@ -122,6 +176,16 @@ class ModelSpec(Section):
     executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
+    calibration: PathText | None = None
+    """Samples for static int8: FILE:FUNCTION, which yields them, or a folder or glob of .npy, .npz or .pt files."""
+    evaluation: PathText | None = None
+    """Samples to check and to measure the error on, given like `calibration`."""
+    metric: PathText | None = None
+    """FILE:FUNCTION, which takes (outputs, expected) and returns a number of which more is better."""
+    methods: dict[Annotated[str, AfterValidator(values.method)], PathText] = Field(default={})
+    """Further methods of the module, each with the FILE:FUNCTION that returns its example inputs."""
+    dynamic: dict[Annotated[str, AfterValidator(values.identifier)], DimensionSpec] = Field(default={})
+    """The dimensions whose size varies, by names of your choice."""
     root: PathText | None = None
     """The folder that the model may import and read from. By default, the manifest's."""
     weights: Annotated[WeightsSpec, BeforeValidator(assets.short_form), _TEXT] | None = None
@@ -134,15 +198,41 @@ _CortexM = Literal[
     "cortex-m0", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m23", "cortex-m33", "cortex-m35p",
     "cortex-m55", "cortex-m85",
 ]  # fmt: skip
-# Those of Arm's backends. The first is the default.
-_PRECISIONS = {"ethos-u": ["int8"], "cortex-m": ["int8"], "tosa": ["fp32", "int8"], "vgf": ["fp32", "int8"]}
+_Layer = Annotated[Literal["fp32", "int8", "int8-dynamic", "int4"], _ANY_CASE]
+_Backend = Annotated[
+    str,
+    AfterValidator(backends.name),
+    WithJsonSchema({"anyOf": [{"enum": list(backends.BACKENDS)}, {"type": "string", "pattern": r"\.py:"}]}),
+]
 
 
 class ExportSpec(Section):
-    backend: Annotated[Literal["portable", "xnnpack", "ethos-u", "tosa", "vgf", "cortex-m"], _ANY_CASE]
-    """The delegate to lower to; `portable` uses none."""
-    precision: Annotated[Literal["fp32", "fp16", "int8"], _ANY_CASE] = "fp32"
-    """For `ethos-u` and `cortex-m` it is always int8."""
+    backends: Several[_Backend] = Field(alias="backend")
+    """The delegate to lower to; `portable` uses none. FILE:NAME is your own partitioner. Of several, each is offered
+    what those before it left."""
+    precision: Annotated[Literal["fp32", "fp16", "int8", "int8-dynamic", "int4"], _ANY_CASE] = "fp32"
+    """`int8` is calibrated. `int4` is grouped weights with dynamic int8 activations. The default is the backend's."""
+    granularity: Annotated[Literal["per-channel", "per-tensor"], _ANY_CASE] | None = None
+    """The scales of int8 weights. By default per-channel."""
+    group_size: Annotated[int, Field(ge=32, le=65536, multiple_of=32)] | None = None
+    """For int4: the weights that share a scale. By default 32."""
+    modules: dict[Scalar, _Layer] = Field(default={})
+    """Another precision for these modules, by name or glob. It goes before `operators`, and the last match wins."""
+    operators: dict[Scalar, _Layer] = Field(default={})
+    """Another precision for these operators, such as linear or conv2d."""
+    passes: Several[PathText] | None = None
+    """FILE:NAME of each pass over the Edge graph, run before the partitioners."""
+    memory_planner: PathText = "greedy"
+    """`greedy`, `naive`, or FILE:FUNCTION of your own algorithm."""
+    weights: Annotated[Literal["inside", "external"], _ANY_CASE] = "inside"
+    """`external` puts them in a .ptd beside the .pte."""
+    bundle: bool = False
+    """Write a bundled program (.bpte) too, with every checked case in it."""
+    budgets: Budgets = Budgets()
+    soc: Annotated[str, AfterValidator(lambda typed: typed.strip().upper())] | None = None
+    """For `qnn`: Qualcomm's name of the chip, such as SM8750."""
+    qnn_sdk: PathText | None = None
+    """For `qnn`: the folder of your copy of Qualcomm's AI Runtime SDK."""
     npu: NpuName | None = None
     """For `ethos-u`: such as ethos-u55-128. The firmware and the simulator follow it."""
     system_config: str | None = None
@@ -162,24 +252,65 @@ class ExportSpec(Section):
     @classmethod
     def _the_backends_own_precision(cls, data: Any) -> Any:
         if isinstance(data, dict) and data.get("precision") is None:
-            return data | {"precision": _PRECISIONS.get(str(data.get("backend")).strip().lower(), ["fp32"])[0]}
+            return data | {"precision": backends.precisions(str(data.get("backend")).strip().lower())[0]}
         return data
 
     @model_validator(mode="after")
     def _suits_its_backend(self) -> ExportSpec:
         owners = {"npu": "ethos-u", "system_config": "ethos-u", "memory_mode": "ethos-u", "cpu": "cortex-m"}
-        for key, owner in owners.items():
+        for key, owner in (owners | {"soc": "qnn", "qnn_sdk": "qnn"}).items():
             if getattr(self, key) is not None and self.backend != owner:
                 raise Refusal(f"backend '{self.backend}' takes no `{key}`", f"Remove it, or use backend {owner}.")
-        if self.precision not in (allowed := _PRECISIONS.get(self.backend, [self.precision])):
-            raise Refusal(f"backend '{self.backend}' has no {self.precision}", f"Use {' or '.join(allowed)}.")
+        for name in self.backends if len(self.backends) > 1 else ():
+            if name in backends.BACKENDS and backends.BACKENDS[name].alone:
+                why = "What no delegate takes falls to it anyway." if name == "portable" else "Give it its own export."
+                raise Refusal(f"backend '{name}' cannot be one of several", why)
+        for key in self._changed:
+            if lacking := backends.lacking(self.backends, key):
+                raise Refusal(f"backend '{lacking}' takes no `{key}`", "Remove it, or use backend xnnpack.")
+        for precision in self.precisions:
+            if lacking := backends.without(self.backends, precision):
+                allowed = " or ".join(backends.precisions(lacking))
+                raise Refusal(f"backend '{lacking}' has no {precision}", f"Use {allowed}.")
         if self.backend == "ethos-u" and not self.ethos_u:
             raise Refusal("backend 'ethos-u' names no NPU", "Add one, as in `npu: ethos-u55-128`.")
+        if self.backend == "qnn" and not (self.soc and self.qnn_sdk):
+            raise Refusal("backend 'qnn' needs a chip and Qualcomm's SDK", "Add `soc: SM8750` and `qnn_sdk: FOLDER`.")
+        return self
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> ExportSpec:
+        if self.precision == "fp16" and (self.modules or self.operators):
+            raise Refusal("fp16 is for the whole model, and cannot be mixed", "Start from another `precision`.")
+        if self.granularity and not {"int8", "int8-dynamic"} & set(self.precisions):
+            raise Refusal("`granularity` is for int8, and nothing here is", "Remove it.")
+        if self.granularity == "per-tensor" and "int8-dynamic" in self.precisions and "xnnpack" in self.backends:
+            raise Refusal("backend 'xnnpack' has int8-dynamic only per channel", "Remove `granularity`.")
+        if self.group_size and "int4" not in self.precisions:
+            raise Refusal("`group_size` is for int4, and nothing here is", "Remove it.")
+        if self.bundle and self.weights == "external":
+            raise Refusal("a bundled program cannot hold a .ptd", "Remove `bundle` or `weights`.")
+        if self.memory_planner not in (planners := ("greedy", "naive")) and ":" not in self.memory_planner:
+            raise Refusal(f"unknown memory planner '{self.memory_planner}'", suggest(self.memory_planner, planners))
         return self
 
     @property
+    def _changed(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    @property
+    def backend(self) -> str:
+        return "+".join(self.backends)
+
+    @property
+    def precisions(self) -> list[str]:
+        """All that it uses, from the finest to the coarsest."""
+        used = {self.precision, *self.modules.values(), *self.operators.values()}
+        return [each for each in backends.PRECISIONS if each in used]
+
+    @property
     def is_arms(self) -> bool:
-        return self.backend in _PRECISIONS
+        return self.backend in backends.BACKENDS and backends.BACKENDS[self.backend].is_arms
 
     @property
     def ethos_u(self) -> npus.Npu | None:
@@ -187,16 +318,30 @@ class ExportSpec(Section):
 
     @property
     def lowering(self) -> dict[str, Any]:
-        """All that has a say in the .pte."""
+        """All that has a say in the .pte, but for the user's own files."""
         npu = {"npu": dataclasses.asdict(self.ethos_u)} if self.ethos_u else {}
         cpu = {"cpu": self.cpu or "cortex-m55"} if self.backend == "cortex-m" else {}
-        return {"backend": self.backend, "precision": self.precision, **npu, **cpu}
+        changed = self._changed
+        return {
+            # A partitioner of the user's goes by its name, since its path depends on where the manifest lies.
+            "backend": "+".join(each.rpartition(":")[2] for each in self.backends),
+            "precision": self.precision,
+            "quantizes": any(each in backends.QUANTIZED for each in self.precisions)
+            or bool(self.modules or self.operators),
+            "calibrates": "int8" in self.precisions,
+            **{
+                key: changed[key] for key in ("granularity", "group_size", "weights", "bundle", "soc") if key in changed
+            },
+            **{key: [[*rule] for rule in changed[key].items()] for key in ("modules", "operators") if key in changed},
+            **npu,
+            **cpu,
+        }
 
 
 class TargetSpec(Section):
     kind: Annotated[str, _ANY_CASE]
     """`container`, `qemu`, `adb`, `mac` or `ssh`; for firmware `fvp`, `qemu-cortex-m` or `command`; with no preset
-    `vela`, `tosa-reference` or `mlia`; or `none` for a preset that is only built."""
+    `export`, `vela`, `tosa-reference` or `mlia`; or `none` for a preset that is only built."""
     serial: Scalar | None = None
     """Which phone, for `adb`. For `command`, the serial port that the board logs to."""
     host: str | None = None
@@ -207,6 +352,13 @@ class TargetSpec(Section):
     """For `command`: the serial port's speed. By default 115200."""
     explorer: bool | None = None
     """For `mlia`: write Model Explorer's files too."""
+
+
+class ProgramSpec(Section):
+    file: PathText
+    """A C++ file with `main`. It is given the flags of ExecuTorch's executor_runner."""
+    writes: Annotated[list[Literal["outputs", "trace"]], _LISTED, _Also()] = Field(default=["outputs"])
+    """Without `outputs` it is unchecked. Without `trace` its cost comes from its log."""
 
 
 class ExperimentSpec(Section):
@@ -238,6 +390,13 @@ class ExperimentSpec(Section):
     """Run a given .pte even if the store knows it only from other commits."""
     cmake: dict[Annotated[str, AfterValidator(values.variable)], Scalar] = Field(default={})
     """Variables set over the preset's."""
+    sources: Several[PathText] | None = None
+    """C and C++ files or folders of your own to build into the runner: kernels and backends."""
+    program: Annotated[ProgramSpec, _short_for("file"), _TEXT] | None = None
+    """Your own program on the Module API, as the runner."""
+    selective: bool = False
+    """Link only what this experiment's .pte files need."""
+    budgets: Budgets = Budgets()
     submodules: Several[str] | None = None
     """Submodules that the build needs, beyond those that its options are known to."""
     board: Annotated[str, AfterValidator(values.board)] | None = None

@@ -109,3 +109,26 @@ def words(typed: Any) -> Any:
         return shlex.split(typed) if isinstance(typed, str) else typed
     except ValueError:
         raise Refusal(f"the quotes in {typed!r} do not match", "Close them, or write a list.") from None
+
+
+def identifier(typed: str) -> str:
+    if not (typed.isidentifier() and typed.isascii()):
+        raise Refusal(f"{typed!r} cannot be its name", "Use letters, digits and '_', as in Python.")
+    return typed
+
+
+def method(typed: str) -> str:
+    if typed == "forward":
+        raise Refusal("`forward` is always exported, with the inputs that `source` returns", "Remove it.")
+    return identifier(typed)
+
+
+def size(typed: Any) -> int:
+    """In bytes. A kB is 1,000 of them, and a KiB 1,024."""
+    found = re.fullmatch(
+        r"(\d[\d,_]{0,20}(?:\.\d{1,20})?) *(?:([kmg])(i?)b?|b|bytes)?", str(typed).strip().lower(), re.ASCII
+    )
+    if not found or not re.fullmatch(r"\d+([,_]\d{3})*(\.\d+)?", found[1]):
+        raise Refusal(f"'{typed}' is not a size", "Write one such as 512 KiB or 1.5 MB.")
+    unit = (1024 if found[3] else 1000) ** (" kmg".index(found[2] or " "))
+    return round(float(re.sub("[,_]", "", found[1])) * int(unit))

@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.results.exports import Arena, CheckedCase, Score, Share
+
 VERSION = 1
 
 Status = Literal["passed", "failed", "error", "skipped"]
@@ -133,6 +135,7 @@ class Runner:
     stripped_size: int | None = None
     toolchain: dict[str, str] = field(default_factory=dict, hash=False)
     install: str | None = None
+    saved_size: int | None = None
     footprint: Footprint | None = None
 
 
@@ -181,6 +184,14 @@ class CellResult(CellName):
     outputs: tuple[tuple[float | None, ...], ...] = ()
     on_cpu: tuple[Undelegated, ...] = ()
     advice: tuple[Advice, ...] = ()
+    weights: Artifact | None = None
+    bundle: Artifact | None = None
+    sqnr: float | None = None
+    score: Score | None = None
+    unbeaten: bool | None = None
+    cases: tuple[CheckedCase, ...] = ()
+    delegation: tuple[Share, ...] = ()
+    arenas: tuple[Arena, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

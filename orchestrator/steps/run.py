@@ -16,7 +16,7 @@ from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.results import Conditions
 from orchestrator.steps import products
 from orchestrator.steps.catalogue import Catalogue
-from orchestrator.steps.export import Exported
+from orchestrator.steps.export import Case, Exported
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
@@ -43,7 +43,10 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """One process of a runner. Without a trace it may have `logged` times. Only a checked one has `outputs`."""
+    """One process of a runner. Without a trace it may have `logged` times. Only a checked one has `outputs`.
+
+    With them come the outputs of the `further` cases, each from a process of its own.
+    """
 
     runs: int
     log: bytes
@@ -52,13 +55,24 @@ class Sample:
     readings: Blob | None = None
     logged: tuple[float, ...] = ()
     outputs: Mapping[int, Blob] = field(default_factory=dict)
+    further: Sequence[Mapping[int, Blob]] = ()
     peak_memory: int | None = None
     conditions: Conditions | None = None
 
 
-def method_flag(model: Exported) -> str | None:
+def method_flag(model: Exported, case: Case | None = None) -> str | None:
     """A runner takes the first method unless told, and before 1.3.1 it cannot be told."""
-    return None if model.program.main is model.program.methods[0] else model.program.main.name
+    method = case.method if case else model.program.main
+    return None if method is model.program.methods[0] else method.name
+
+
+def shape_flags(case: Case | None) -> list[str]:
+    shapes = case.shapes if case else None
+    return [f"--input_shapes={','.join('x'.join(map(str, each)) for each in shapes)}"] if shapes else []
+
+
+def _flags_of(model: Exported, case: Case | None) -> list[str]:
+    return [*(f"--method_name={each}" for each in filter(None, [method_flag(model, case)])), *shape_flags(case)]
 
 
 def job(
@@ -77,18 +91,23 @@ def job(
         **{f"inputs/{index}.bin": blob.sha256 for index, blob in model.inputs.items()},
         "model.pte": model.pte.sha256,
     }
+    if model.weights:
+        inputs["model.ptd"] = model.weights.sha256
+        flags.append("--data_path=/in/model.ptd")
     if runner.image:  # The Python runtime does not tell a tensor's layout.
-        inputs["signature.json"] = catalogue.supplies.json(dataclasses.asdict(model.program.main))
+        inputs["signature.json"] = catalogue.supplies.json([*map(dataclasses.asdict, model.program.methods)])
         flags.append("--signature=/in/signature.json")
-    if method := method_flag(model):
-        flags.append(f"--method_name={method}")
+    further = model.cases[1:] if check else ()
+    for number, case in enumerate(further):
+        inputs |= {f"further/{number}/{index}.bin": blob.sha256 for index, blob in case.inputs.items()}
     assert target.image
     step = Step(
         kind="run",
         image=runner.image or catalogue.image(target.image).tag,
         command=("python3", f"/in/guest/{target.guests[0]}"),
         request={
-            "flags": flags,
+            "flags": [*flags, *_flags_of(model, next(iter(model.cases), None))],
+            "further": [{"flags": [*flags, *_flags_of(model, case)], "inputs": len(case.inputs)} for case in further],
             "inputs": len(model.inputs),
             "check": "none" if not check else "apart" if model.stateful else "first",
             "traces": runner.traces,
@@ -107,10 +126,12 @@ def samples(record: Record, blobs: Blobs) -> list[Sample]:
     request, peaks = record.declared["request"], products.result(record, blobs).get("peak_memory")
     traces, readings = products.numbered(record, "trace-#.etdp"), products.numbered(record, "readings-#.txt")
     logs = _by_process(blobs.path(record.outputs["log"].sha256).read_bytes(), len(request["runs"]))
+    further = [products.numbered(record, f"further-{number}-#.bin") for number in range(len(request["further"]))]
     return [
         dataclasses.replace(
             sample(blobs, runs, log, request["traces"], traces.get(index), readings.get(index)),
             outputs=products.numbered(record, "output-#.bin") if index == 0 else {},
+            further=further if index == 0 else (),
             peak_memory=peaks[index] if peaks else None,
         )
         for index, (runs, log) in enumerate(zip(request["runs"], logs, strict=True))

@@ -38,7 +38,9 @@ class Supplies:
         return self.text(json.dumps(value, indent=1, sort_keys=True))
 
     def text(self, value: str) -> str:
-        data = value.encode()
+        return self.data(value.encode())
+
+    def data(self, data: bytes) -> str:
         self._sources[digests.of_bytes(data)] = data
         return digests.of_bytes(data)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from orchestrator.analysis import budgets
 from orchestrator.analysis.profile import Profile
 from orchestrator.analysis.sequential import Times
 from orchestrator.devices.bench import Bench
@@ -14,9 +15,11 @@ from orchestrator.errors import Failure, OrchestratorError, from_os_error
 from orchestrator.graph.step import StepFailure
 from orchestrator.pins.registries import Gone
 from orchestrator.results import Artifact, CellResult, Undelegated
-from orchestrator.steps import pairing, products, run, runner, tools
+from orchestrator.steps import pairing, products, run, runner, scoring, tools
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
+from orchestrator.store.blobs import Blob
+from orchestrator.targets import EXPORT
 from orchestrator.workflows import judging, on_device, saving
 from orchestrator.workflows.answers import Answers
 from orchestrator.workflows.pipeline import Pipeline
@@ -40,6 +43,7 @@ class CellRun:
         self._pair: tuple[Exported, Built] | None = None
         self._samples: list[run.Sample] = []
         self._cached = False
+        self.model: Exported | None = None
         snapshot = workspace.routes.snapshot(setup)
         self.result = CellResult(
             **dataclasses.asdict(setup.cell),
@@ -56,6 +60,11 @@ class CellRun:
     @property
     def is_going(self) -> bool:
         return self._pair is not None
+
+    @property
+    def written(self) -> list[Mapping[int, Blob]]:
+        """The outputs of each of the model's cases, once they have run."""
+        return [self._samples[0].outputs, *self._samples[0].further] if self._samples else []
 
     async def prepare(self) -> None:
         setup = self.setup
@@ -74,6 +83,7 @@ class CellRun:
                 self.learn(*ready.built.notes, runner=ready.summary)
                 pairing.check_needs(model.program, ready.built, self._blobs)
                 pairing.check_mode(setup.experiment.mode, ready.built)
+                self._check_budgets()
                 if setup.settings.target.cost_kind == "measured":  # No image may be built once timings have begun.
                     await self._pipeline.prepare_run(setup, model, ready.built)
                 self._pair = (model, ready.built)
@@ -82,6 +92,10 @@ class CellRun:
         """A cell with no plain runner has one run, and is over after it."""
         setup, built, answers = self.setup, None, Answers(self.setup, self._workspace, self._pipeline)
         self._learn_of(model)
+        if setup.settings.target is EXPORT:
+            self.learn("It was only exported, so its outputs are unchecked.", status="passed")
+            self._check_budgets(is_over=True)
+            return
         with self.owning_faults("build.log"):
             if setup.hardware:
                 ready = await self._pipeline.runner(setup)
@@ -92,12 +106,17 @@ class CellRun:
                 self.result = await (
                     answers.of_firmware(self.result, model, built) if built else answers.of_tool(self.result, model)
                 )
+                self._check_budgets(is_over=self.result.status == "passed")
                 saving.save_tables(self.result)
 
     def _learn_of(self, model: Exported) -> Exported:
-        pte = Artifact(
-            path=str(self._pipeline.layout.pte(self._exported_by)), sha256=model.pte.sha256, size=model.pte.size
-        )
+        def artifact(blob: Blob | None, suffix: str) -> Artifact | None:
+            path = self._pipeline.layout.pte(self._exported_by).with_suffix(suffix)
+            return Artifact(path=str(path), sha256=blob.sha256, size=blob.size) if blob else None
+
+        self.model, pte = model, artifact(model.pte, ".pte")
+        self.learn(weights=artifact(model.weights, ".ptd"), bundle=artifact(model.bundle, ".bpte"))
+        self.learn(delegation=model.delegation, arenas=model.arenas)
         on_cpu = tuple(Undelegated(**each) for each in tools.lowering(model, self._blobs)["on_cpu"])
         self.learn(pte=pte, torch=model.torch, on_cpu=on_cpu, npu=model.program.npu.get("accelerator-config"))
         return model
@@ -125,7 +144,9 @@ class CellRun:
                 self.times.samples += measured.samples
                 self.times.process_medians += measured.process_medians
             if is_first:
-                self.result = judging.checked(self.result, setup, self._pair[0], taken[0].outputs, self._blobs)
+                self.result = judging.checked(
+                    self.result, setup, self._pair[0], taken[0].outputs, self._blobs, further=taken[0].further
+                )
                 if self.result.status == "failed":
                     self._save(measured)
 
@@ -139,6 +160,18 @@ class CellRun:
                 if runner.has_sme2(self.build) and self.hardware_has_sme2 is False:
                     self.learn("SME2 is on in this runner, but the hardware has none, so other kernels ran.")
                 self._save(measured)
+                self._check_budgets(is_over=self.result.status == "passed")
+
+    async def score(self) -> None:
+        """It is a step like any other, so it waits until all timings are over."""
+        if self.model and self.written and self.result.max_error is not None:
+            with self.owning_faults("metric.log"):
+                if job := self._workspace.metric_job(self.setup, self.model, self.written):
+                    self.learn(score=scoring.score(await self._pipeline.resolve(job), self._blobs))
+
+    def _check_budgets(self, is_over: bool = False) -> None:
+        if self.result.status != "failed" and (reason := budgets.breach(self.result, self.setup.budgets, is_over)):
+            raise Failure(reason, "Make it smaller, or change `budgets`.")
 
     def learn(self, *notes: str, **facts: object) -> None:
         known = tuple(dict.fromkeys([*self.result.notes, *notes]))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import signal
 from collections.abc import Sequence
 
 from orchestrator.devices.bench import Bench, File, Ran
-from orchestrator.devices.launching import Launch
+from orchestrator.devices.launching import Launch, Staged
 from orchestrator.formats import runner_log
 from orchestrator.graph.step import StepFailure
 from orchestrator.steps import run
-from orchestrator.steps.export import Exported
+from orchestrator.steps.export import Case, Exported
 from orchestrator.steps.runner import PROGRAM, Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
@@ -22,24 +23,34 @@ def take(
     bench: Bench, setup: Setup, model: Exported, runner: Built, runs: Sequence[int], check: bool, store: Store
 ) -> list[run.Sample]:
     blobs, settings = store.blobs, setup.settings
+    cases: Sequence[Case | None] = model.cases or [None]
 
     def file(blob: Blob) -> File:
         return File(blobs.path(blob.sha256), blob.sha256)
 
-    inputs = [file(blob) for _, blob in sorted(model.inputs.items())]
-    staged = bench.stage({name: file(blob) for name, blob in runner.files.items()}, PROGRAM, file(model.pte), inputs)
+    @functools.cache
+    def stage(number: int) -> tuple[Staged, list[str]]:
+        """A case's files on the device, and its flags. The .ptd travels as one more input."""
+        case = cases[number]
+        sent = [*(blob for _, blob in sorted((case or model).inputs.items())), *filter(None, [model.weights])]
+        programs = {name: file(blob) for name, blob in runner.files.items()}
+        staged, flags = bench.stage(programs, PROGRAM, file(model.pte), [*map(file, sent)]), run.shape_flags(case)
+        if model.weights:
+            return dataclasses.replace(staged, inputs=staged.inputs[:-1]), [*flags, f"--data_path={staged.inputs[-1]}"]
+        return staged, flags
 
-    def one(warmup: int, count: int, outputs: bool) -> run.Sample:
+    def one(warmup: int, count: int, outputs: bool, case: int = 0) -> run.Sample:
+        staged, flags = stage(case)
         launch = Launch(
             threads=settings.threads,
             executions=warmup + count,
             timeout=settings.timeout,
-            method=run.method_flag(model),
+            method=run.method_flag(model, cases[case]),
             outputs=outputs,
             traces=runner.traces,
             affinity=settings.affinity,
             kernels=runner.logs_kernels,
-            extra=settings.arguments,
+            extra=(*flags, *settings.arguments),
         )
         with store.scratch() as scratch:
             ran = bench.run(staged, launch, scratch, setup.experiment.cooling)
@@ -53,8 +64,9 @@ def take(
 
     # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
     apart = one(0, 1, outputs=True) if check and model.stateful else None
+    further = [one(0, 1, True, case).outputs for case in range(1, len(cases) if check else 0)]
     taken = [one(settings.warmup, count, check and not apart and index == 0) for index, count in enumerate(runs)]
-    return [dataclasses.replace(taken[0], outputs=apart.outputs), *taken[1:]] if apart else taken
+    return [dataclasses.replace(taken[0], outputs=(apart or taken[0]).outputs, further=further), *taken[1:]]
 
 
 def _diagnose(ran: Ran, log: bytes, timeout: float) -> tuple[str, str]:

@@ -93,6 +93,8 @@ class Pipeline:
 
     async def _export(self, setup: Setup) -> export.Exported:
         supplies, layout = self._workspace.supplies, self.layout
+        for suffix in (".ptd", ".bpte"):  # An earlier export's would pass for this one's.
+            layout.pte(setup).with_suffix(suffix).unlink(missing_ok=True)
         if job := self._workspace.export_job(setup):
             try:
                 exported = export.exported(await self.resolve(job), self._store.blobs)
@@ -105,9 +107,15 @@ class Pipeline:
             assert isinstance(setup.model, GivenModel)
             exported = await asyncio.to_thread(export.given, setup.model, supplies)
             await asyncio.to_thread(supplies.provide, [exported.pte.sha256], setup.cell.model)
-        for blob, path in ((exported.pte, layout.pte(setup)), (exported.etrecord, layout.etrecord(setup))):
+        made = {
+            ".pte": exported.pte,
+            ".etrecord": exported.etrecord,
+            ".ptd": exported.weights,
+            ".bpte": exported.bundle,
+        }
+        for suffix, blob in made.items():
             if blob:
-                await asyncio.to_thread(self._store.blobs.copy, blob.sha256, path)
+                await asyncio.to_thread(self._store.blobs.copy, blob.sha256, layout.pte(setup).with_suffix(suffix))
         return exported
 
     async def _runner(self, setup: Setup, whole: bool) -> ReadyRunner:

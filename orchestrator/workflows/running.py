@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator.analysis import comparison
+from orchestrator.analysis import comparison, tradeoffs
 from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.cells import Cell
 from orchestrator.results import CellResult, Comparison, Results, StepResult
@@ -19,6 +19,8 @@ from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
 from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
+
+_OF_AN_EXPORT = ("granularity", "group_size", "modules", "operators", "passes", "memory_planner", "weights", "soc")
 
 
 def matrix(
@@ -48,6 +50,7 @@ def matrix(
         )
         comparisons = tuple(_comparisons(workspace, runs))
         cells = tuple(runs[cell].result if cell in runs else _not_run(workspace, cell) for cell in selection.cells)
+        cells = tradeoffs.marked(cells)
         results = Results(cells=cells, comparisons=comparisons, steps=summarise(journal), directory=str(folder))
         saving.save_results(results)
     return results
@@ -68,6 +71,7 @@ async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list
     await asyncio.gather(*map(all_but_timing, runs.values()))
     pairs = [(runs[pair.baseline], runs[pair.candidate]) for pair in workspace.selection.pairs]
     await timing.time_all(list(runs.values()), pairs, workspace)
+    await asyncio.gather(*(run.score() for run in runs.values()))
     return runs
 
 
@@ -119,6 +123,10 @@ def _facets(run: CellRun, other: CellRun) -> dict[str, object]:
         "torchao": setup.pinned.get("torchao"),
         "backend": setup.export and setup.export.backend,
         "precision": setup.export and setup.export.precision,
+        **{key: getattr(setup.export, key, None) for key in _OF_AN_EXPORT},
+        "own sources": setup.experiment.sources,
+        "program": setup.experiment.program,
+        "selective": setup.experiment.selective,
         "NPU": setup.npu and setup.npu.name,
         "memory mode": setup.npu and setup.npu.memory_mode,
         # Each family has its own.

@@ -32,7 +32,7 @@ RESULT_FILES = (RESULTS, *_REPORTS, _JUNIT)
 
 _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
-_CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log")
+_CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log", "metric.log")
 _NUMBERED = (
     f"{OTHER_TRACES}/trace-*.etdp",
     "vela_*-[0-9]*.csv",

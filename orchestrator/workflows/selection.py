@@ -12,8 +12,9 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.imaging.contents import Architecture, host_architecture
-from orchestrator.manifest import cells, reader, revisions
+from orchestrator.manifest import cells, extras, reader, revisions
 from orchestrator.manifest.cells import Cell, Pair
+from orchestrator.manifest.extras import Extras
 from orchestrator.manifest.models import Model, TreeModel
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Preset
@@ -49,6 +50,13 @@ class Setup:
     preset: Preset | None
     settings: run.Settings
     hardware: Hardware | None = None
+    extras: Extras = field(default_factory=Extras)
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        """The export's and the experiment's. Where both have one, the smaller."""
+        both = [each.budgets.model_dump(exclude_none=True) for each in (self.export, self.experiment) if each]
+        return {key: min(each[key] for each in both if key in each) for own in both for key in own}
 
     @property
     def pinned(self) -> dict[str, str]:
@@ -125,6 +133,7 @@ def select(
     everything = cells.expand(manifest)
     first: dict[tuple[str, str], Setup | str] = {}
     setups, skipped = {}, {}
+    extras_of = functools.cache(functools.partial(extras.of, manifest))
 
     @functools.cache
     def hardware(experiment: str, export: str, model: Model, target: Target, preset: Preset | None) -> Hardware | None:
@@ -144,6 +153,7 @@ def select(
                 cell=cell,
                 model=manifest.models[cell.model],
                 export=manifest.spec.exports.get(cell.export),
+                extras=extras_of(cell.model, cell.export),
                 settings=dataclasses.replace(like.settings, threads=cell.threads),
                 hardware=hardware(
                     cell.experiment, cell.export, manifest.models[cell.model], like.settings.target, like.preset

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,13 +20,15 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
 from orchestrator.sources import git
 from orchestrator.sources.history import NotFetched
-from orchestrator.steps import export, run, runner, weights
+from orchestrator.steps import export, run, runner, scoring, weights
 from orchestrator.steps.catalogue import wants_of
 from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.tools import Tool
 from orchestrator.store.address import Address
+from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store, open_store
+from orchestrator.targets import EXPORT
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import Selection, Setup
@@ -83,7 +85,7 @@ class Workspace(Depot):
         if isinstance(setup.model, GivenModel) or setup.export is None:
             return None
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
-        job = export.job(setup.model, setup.export, self.exporter(setup), self.catalogue, label)
+        job = export.job(setup.model, setup.export, self.exporter(setup), self.catalogue, label, setup.extras)
         return weights.given_to(job, setup.model.assets.weights, self.catalogue)
 
     def exporter(self, setup: Setup) -> Exporter:
@@ -106,6 +108,8 @@ class Workspace(Depot):
     def answer_job(self, setup: Setup, model: export.Exported, built: runner.Built | None = None) -> Job | None:
         """The run of a cell with no plain runner: a tool's, or that of its firmware on a simulator. None on a board."""
         build, timeout = self.routes.build(setup), setup.settings.timeout
+        if setup.settings.target is EXPORT:
+            return None
         if isinstance(build, Tool):
             return build.job(model, self.store.blobs, timeout, self.catalogue, setup.cell.id)
         assert isinstance(build, FirmwareBuild) and built
@@ -117,6 +121,14 @@ class Workspace(Depot):
         """By default, all of the cell's processes."""
         runs = runs or setup.settings.spread(setup.settings.target.processes(setup.cell.threads))
         return run.job(model, built, setup.settings, runs, check, self.catalogue, setup.cell.id)
+
+    def metric_job(self, setup: Setup, model: export.Exported, written: Sequence[Mapping[int, Blob]]) -> Job | None:
+        """`written` holds the outputs of each case. None for a model with no metric."""
+        if not (setup.extras.metric and (exporting := self.export_job(setup))):
+            return None
+        return scoring.job(
+            setup.extras.metric, exporting, model, written, self.store.blobs, self.supplies, setup.cell.id
+        )
 
     def runner_wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
         needed: list[Want] = []

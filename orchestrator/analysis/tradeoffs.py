@@ -1,0 +1,48 @@
+"""Sets the exports of one model side by side, and finds those that no other beats."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from orchestrator.results import CellResult
+
+
+def rivals(cells: Sequence[CellResult]) -> list[list[CellResult]]:
+    """The groups of checked, costed cells that differ only in their export."""
+    groups: dict[object, list[CellResult]] = defaultdict(list)
+    for cell in cells:
+        if cell.status == "passed" and cell.cost and cell.pte and cell.max_error is not None:
+            groups[cell.revision, cell.model, cell.experiment, cell.threads].append(cell)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def size(cell: CellResult) -> int:
+    """Of all that is shipped: the .pte and its weights."""
+    return sum(each.size for each in (cell.pte, cell.weights) if each)
+
+
+def marked(cells: Sequence[CellResult]) -> tuple[CellResult, ...]:
+    """A cell is `unbeaten` unless a rival is as good in size, cost and error, and better in one of them."""
+    unbeaten = {}
+    for group in rivals(cells):
+        points = [_point(cell, all(each.score for each in group)) for cell in group]
+        for cell, own in zip(group, points, strict=True):
+            unbeaten[cell.id] = not any(
+                other != own and all(theirs <= ours for theirs, ours in zip(other, own, strict=True))
+                for other in points
+            )
+    return tuple(
+        dataclasses.replace(cell, unbeaten=unbeaten[cell.id]) if cell.id in unbeaten else cell for cell in cells
+    )
+
+
+def _point(cell: CellResult, by_score: bool) -> tuple[float, float, float]:
+    """Less is better in each."""
+    assert cell.cost
+    if by_score and cell.score:
+        return size(cell), cell.cost.median, -cell.score.value
+    exact = math.inf if cell.max_error == 0 else -math.inf
+    return size(cell), cell.cost.median, -(exact if cell.sqnr is None else cell.sqnr)

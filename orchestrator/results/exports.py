@@ -1,0 +1,55 @@
+"""What a cell's result says of its export: its checks, its delegates and its memory. And what `debug` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedCase:
+    """One method on one set of inputs. `fault` is None if its outputs were right."""
+
+    name: str
+    method: str
+    max_error: float | None
+    fault: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """The user's own metric, of which more is better: on the runner's outputs, and on the `eager` model's."""
+
+    name: str
+    value: float
+    eager: float | None
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """The operators that a backend took, with how often each occurs. Those that fell back have no `backend`."""
+
+    backend: str | None
+    partitions: int
+    operators: dict[str, int] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedTensor:
+    """`origin` is the input that it is, or the operator or delegate that first uses it."""
+
+    size: int
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+    origin: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arena:
+    """One buffer of a method's memory plan, in bytes. What a delegate allocates for itself is in none."""
+
+    method: str
+    id: int
+    size: int
+    largest: tuple[PlannedTensor, ...]

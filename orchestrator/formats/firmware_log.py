@@ -22,8 +22,8 @@ _TROUBLE: dict[Outcome, str] = {
 LAST_WORDS = rf"\x04|Program complete, exiting|{_FAULT}|^F[ :]"
 
 _BOOTED = re.compile(r"Booting Zephyr|executorch:")
-_SUCCEEDED = re.compile(r"Model executed successfully|\d+ inferences finished|Model run: 1")
-_OWN_LIMIT = re.compile(r"Simulation is stopping\. Reason: .* has been exceeded")
+_SUCCEEDED = re.compile(r"Model executed successfully|\d inferences finished|Model run: 1")
+_OWN_LIMIT = re.compile(r"Simulation is stopping\. Reason: .{0,200} has been exceeded")
 _OUTPUT = re.compile(
     r"output\[(\d{1,6})\]: tensor|Output\[(\d{1,6})\]\[(\d{1,9})\]: \(\w+\) (\S+)|\[(\d{1,9})\] = (\S+)"
 )

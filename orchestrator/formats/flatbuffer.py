@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 Bytes = bytes | mmap.mmap
+# In a file of gigabytes, a damaged length would otherwise fit. Weights are never read as a list.
+_MOST_ITEMS = 1 << 22
 
 
 class Damaged(ValueError):
@@ -85,4 +87,8 @@ class Table:
 
     def _vector(self, slot: int) -> tuple[int, int]:
         at = self._target(slot)
-        return (0, 0) if at is None else (at + 4, self._buffer.number("I", at))
+        if at is None:
+            return 0, 0
+        if (count := self._buffer.number("I", at)) > _MOST_ITEMS:
+            raise Damaged(f"it claims a list of {count:,} items")
+        return at + 4, count

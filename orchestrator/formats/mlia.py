@@ -23,7 +23,7 @@ def read(data: bytes) -> list[Advice]:
             message = f"MLIA wrote schema {version[:20]}, and this version reads {', '.join(_PLACES_BY_ENTITY)}"
             raise Failure(message, "Upgrade orchestrator.")
         return [_advice(each, by_entity) for each in document["results"]]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Failure(f"MLIA's report cannot be read: {type(error).__name__}: {error}", "See its log.") from error
 
 

@@ -25,13 +25,14 @@ _ERRORS = {
 _COMPLAINT = re.compile(
     r"^[EF](?: [\d:.]+ executorch:\S+\]|/ExecuTorch *\( *\d+\):) (?:In function \w+\(\), )?(.*)$", re.MULTILINE
 )
-_STATUS = re.compile(r"(?:failed with status|failed:|inputs:) 0x([0-9a-f]+)")
+_STATUS = re.compile(r"(?:failed with status|failed:|inputs:) 0x([0-9a-f]{1,8})")
+_LONGEST = 1000
 _HARMLESS = "midr"  # Healthy runs, too, complain that they cannot read the CPU's id.
 
 
 def cause(log: str) -> str | None:
     """The first complaint, which is the most specific, and the meaning of the final status code."""
-    parts = [line.strip() for line in _COMPLAINT.findall(log) if _HARMLESS not in line][:1]
+    parts = [line.strip()[:_LONGEST] for line in _COMPLAINT.findall(log) if _HARMLESS not in line][:1]
     return " ".join([*parts, *filter(None, [status(log)])]) or None
 
 
@@ -45,7 +46,7 @@ def status(log: str) -> str | None:
 
 def iterations(log: str) -> tuple[float, ...]:
     """The milliseconds of each inference of the log's last process. Runners before 1.3.1 log none."""
-    found = re.findall(r"Iteration (\d+) of \d+: (\d+(?:\.\d+)?) ms", log)
+    found = re.findall(r"Iteration (\d+) of \d+: (\d{1,15}(?:\.\d+)?) ms", log)
     start = max((index for index, (count, _) in enumerate(found) if count == "1"), default=0)
     return tuple(float(took) for _, took in found[start:])
 

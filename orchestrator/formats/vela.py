@@ -28,6 +28,13 @@ class Estimate:
 
 def read(summary: str, layers: str) -> Estimate:
     """Raises ValueError or KeyError for tables of another form."""
+    try:
+        return _estimate(summary, layers)
+    except (csv.Error, TypeError, OverflowError) as error:
+        raise ValueError(error) from error
+
+
+def _estimate(summary: str, layers: str) -> Estimate:
     (totals,) = csv.DictReader(summary.splitlines())
 
     def used(*areas: str) -> int:

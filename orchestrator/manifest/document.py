@@ -77,7 +77,7 @@ def read_yaml(path: Path) -> Document:
 
 def parse_yaml(text: str, path: Path) -> Document:
     try:
-        _check_depth(text, path)
+        _check_size(text, path)
         node = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, path) from error
@@ -92,14 +92,17 @@ def parse_yaml(text: str, path: Path) -> Document:
     return Document(path, builder.build(node, ()), builder.lines)
 
 
-def _check_depth(text: str, path: Path) -> None:
-    """libyaml composes by recursion, and deep nesting would overflow its stack."""
-    depth = 0
+def _check_size(text: str, path: Path) -> None:
+    """Before libyaml composes it all, by a recursion that deep nesting would overflow."""
+    depth = values = 0
     for event in yaml.parse(text, Loader=_LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        values += isinstance(event, yaml.NodeEvent)
+        if depth > MAX_DEPTH or values > 2 * MAX_VALUES:  # Each value may have a key.
             at = Location(path, event.start_mark.line + 1 if event.start_mark else None)
-            raise InputError(f"nested more than {MAX_DEPTH} deep", "Flatten it.", at)
+            if depth > MAX_DEPTH:
+                raise InputError(f"nested more than {MAX_DEPTH} deep", "Flatten it.", at)
+            raise InputError("too many values", "Use fewer.", at)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputError:

@@ -1,0 +1,66 @@
+"""Exports share a warm container, and nothing else."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from orchestrator.store.local import open_store
+from tests.support import MODELS
+
+CLEAN = ("first", "second", "third")
+MANIFEST = """\
+revisions: [v1.5.1]
+models: {%s}
+exports: {fp32: {backend: xnnpack}}
+experiments: {arm: {preset: linux-arm64, target: qemu}}
+"""
+
+
+@pytest.fixture(scope="module")
+def street(new_project, tmp_path_factory):
+    made = new_project("street")
+    made.secret = tmp_path_factory.mktemp("private") / "secret"
+    made.secret.write_text('{"peak_memory": "of the host"}')
+    shutil.copy(MODELS / "neighbours.py", made.folder)
+    for name, text in {"first": "1", "second": "2", "secret": str(made.secret)}.items():
+        made.write(f"{name}.txt", text)
+    names = ("first", "links", "pipes", "fills_the_disk", "second", "crashes", "third")
+    made.write("m.yaml", MANIFEST % ", ".join(f"{name}: neighbours.py:{name}" for name in names))
+    made.first = made.matrix("--jobs", "1")
+    return made
+
+
+def test_an_export_finds_nothing_of_the_one_before_and_gives_the_same_bytes(street):
+    assert len({street.first.passed(name)["pte"]["sha256"] for name in CLEAN}) == 1
+    with open_store(street.home) as store:
+        logs = [each.outputs["log"] for each in store.records() if re.search("/(first|second|third)/fp32$", each.label)]
+        parents = [re.search(r"forked from (\d+)", store.blobs.path(log.sha256).read_text())[1] for log in logs]
+    assert len(set(parents)) < len(parents) == 3, "no two shared a container"
+
+
+def test_one_models_crash_takes_no_other_down(street):
+    assert street.first.failed("crashes")["reason"] == "the export was killed by SIGSEGV"
+    assert [street.first.cell(name)["status"] for name in CLEAN] == ["passed"] * 3
+
+
+def test_each_is_keyed_by_its_own_reads(street):
+    street.write("first.txt", "edited")
+    cached = {cell["model"]: cell["cached"] for cell in street.json("plan", "m.yaml")["cells"]}
+    assert [cached[name] for name in CLEAN] == [False, True, True]
+
+
+def test_a_link_or_a_pipe_among_the_outputs_reads_and_writes_nothing_of_the_hosts(street):
+    assert "'link', which is no plain file" in street.first.failed("links")["reason"]
+    assert "'pipe', which is no plain file" in street.first.failed("pipes")["reason"]
+    secret = street.secret.read_bytes()
+    assert secret == b'{"peak_memory": "of the host"}'
+    stored = [path for path in Path(street.home, "store/blobs").glob("*/*") if path.stat().st_size == len(secret)]
+    assert secret not in map(Path.read_bytes, stored)
+
+
+def test_a_disk_that_fills_in_a_step_is_no_failure_of_the_model(street):
+    cell = street.first.cell("fills_the_disk")
+    assert (cell["status"], street.first.status) == ("error", 3) and "the disk filled up" in cell["reason"]
+    assert street.json("store", "check")["problems"] == []

@@ -12,7 +12,8 @@ MODELS = "".join(f"  m{n}: net.py:build\n" for n in range(400))
 THREADS = f"threads: {list(range(1, 129))}, target: qemu"
 PAST = {
     "larger than 4 MiB": MANIFEST + "#" * (4 << 20),
-    "nested more than 32 deep": MANIFEST + "pins: " + "[" * 1_000_000,
+    "nested more than 32 deep": MANIFEST + "pins: " + "[" * 33,
+    "nest.* de(ep|pth)": MANIFEST + "pins: " + "[" * 1_000_000,  # A newer libyaml refuses this by itself.
     "too many values, once aliases are expanded": DOUBLINGS,
     "too many values": "a: [" + "x," * 2_000_000 + "]",
     "cannot merge this": MERGES,

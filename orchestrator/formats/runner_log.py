@@ -51,5 +51,11 @@ def iterations(log: str) -> tuple[float, ...]:
     return tuple(float(took) for _, took in found[start:])
 
 
+def generations(log: str) -> list[tuple[float, float]]:
+    """For each text that our runner generated, the milliseconds to its first token and those for all the others."""
+    found = re.findall(r"Generation \d+ of \d+: first token ([\d.]+) ms, the others ([\d.]+) ms", log)
+    return [(float(first), float(others)) for first, others in found]
+
+
 def kernels(log: str) -> tuple[str, ...]:
     return tuple(sorted(set(re.findall(r"Using [^'\n]{0,80}microkernel '([^'\s]{1,200})'", log))))

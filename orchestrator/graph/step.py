@@ -20,6 +20,7 @@ MODEL = "/model"
 WATCHERS = {
     "export": ("watch_forks.py", "watch_reads.py", "forking.py"),
     "metric": ("watch_forks.py", "watch_reads.py", "forking.py"),
+    "reference": ("watch_forks.py", "watch_reads.py", "forking.py"),
     "runner": ("watch_build.py", "watch_reads.py", "lookups.c"),
 }
 
@@ -55,7 +56,7 @@ class Step:
     @property
     def forks(self) -> bool:
         """Whether its container can take other steps after it."""
-        return self.kind == "export" and self.is_watched
+        return self.kind in ("export", "reference") and self.is_watched
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:

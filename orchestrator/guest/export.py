@@ -304,10 +304,49 @@ def _feature(module: str, is_needed: object) -> Any:
     return importlib.import_module(module) if is_needed else None
 
 
+def _reference(request: dict[str, Any]) -> dict[str, Any]:
+    """Not an export: what the eager model makes of a prompt."""
+    with _blaming("this revision's export_llm does not load"):
+        greedy, llm = _feature("greedy", True), _feature("llm_export", request.get("export_llm"))
+    user_code.prepare(request["source"]["file"])
+    with _blaming("the model raised"):
+        module, example = llm.eager(llm.configured(request)) if llm else _build(request["source"])
+    return dict(greedy.generate(module, example, request["prompt"], request["new_tokens"]))
+
+
+def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
+    with _blaming("this revision's export_llm does not load"):
+        llm = _feature("llm_export", True)
+    user_code.prepare(request["source"]["file"])
+    with _blaming("the model raised"):
+        module, example = llm.eager(config := llm.configured(request))
+        llm.check_groups(module, config)
+        case = Case("", example, _eager(module, example))
+        method = Method("forward", None, example, shapes.Shapes(module, example, {}))
+        del module  # export_llm loads its own.
+    with _blaming("export_llm failed"):
+        _write_program(program := llm.lowered(config), request)
+        facts = _write_case(program, method, case, protocol.OUT)
+    if config.model.enable_dynamic_shape:
+        facts["shapes"] = [list(each.shape) for each in tensors.leaves(example)]
+    return {
+        "commit": executorch.version.git_version,
+        "torch": str(torch.__version__),
+        "cases": [facts],
+        "stateful": config.model.use_kv_cache,
+        "quantized": request["quantizes"],
+        "unquantized": [],
+        "delegation": delegation.shares([program.exported_program()]),
+        "weak": {},
+    }
+
+
 def export(request: dict[str, Any]) -> dict[str, Any]:
     _settle()
     if not (user_code.ROOT / request["source"]["file"]).is_file():
         raise protocol.Failure(f"this commit has no file {request['source']['file']}")
+    if "prompt" in request or "export_llm" in request:
+        return (_reference if "prompt" in request else _through_export_llm)(request)
     with _blaming(f"this revision cannot export for {request['backend']}"):
         quantizing = _feature("quantizing", request["quantizes"])
         bundling, probing = _feature("bundling", request.get("bundle")), _feature("probing", request.get("probe"))

@@ -20,6 +20,11 @@
 #include <string>
 #include <vector>
 
+#if __has_include("generation.h")  // Only a build on the SDK is given it.
+#include "generation.h"
+#define GENERATES
+#endif
+
 // The SDK exports these but leaves out their header.
 namespace executorch::extension::threadpool {
 class ThreadPool {
@@ -55,6 +60,7 @@ Flags parse_flags(int argc, char** argv) {
       {"model_path", "model.pte"}, {"inputs", ""},        {"output_file", ""},
       {"num_executions", "1"},     {"cpu_threads", "-1"}, {"etdump_path", "model.etdump"},
       {"method_name", ""},         {"input_shapes", ""},  {"data_path", ""},
+      {"max_new_tokens", ""},
   };
   for (int i = 1; i < argc; i++) {
     const std::string argument = argv[i];
@@ -177,6 +183,31 @@ void write_outputs(const std::vector<EValue>& outputs, const std::string& base) 
   }
 }
 
+#ifdef GENERATES
+int generate(Flags& flags) {
+  std::vector<std::string> weights;
+  if (!flags["data_path"].empty()) weights.push_back(flags["data_path"]);
+  Module module(flags["model_path"], weights, Module::LoadMode::File, std::make_unique<generation::Tracer>());
+  ET_CHECK_MSG(module.load() == Error::Ok, "Failed to parse model file %s", flags["model_path"].c_str());
+  const std::string method = flags["method_name"].empty() ? *module.program()->get_method_name(0) : flags["method_name"];
+  const std::string output = flags["output_file"];
+  const auto [tokens, logits] = generation::run(
+      module, method, read_files(flags["inputs"]), atoi(flags["max_new_tokens"].c_str()),
+      atoi(flags["num_executions"].c_str()), !output.empty());
+  if (!output.empty()) write_file(output + "-0.bin", tokens.data(), tokens.size() * sizeof tokens[0]);
+  if (!logits.empty()) write_file(output + "-1.bin", logits.data(), logits.size() * sizeof logits[0]);
+  const auto trace = static_cast<generation::Tracer*>(module.event_tracer())->get_etdump_data();
+  write_file(flags["etdump_path"], trace.buf, trace.size);
+  free(trace.buf);
+  return 0;
+}
+#else
+int generate(Flags&) {
+  ET_LOG(Error, "This runner was built without generation");
+  return 1;
+}
+#endif
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -185,6 +216,7 @@ int main(int argc, char** argv) {
   if (const int threads = atoi(flags["cpu_threads"].c_str()); threads > 0) {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
   }
+  if (!flags["max_new_tokens"].empty()) return generate(flags);
 
   std::vector<std::string> weights;
   if (!flags["data_path"].empty()) weights.push_back(flags["data_path"]);

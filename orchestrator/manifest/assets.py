@@ -102,6 +102,16 @@ def folder(path: Path, typed: str, globs: Sequence[str], at: Location) -> Folder
     return Folder(path.resolve(), typed, tuple(files))
 
 
+def tokenizer(path: Path, at: Location) -> Path:
+    remedy = f"Name a {TOKENIZER} of Hugging Face's `tokenizers`, relative to the manifest."
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"no such tokenizer: {path}", remedy, at)
+    _check_file(path, at)
+    if path.suffix.lower() != ".json":
+        raise InputError(f"{path.name} is no {TOKENIZER}", remedy, at)
+    return path.resolve()
+
+
 def _check_file(path: Path, at: Location) -> None:
     if not path.is_file() or not str(path).isprintable():
         raise InputError(f"{str(path)!r} is no plain file with a plain name", "Leave it out with `files`.", at)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest import backends, models
+from orchestrator.manifest import backends, llm_configs, models
 from orchestrator.manifest.document import Key
 from orchestrator.manifest.models import Function, GivenModel, SourceModel
 from orchestrator.manifest.reader import Manifest
@@ -35,6 +35,9 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
         for key in (each for each in _OF_A_MODEL if getattr(spec, each)):
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", manifest.at("models", model, key))
         return Extras()
+    if isinstance(found := manifest.models[model], SourceModel) and (config := found.llm_config):
+        overrides = llm_configs.overrides(config, lowering, manifest.at("exports", export))
+        return Extras({"export_llm": config.text, "overrides": overrides})
     for key in (each for each in ("methods", "dynamic") if getattr(spec, each)):
         if lacking := backends.lacking(lowering.backends, key):
             raise InputError(

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.formats.identify import read_pte, zip_members
-from orchestrator.manifest import assets
+from orchestrator.manifest import assets, llm_configs
 from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
+from orchestrator.manifest.llm_configs import LlmConfig
 from orchestrator.manifest.schema import ModelSpec
 
 
@@ -37,6 +38,7 @@ class SourceModel:
     inputs: Function | None
     visible: tuple[str, ...] | None
     assets: Assets = field(default_factory=Assets)
+    llm_config: LlmConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ Model = SourceModel | GivenModel | TreeModel
 
 _IN_TREE = "executorch:"
 _PT2 = ".pt2"
-_SUFFIXES = (".py", ".pte", _PT2)
+_SUFFIXES = (".py", ".pte", _PT2, *llm_configs.SUFFIXES)
 
 
 def locate(name: str, spec: ModelSpec, document: Document) -> Model:
@@ -72,20 +74,25 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
 
 
 def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Location]) -> Assets:
+    tokenizer = assets.tokenizer(_path(folder, spec.tokenizer), at("tokenizer")) if spec.tokenizer else None
     if isinstance(model, GivenModel):
         if spec.packages or spec.weights:
             key = "packages" if spec.packages else "weights"
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
-        return Assets()
+        beside = model.path.with_suffix(f".{assets.TOKENIZER}")
+        return Assets(tokenizer=tokenizer or (beside if beside.is_file() else None))
+    through_export_llm = isinstance(model, SourceModel) and model.llm_config
     weights: assets.Hub | assets.Folder | None = None
     if named := spec.weights:
-        _check_takes_weights(model, at("weights"))
+        if not through_export_llm:
+            _check_takes_weights(model, at("weights"))
         globs = tuple(sorted(named.files or ()))
         if named.hub:
             weights = assets.Hub(named.hub, named.revision or "main", globs, at("weights"))
         elif named.folder:
             weights = assets.folder(_path(folder, named.folder), named.folder, globs, at("weights"))
-    return Assets(weights, tuple(sorted(spec.packages or ())))
+    packages = {*(spec.packages or ()), *(llm_configs.PACKAGES if through_export_llm else ())}
+    return Assets(weights, tuple(sorted(packages)), tokenizer)
 
 
 def _check_takes_weights(model: SourceModel | TreeModel, at: Location) -> None:
@@ -108,13 +115,21 @@ def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model
         return TreeModel(
             _in_tree(spec.source, at("source")), _in_tree(spec.inputs, at("inputs")) if spec.inputs else None
         )
-    if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith((".py", _PT2)):
+    if not spec.source.rpartition(":")[0].endswith(".py") and not spec.source.endswith(
+        (".py", _PT2, *llm_configs.SUFFIXES)
+    ):
         if spec.inputs or spec.root:
             key = "inputs" if spec.inputs else "root"
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
         return _given(_existing(folder, spec.source, at("source")), at("source"))
 
-    functions = {"source": (_archive if spec.source.endswith(_PT2) else _function)(folder, spec.source, at("source"))}
+    config = None
+    if spec.source.endswith(llm_configs.SUFFIXES):
+        functions = {"source": (path := _existing(folder, spec.source, at("source")), "")}
+        config = llm_configs.read(path, spec, at)
+    else:
+        reader = _archive if spec.source.endswith(_PT2) else _function
+        functions = {"source": reader(folder, spec.source, at("source"))}
     if spec.inputs:
         functions["inputs"] = _function(folder, spec.inputs, at("inputs"))
     paths = [path for path, _ in functions.values()]
@@ -125,7 +140,7 @@ def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model
         raise InputError(f"{outside[0]} is not inside {root}", "Name a folder that holds it.", at("root"))
     found = {key: Function(path.relative_to(root).as_posix(), name) for key, (path, name) in functions.items()}
     visible = tuple(sorted({each.file for each in found.values()})) if _holds_home(root) else None
-    return SourceModel(root, found["source"], found.get("inputs"), visible)
+    return SourceModel(root, found["source"], found.get("inputs"), visible, llm_config=config)
 
 
 def _in_tree(text: str, at: Location) -> Function:

@@ -172,7 +172,7 @@ class Budgets(Section):
 class ModelSpec(Section):
     source: PathText
     """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte or .pt2.
-    A FILE alone defines ModelUnderTest and ModelInputs.
+    A FILE alone defines ModelUnderTest and ModelInputs. A .yaml file is a config of export_llm.
     executorch:FILE:FUNCTION is a file of the revision's own tree."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
@@ -192,6 +192,8 @@ class ModelSpec(Section):
     """hf:OWNER/NAME[@REVISION], or a folder. A function that has a parameter `weights` is given their path."""
     packages: Several[Annotated[str, AfterValidator(assets.requirement)]] | None = None
     """Further Python packages that the model imports, as pip names them."""
+    tokenizer: PathText | None = None
+    """A tokenizer.json, for experiments with a `prompt`. By default the one in `weights`, or beside a .pte."""
 
 
 _CortexM = Literal[
@@ -384,6 +386,10 @@ class ExperimentSpec(Section):
     """`xnntrace` names XNNPACK's micro-kernels and times nothing. It needs a preset that ends in -xnnlog."""
     args: Annotated[list[Annotated[Scalar, AfterValidator(values.flag)]], _LISTED, _Also()] = Field(default=[])
     """Further flags for the runner."""
+    prompt: Annotated[Scalar, Field(min_length=1)] | None = None
+    """Text for a language model to continue."""
+    max_new_tokens: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """The tokens to generate after `prompt`. By default 32."""
     optional: bool = False
     """Skip this experiment when its target is absent."""
     allow_mismatch: bool = False
@@ -423,6 +429,16 @@ class ExperimentSpec(Section):
     """Only these exports."""
     revisions: Several[Revision] | None = None
     """Only these revisions."""
+
+    @model_validator(mode="after")
+    def _has_something_to_continue(self) -> ExperimentSpec:
+        if self.max_new_tokens and not self.prompt:
+            raise Refusal("`max_new_tokens` needs a `prompt`", "Add one, or remove it.")
+        return self
+
+    @property
+    def new_tokens(self) -> int:
+        return self.max_new_tokens or 32
 
 
 class CompareSpec(Section):

@@ -70,7 +70,7 @@ def mask(typed: str) -> str:
 def flag(text: str) -> str:
     if not text.isprintable():
         raise Refusal(f"{text!r} cannot be a flag", "Write it on one line.")
-    if re.match(r"--?(model_path|output_file|num_executions|cpu_threads|etdump_path)\b", text):
+    if re.match(r"--?(model_path|output_file|num_executions|cpu_threads|max_new_tokens|etdump_path)\b", text):
         raise Refusal(f"{text} is set by the experiment's own keys", "Remove it.")
     return text
 

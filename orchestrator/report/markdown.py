@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import logs, wording
+from orchestrator.report import generations, logs, wording
 from orchestrator.report.text import printable, size
 from orchestrator.results import CellResult, Results
 
@@ -28,6 +28,9 @@ def render(results: Results) -> str:
         *section(
             "Microcontrollers and NPUs",
             bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.embedded(c)]),
+        ),
+        *section(
+            "Generated text", bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in generations.facts(c)])
         ),
         *section("Cells that did not pass", list(_failures(cells))),
         *section("Sources", bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),

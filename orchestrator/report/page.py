@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from orchestrator import __version__
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report import charts, logs, text, wording
+from orchestrator.report import charts, generations, logs, text, wording
 from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ def render(results: Results) -> str:
         results=results,
         programs=programs,
         numbers={cell.id: number for number, cell in enumerate(results.cells)},
+        texts={cell.id: facts for cell in results.cells if (facts := generations.facts(cell))},
         embedded={cell.id: facts for cell in results.cells if (facts := wording.embedded(cell))},
         studies=list(_studies(results)),
         axis=charts.RatioAxis.around(results.comparisons),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import wording
+from orchestrator.report import generations, wording
 from orchestrator.report.text import counted, size
 from orchestrator.results import Advice, CellResult, Comparison, Results
 
@@ -26,6 +26,7 @@ def lines(results: Results) -> Iterator[Line]:
         yield from _operators(comparison, cells[comparison.baseline], cells[comparison.candidate])
     yield from _kernels(results.cells)
     yield from _embedded(results.cells)
+    yield from _generations(results.cells)
     yield from _failures(results.cells)
     yield "", None
     yield from ((caveat, None) for caveat in wording.caveats(results.cells))
@@ -99,6 +100,12 @@ def _kernels(cells: Sequence[CellResult]) -> Iterator[Line]:
 def _embedded(cells: Sequence[CellResult]) -> Iterator[Line]:
     for cell in cells:
         if facts := wording.embedded(cell):
+            yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
+
+
+def _generations(cells: Sequence[CellResult]) -> Iterator[Line]:
+    for cell in cells:
+        if facts := generations.facts(cell):
             yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
 
 

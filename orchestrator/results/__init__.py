@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.results.exports import Arena, CheckedCase, Score, Share
+from orchestrator.results.generation import Generation
 
 VERSION = 1
 
@@ -192,6 +193,7 @@ class CellResult(CellName):
     cases: tuple[CheckedCase, ...] = ()
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
+    generation: Generation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ from orchestrator.store.records import Record
 _GUESTS = (
     *("export.py", "bundling.py", "delegation.py", "lowering.py", "lowering_qnn.py", "lowering_vendors.py"),
     *("nodes.py", "probing.py", "quantizing.py", "samples.py", "shapes.py", "tensors.py", "user_code.py"),
-    *WATCHERS["export"],
+    *("greedy.py", "llm_export.py", *WATCHERS["export"]),
 )
 _ENVIRONMENT = {
     # Kernels chosen by the host's CPU round differently, which would show in weights and int8 scales.

@@ -84,6 +84,7 @@ class SdkBuild:
         inputs = catalogue.supplies.guests("build_runner.py", "rootfs.py", "runner.cpp", "registry.cpp")
         for want in self._sdks:
             inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
+        inputs |= catalogue.supplies.guests("generation.h")
         step = Step(
             kind="runner",
             image=catalogue.image("toolchain").tag,

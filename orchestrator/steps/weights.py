@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from orchestrator.graph.step import Job
-from orchestrator.manifest.assets import Folder, Hub
+from orchestrator.manifest.assets import TOKENIZER, Assets, Folder, Hub
 from orchestrator.pins import wants
 from orchestrator.pins.wants import Want
 from orchestrator.steps.catalogue import Catalogue
@@ -23,6 +23,13 @@ def files(weights: Hub | Folder | None, catalogue: Catalogue) -> dict[str, str]:
     if isinstance(weights, Folder):
         return _hashed(weights, catalogue.supplies)
     return {each.file: each.sha256 for each in catalogue.packages(wants.hub(weights))} if weights else {}
+
+
+def tokenizer(assets: Assets, catalogue: Catalogue) -> str | None:
+    """Its hash, if the model has one."""
+    if assets.tokenizer:
+        return catalogue.supplies.file(assets.tokenizer)
+    return files(assets.weights, catalogue).get(TOKENIZER)
 
 
 def given_to(job: Job, weights: Hub | Folder | None, catalogue: Catalogue) -> Job:

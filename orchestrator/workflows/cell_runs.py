@@ -22,6 +22,7 @@ from orchestrator.store.blobs import Blob
 from orchestrator.targets import EXPORT
 from orchestrator.workflows import judging, on_device, saving
 from orchestrator.workflows.answers import Answers
+from orchestrator.workflows.generating import Prompt
 from orchestrator.workflows.pipeline import Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
@@ -43,6 +44,7 @@ class CellRun:
         self._pair: tuple[Exported, Built] | None = None
         self._samples: list[run.Sample] = []
         self._cached = False
+        self._prompt: Prompt | None = None
         self.model: Exported | None = None
         snapshot = workspace.routes.snapshot(setup)
         self.result = CellResult(
@@ -75,9 +77,11 @@ class CellRun:
             if not setup.has_plain_runner:
                 await self._answer(await self._pipeline.exported(setup))
                 return
+            await self._ask_eager_model()
             exporting, building = self._pipeline.exported(self._exported_by), self._pipeline.runner(setup)
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
             model = self._learn_of(await exporting)
+            model = self._prompt.applied_to(model) if self._prompt else model
             with self.owning_faults("build.log"):
                 ready = await building
                 self.learn(*ready.built.notes, runner=ready.summary)
@@ -87,6 +91,13 @@ class CellRun:
                 if setup.settings.target.cost_kind == "measured":  # No image may be built once timings have begun.
                     await self._pipeline.prepare_run(setup, model, ready.built)
                 self._pair = (model, ready.built)
+
+    async def _ask_eager_model(self) -> None:
+        """First of all, since it shows a prompt that is too long, and an export may take many minutes."""
+        if self.setup.experiment.prompt:
+            self._prompt = await asyncio.to_thread(Prompt, self.setup, self._workspace)
+            if job := self._prompt.reference_job():
+                self._prompt.learn(await self._pipeline.resolve(job))
 
     async def _answer(self, model: Exported) -> None:
         """A cell with no plain runner has one run, and is over after it."""
@@ -164,7 +175,7 @@ class CellRun:
 
     async def score(self) -> None:
         """It is a step like any other, so it waits until all timings are over."""
-        if self.model and self.written and self.result.max_error is not None:
+        if self.model and self.written and self.result.max_error is not None and not self._prompt:
             with self.owning_faults("metric.log"):
                 if job := self._workspace.metric_job(self.setup, self.model, self.written):
                     self.learn(score=scoring.score(await self._pipeline.resolve(job), self._blobs))
@@ -179,6 +190,9 @@ class CellRun:
 
     def _save(self, measured: Profile | None) -> None:
         self._pair = None
+        if self._prompt:
+            tokenizer = self._pipeline.layout.tokenizer(self._exported_by)
+            self.result = self._prompt.answered(self.result, self._samples, tokenizer)
         if measured:
             saving.save_cell(self.result, self._samples, measured.process, self.setup.settings, self._blobs)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator import digests, files
 from orchestrator.errors import InputError, Location
+from orchestrator.manifest.assets import TOKENIZER
 from orchestrator.manifest.cells import Cell
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import PathLike, Selection, Setup
@@ -22,6 +23,9 @@ class Layout:
 
     def etrecord(self, setup: Setup) -> Path:
         return self._revision(setup) / _artifact(setup, "etrecord")
+
+    def tokenizer(self, setup: Setup) -> Path:
+        return self._revision(setup) / _artifact(setup, TOKENIZER)
 
     def run(self, setup: Setup) -> Path:
         return self._revision(setup) / _run(setup)

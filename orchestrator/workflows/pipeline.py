@@ -16,7 +16,7 @@ from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
-from orchestrator.steps import export, firmware, products, runner
+from orchestrator.steps import export, firmware, products, runner, weights
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
@@ -116,6 +116,11 @@ class Pipeline:
         for suffix, blob in made.items():
             if blob:
                 await asyncio.to_thread(self._store.blobs.copy, blob.sha256, layout.pte(setup).with_suffix(suffix))
+        if tokenizer := weights.tokenizer(setup.model.assets, self._workspace.catalogue):
+            await asyncio.to_thread(supplies.provide, [tokenizer], setup.cell.model)
+            await asyncio.to_thread(self._store.blobs.copy, tokenizer, layout.tokenizer(setup))
+        else:
+            layout.tokenizer(setup).unlink(missing_ok=True)
         return exported
 
     async def _runner(self, setup: Setup, whole: bool) -> ReadyRunner:

@@ -149,4 +149,5 @@ def _facets(run: CellRun, other: CellRun) -> dict[str, object]:
         "warmup": setup.settings.warmup,
         "affinity": setup.settings.affinity,
         "args": setup.settings.arguments,
+        "prompt": setup.experiment.prompt,
     }

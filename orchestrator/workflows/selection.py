@@ -28,7 +28,7 @@ from orchestrator.sources.parts import Replacement
 from orchestrator.steps import run
 from orchestrator.steps.firmware import Hardware
 from orchestrator.targets.target import Target
-from orchestrator.workflows import boards, experiments
+from orchestrator.workflows import boards, experiments, prompts
 
 PathLike = str | os.PathLike[str]
 
@@ -154,7 +154,7 @@ def select(
                 model=manifest.models[cell.model],
                 export=manifest.spec.exports.get(cell.export),
                 extras=extras_of(cell.model, cell.export),
-                settings=dataclasses.replace(like.settings, threads=cell.threads),
+                settings=prompts.settings(dataclasses.replace(like.settings, threads=cell.threads), like.experiment),
                 hardware=hardware(
                     cell.experiment, cell.export, manifest.models[cell.model], like.settings.target, like.preset
                 ),
@@ -163,6 +163,7 @@ def select(
         if setup.export and any(re.match(r"--?inputs\b", each) for each in setup.settings.arguments):
             at = manifest.at("experiments", setup.cell.experiment, "args")
             raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
+        prompts.check(manifest, setup)
     pairs = [pair for pair in cells.pair(manifest, everything) if {pair.baseline, pair.candidate} <= setups.keys()]
     for pair in pairs:
         _check_sides(pair, setups)

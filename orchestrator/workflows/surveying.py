@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator import progress
-from orchestrator.errors import Failure, InputError, Location
+from orchestrator.errors import Failure, InfrastructureError, InputError, Location
 from orchestrator.graph import cache as lookup
 from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import Job
@@ -19,6 +19,7 @@ from orchestrator.results import Explanation, PlannedCell
 from orchestrator.steps import export, runner
 from orchestrator.store import address
 from orchestrator.store.records import Record
+from orchestrator.workflows.generating import Prompt
 from orchestrator.workflows.presence import present
 from orchestrator.workflows.routing import MacNotAsked
 from orchestrator.workflows.selection import PathLike, Setup, select
@@ -43,12 +44,29 @@ class Survey:
             return self._in_a_row(setup)
         exporting, building = workspace.export_job(setup), self._find(workspace.runner_job(setup))
         found = [*([self._find(exporting)] if exporting else []), building]
-        if not building.record or not (first := found[0].record) or not setup.settings.target.image:
+        if not building.record or not (first := found[0].record):
             return found
         with suppress(Failure):  # The .pte cannot be read, and `matrix` will say so.
             built = runner.built(building.record, blobs, building.job.commit)
-            found.append(self._find(workspace.run_job(setup, self._model(setup, first), built)))
+            model = self._prompted(setup, self._model(setup, first), found)
+            if model and setup.settings.target.image:
+                found.append(self._find(workspace.run_job(setup, model, built)))
         return found
+
+    def _prompted(self, setup: Setup, model: export.Exported, found: list[Found]) -> export.Exported | None:
+        """Adds the eager model's answer to `found`. None if that is not known, or the tokenizer is not here."""
+        if not setup.experiment.prompt:
+            return model
+        try:
+            prompt = Prompt(setup, self._workspace)
+        except InfrastructureError:
+            return None
+        if job := prompt.reference_job():
+            found.append(reference := self._find(job))
+            if not reference.record:
+                return None
+            prompt.learn(reference.record)
+        return prompt.applied_to(model)
 
     def _in_a_row(self, setup: Setup) -> list[Found]:
         """Firmware needs the .pte, too."""

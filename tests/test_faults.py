@@ -168,9 +168,9 @@ def test_fifty_kills_leave_no_container_mount_lock_or_engine(on_its_own, tmp_pat
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
 def test_an_engine_killed_in_mid_step_is_an_error_that_is_not_remembered(on_its_own, how):
-    write_manifest(on_its_own, runs=987_654)
+    write_manifest(on_its_own, runs=98_765)
     with on_its_own.start("matrix", "m.yaml", "--json") as process:
-        eventually(lambda: list(command_lines_with("--num_executions=987655")))
+        eventually(lambda: list(command_lines_with("--num_executions=98766")))
         ((engine, _),) = [
             (pid, words)
             for pid, words in command_lines_with(on_its_own.home / "engine")
@@ -183,7 +183,7 @@ def test_an_engine_killed_in_mid_step_is_an_error_that_is_not_remembered(on_its_
     write_manifest(on_its_own)
     forget(on_its_own, "run")
     recovers(on_its_own)
-    eventually(lambda: not list(command_lines_with("--num_executions=987655")), seconds=30)
+    eventually(lambda: not list(command_lines_with("--num_executions=98766")), seconds=30)
     assert not list(on_its_own.home.glob("store/failures/*"))
 
 

@@ -13,11 +13,12 @@ from orchestrator.graph.step import Job
 from orchestrator.store.local import Store
 
 _SDK_BUILD, _SOURCE_BUILD, _EXPORT, _OTHER = 5.0, 1000.0, 20.0, 3.0
+_BYTES_A_SECOND = 2e6  # Of a .pte that is run. Larger models take longer, and only the order matters.
 
 
 class Forecast:
     def __init__(self, store: Store) -> None:
-        self._folder = store.folder / "hints"
+        self._folder, self._blobs = store.folder / "hints", store.blobs
         self._exports_of: Counter[str] = Counter()
 
     def demand(self, job: Job) -> Demand:
@@ -26,7 +27,7 @@ class Forecast:
         if kind == "runner":  # Every model's runs wait for it, so its path is the longest of theirs.
             return Demand((seconds or (_SOURCE_BUILD if job.compiles else _SDK_BUILD)) + _EXPORT, memory)
         if kind != "export":
-            return Demand(seconds or _OTHER, memory)
+            return Demand(seconds or _OTHER + self._model_size(job) / _BYTES_A_SECOND, memory)
         # Models differ more than one model's exports do, so the slowest is met soonest if each has a turn.
         self._exports_of[model := name.partition("/")[0]] += 1
         guess = _EXPORT * (1 + 1 / self._exports_of[model])
@@ -34,6 +35,11 @@ class Forecast:
 
     def learn(self, job: Job, seconds: float, memory: int) -> None:
         files.write_text(self._path(job.step.kind, _name(job)), json.dumps([seconds, memory]))
+
+    def _model_size(self, job: Job) -> int:
+        with suppress(KeyError, OSError):
+            return self._blobs.location(job.step.inputs["model.pte"]).stat().st_size
+        return 0
 
     def _recall(self, kind: str, name: str) -> tuple[float, int]:
         with suppress(OSError, ValueError, TypeError, OverflowError):

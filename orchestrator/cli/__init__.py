@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -77,6 +78,7 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):  # A cancelled CI job deserves Ctrl-C's clean-up.
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    gc.set_threshold(50_000)  # Nearly all that is made stays to the end, so looking for garbage often is a waste.
     sys.exit(_run(arguments, as_json))
 
 

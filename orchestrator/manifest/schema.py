@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from orchestrator.errors import suggest
-from orchestrator.manifest import assets, backends, npus, values
+from orchestrator.manifest import assets, backends, descriptions, npus, values
 from orchestrator.manifest.complaints import Refusal
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=descriptions.add)
 
     @model_validator(mode="before")
     @classmethod

@@ -29,6 +29,7 @@ os.environ |= {
     "GIT_ALLOW_PROTOCOL": "file",
     "ORCHESTRATOR_VENDOR_MIRROR": "file:///nonexistent",
     "ORCHESTRATOR_MAC": "",
+    **dict.fromkeys(("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITLAB_CI"), ""),  # Nor the CI that runs it.
     "ARM_FVP_INSTALL_I_AGREE_TO_THE_CONTAINED_EULA": "",
 }
 

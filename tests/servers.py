@@ -60,7 +60,14 @@ def seaweedfs():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s3.json").write_text(json.dumps({"identities": identities}))
         command = [
-            *(_weed(), f"-logdir={folder}", "server", f"-dir={folder}", "-s3", f"-s3.config={folder}/s3.json"),
+            *(
+                from_conda_forge("weed", "seaweedfs"),
+                f"-logdir={folder}",
+                "server",
+                f"-dir={folder}",
+                "-s3",
+                f"-s3.config={folder}/s3.json",
+            ),
             # By itself it would take the host's outside address, and report to its makers.
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"),
             *("-s3.port.iceberg=0", "-volume.max=64", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=1024"),
@@ -105,13 +112,13 @@ def _running(command, folder, ask):
             process.kill()
 
 
-def _weed():
-    with files.exclusively(_PROGRAMS / "weed.lock"):
-        program = Path(shutil.which("weed") or _PROGRAMS / "seaweedfs/bin/weed")
+def from_conda_forge(name, package=None):
+    with files.exclusively(_PROGRAMS / f"{name}.lock"):
+        program = Path(shutil.which(name) or _PROGRAMS / (package or name) / "bin" / name)
         if not program.exists():
-            assert shutil.which("micromamba"), "The tests need seaweedfs's `weed` on the PATH, or micromamba to get it."
+            assert shutil.which("micromamba"), f"The tests need `{name}` on the PATH, or micromamba to get it."
             create = ["micromamba", "create", "--quiet", "--yes", "--prefix", program.parents[1]]
-            subprocess.run([*create, "--channel", "conda-forge", "seaweedfs"], check=True)
+            subprocess.run([*create, "--channel", "conda-forge", package or name], check=True)
     return program
 
 

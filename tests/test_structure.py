@@ -63,7 +63,7 @@ def test_the_public_functions_keep_their_arguments():
         "plan": {"locked"},
         "explain": {"locked"},
     }
-    assert set(workflows.__all__) == {*promised, "analyze", "bisect", "mlia", "pins"}
+    assert set(workflows.__all__) == {*promised, "analyze", "bisect", "merge", "mlia", "pins"}
     asked = {"manifest", "good", "bad", "releases", "metric", "run", "skip", "only", "out", "jobs", "locked", "offline"}
     assert asked <= set(inspect.signature(workflows.bisect).parameters)
     assert {"path", "candidate", "etrecord", "out"} <= set(inspect.signature(workflows.analyze).parameters)

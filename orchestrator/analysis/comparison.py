@@ -37,7 +37,7 @@ def compare(
             *(sequential.Times([*each.samples], [*each.process_medians]) for each in (before, after))
         )
     else:
-        bounds = _range(before, after) if exact else _confidence(before, after)
+        bounds = _range(before, after) if exact else confidence(before, after)
 
     notes = []
     if len(differences) > 1:
@@ -101,7 +101,7 @@ def _range(before: Cost, after: Cost) -> tuple[float, float]:
     return min(before.samples) / max(after.samples), max(before.samples) / min(after.samples)
 
 
-def _confidence(before: Cost, after: Cost) -> tuple[float, float] | None:
+def confidence(before: Cost, after: Cost) -> tuple[float, float] | None:
     """A 99% interval that treats the process as the unit, since its inferences are not independent."""
     logs = [[math.log(median) for median in cost.process_medians] for cost in (before, after)]
     if (freedom := min(map(len, logs)) - 1) < 1:

@@ -10,14 +10,18 @@ from orchestrator.cli.printing import emit, say
 
 
 @click.command("bisect")
-@click.argument("manifest", type=click.Path(path_type=Path))
-@click.option("--good", required=True, metavar="REV", help="A revision with the old behaviour.")
-@click.option("--bad", required=True, metavar="REV", help="A revision with the behaviour to find.")
+@click.argument("manifest", type=click.Path(path_type=Path), required=False)
+@click.option("--good", metavar="REV", help="A revision with the old behaviour.")
+@click.option("--bad", metavar="REV", help="A revision with the behaviour to find.")
+@click.option(
+    "--from", "from_results", metavar="RESULTS", help="Take the cell, the metric and both ends from a failed gate."
+)
+@click.option("--baseline", metavar="RESULTS", help="What --from is held against [what its gate was].")
 @click.option("--releases", is_flag=True, help="Search published wheels, and compile nothing.")
 @click.option(
     "--metric",
     metavar="NAME",
-    help="pte_size, runner_size, max_error, cost, delegates, operator:NAME or category:NAME [the cell's outcome].",
+    help="pte_size, runner_size, memory, max_error, cost, delegates, operator:NAME or category:NAME [the outcome].",
 )
 @click.option("--run", metavar="COMMAND", help="Judge by this command's status: 0 good, 125 untestable, else bad.")
 @click.option("--skip", multiple=True, metavar="REV[..REV]", help="Do not test these. Repeatable.")

@@ -9,18 +9,23 @@ from typing import Any
 
 import click
 
+from orchestrator.report.folding import inert
+from orchestrator.report.listeners import unfold
 from orchestrator.report.text import printable, reader_may_leave
 
 
 def say(text: str = "", colour: str | None = None) -> None:
     """Colours show only in a terminal."""
+    unfold()
     with reader_may_leave(sys.stdout):
-        click.secho(printable(text), bold=colour == "bold" or None, fg=None if colour == "bold" else colour)
+        click.secho(inert(printable(text)), bold=colour == "bold" or None, fg=None if colour == "bold" else colour)
 
 
 def emit(document: Any) -> None:
+    unfold()
     with reader_may_leave(sys.stdout):
-        click.echo(json.dumps(document, indent=1, default=dataclasses.asdict))
+        # The same JSON, with nothing in it that GitHub Actions would take for a command.
+        click.echo(json.dumps(document, indent=1, default=dataclasses.asdict).replace("##[", "#\\u0023["))
 
 
 def refuse(message: str, remedy: str, as_json: bool) -> None:
@@ -28,4 +33,5 @@ def refuse(message: str, remedy: str, as_json: bool) -> None:
         emit({"error": {"message": message, "remedy": remedy}})
         return
     with reader_may_leave(sys.stderr):
-        click.echo(f"{click.style('error:', fg='red')} {printable(message)}\n  {printable(remedy)}", err=True)
+        text = inert(printable(f"{message}\n  {remedy}"))
+        click.echo(f"{click.style('error:', fg='red')} {text}", err=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -76,8 +76,10 @@ def retrying(work: Callable[[], T]) -> T:
 class Bench:
     """For one thread at a time. Every method retries a dropped link. The link stays the caller's to close."""
 
-    def __init__(self, link: Link, kind: str) -> None:
-        self._link = link
+    def __init__(
+        self, link: Link, kind: str, hold: Callable[[str, str], AbstractContextManager[None]] = holding.held
+    ) -> None:
+        self._link, self._hold = link, hold
         self.device: Device = retrying(lambda: identity.identify(link, kind))
         self.fingerprint = retrying(lambda: identity.fingerprint(link))
         self._cooling = conditions.Cooling(link.name)
@@ -88,7 +90,7 @@ class Bench:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Stage and run inside this. It waits until no other run on this host has the device."""
-        with holding.held(self.fingerprint, self._link.name):
+        with self._hold(self.fingerprint, self._link.name):
             try:
                 yield
             finally:

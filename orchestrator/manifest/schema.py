@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from orchestrator.errors import suggest
-from orchestrator.manifest import assets, backends, descriptions, npus, values
+from orchestrator.manifest import assets, backends, descriptions, npus, thresholds, values
 from orchestrator.manifest.complaints import Refusal
 
 T = TypeVar("T")
@@ -167,6 +167,26 @@ class Budgets(Section):
     """Of firmware as it is linked, or as vela estimates it."""
     ram: Size | None = None
     """Of firmware as it is linked, or as vela estimates it."""
+
+
+_Threshold = Annotated[Scalar, AfterValidator(thresholds.percentage)]
+
+
+class GateSpec(Section):
+    """How far each figure may rise over that of `--baseline`: a percentage such as 5%, or `off`."""
+
+    cost: _Threshold | None = None
+    """By default 5%, and 10% for wall time."""
+    pte_size: _Threshold | None = None
+    """By default 5%."""
+    runner_size: _Threshold | None = None
+    """The program with its libraries, or firmware's flash. By default 5%."""
+    memory: _Threshold | None = None
+    """Peak memory, or firmware's RAM. By default 10%."""
+    max_error: _Threshold | None = None
+    """By default 100%."""
+    error_floor: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """A `max_error` up to this is never a regression. By default 1e-5."""
 
 
 class ModelSpec(Section):
@@ -423,6 +443,8 @@ class ExperimentSpec(Section):
     """Further projects of Zephyr's own west.yml that the board needs, such as hal_stm32."""
     pins: Pins = Pins()
     """Overrides for this experiment alone."""
+    gate: GateSpec = GateSpec()
+    """Thresholds for this experiment alone."""
     models: Several[str] | None = None
     """Only these models."""
     exports: Several[str] | None = None
@@ -467,6 +489,7 @@ class ManifestSpec(Section):
     """The user's own files in the format of CMakePresets.json."""
     pins: Pins = Pins()
     """Overrides for what a revision pins."""
+    gate: GateSpec = GateSpec()
 
 
 def json_schema() -> dict[str, Any]:

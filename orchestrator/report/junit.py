@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.analysis import tables
-from orchestrator.report import logs, wording
+from orchestrator.report import gate, logs, wording
 from orchestrator.report.text import printable
 from orchestrator.results import CellResult, Results
+from orchestrator.results.gate import Gate
 
 _TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 _LOG_LINES = 60
@@ -33,6 +34,8 @@ def render(results: Results) -> str:
         suite = _add(root, "testsuite", name=revision, **_counts(members))
         for cell in members:
             _case(suite, cell, ratios[cell.id])
+    if results.gate:
+        _gate(root, results.gate)
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -51,6 +54,20 @@ def _case(suite: Element, cell: CellResult, ratios: Sequence[str]) -> None:
     origin = (f"{name}: {value}" for name, value in wording.origin(cell))
     lines = [wording.figure(cell), *ratios, *wording.caveats([cell]), *cell.notes, *kernels, *origin]
     _add(case, "system-out", "\n".join(lines))
+
+
+def _gate(root: Element, held: Gate) -> None:
+    """A failed test for each regression in a figure, or else one that passed. A cell that failed has its own."""
+    risen = [each for each in held.regressions if each.metric != "outcome"]
+    counts = {"tests": len(risen) or 1, "failures": len(risen), "errors": 0, "skipped": 0}
+    suite = _add(root, "testsuite", name="gate", **{name: str(count) for name, count in counts.items()})
+    for name, count in counts.items():
+        root.set(name, str(int(root.attrib[name]) + count))
+    for each in risen:
+        case = _add(suite, "testcase", classname="gate", name=f"{each.cell} {each.metric}")
+        _add(case, "failure", gate.regression(each), message=gate.regression(each))
+    if not risen:
+        _add(_add(suite, "testcase", classname="gate", name="figures"), "system-out", gate.headline(held))
 
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, object]]:

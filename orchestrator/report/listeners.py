@@ -1,19 +1,25 @@
-"""Progress on standard error: live in a terminal, plain lines in a pipe."""
+"""Progress on standard error: live in a terminal, plain lines in a pipe, and folded in CI."""
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator import progress
 from orchestrator.progress import Activity
+from orchestrator.report import folding
 from orchestrator.report.text import printable, reader_may_leave, size
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from orchestrator.results import Results
 
 
 def _ended(activity: Activity) -> str:
@@ -35,7 +41,34 @@ class _Lines(progress.Listener):
         self._say(f"note   {printable(text)}")
 
     def _say(self, line: str) -> None:
-        with self._lock, reader_may_leave(sys.stderr):
+        with self._lock:
+            _print(line)
+
+
+class _Folded(_Lines):
+    """Steps run side by side, so they share a fold. It ends for a notice, which must be seen, and for the answer."""
+
+    def __init__(self, service: folding.Service) -> None:
+        super().__init__()
+        self._service, self._is_open = service, False
+
+    def notice(self, text: str) -> None:
+        self.unfold(folding.inert(f"note   {printable(text)}"))
+
+    def unfold(self, *lines: str) -> None:
+        with self._lock:
+            _print(*([self._service.end()] if self._is_open else []), *lines)
+            self._is_open = False
+
+    def _say(self, line: str) -> None:
+        with self._lock:
+            _print(*([] if self._is_open else [self._service.start("Steps")]), folding.inert(line))
+            self._is_open = True
+
+
+def _print(*lines: str) -> None:
+    with reader_may_leave(sys.stderr):
+        for line in lines:
             print(line, file=sys.stderr, flush=True)
 
 
@@ -87,12 +120,39 @@ class _Live(progress.Listener):
         return table
 
 
+_folded: ContextVar[_Folded | None] = ContextVar("folded", default=None)
+
+
 @contextmanager
 def shown() -> Iterator[None]:
-    listener = _Live() if sys.stderr.isatty() else _Lines()
+    service = folding.service()
+    listener = _Folded(service) if service else _Live() if sys.stderr.isatty() else _Lines()
+    token = _folded.set(listener if isinstance(listener, _Folded) else None)
     try:
         with progress.reported_to(listener):
             yield
     finally:
+        unfold()
+        _folded.reset(token)
         if isinstance(listener, _Live):
             listener.live.stop()
+
+
+def unfold(*lines: str) -> None:
+    """What is printed next must not be hidden in a fold. In CI, `lines` follow on standard error."""
+    if listener := _folded.get():
+        listener.unfold(*lines)
+
+
+def tell_ci(results: Results) -> None:
+    """Folds the failures' logs into the job's own. The summary of a shard is left to `merge`."""
+    from orchestrator.report import job_log, markdown
+
+    if service := folding.service():
+        unfold(*job_log.lines(results, service))
+    if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and not results.shard:
+        try:
+            with Path(page).open("a", encoding="utf-8") as file:
+                file.write(markdown.brief(results))
+        except OSError as error:
+            progress.notice(f"The job's summary could not be written to {page}: {error.strerror}.")

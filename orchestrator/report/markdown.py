@@ -6,21 +6,62 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import generations, logs, wording
-from orchestrator.report.text import printable, size
+from orchestrator.report import gate, generations, logs, wording
+from orchestrator.report.text import counted, printable, size
 from orchestrator.results import CellResult, Results
 
 _LOG_LINES = 20
+_COMMENT_BYTES = 60_000  # GitHub takes a comment of 65,536 characters.
+_BRIEF_ROWS = 25
 # Markup, GitHub's additions to it, and what starts a link. An underscore inside a word is none of these.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def render(results: Results) -> str:
+    blocks = ["# ExecuTorch results", _tally(results), *section("Gate", list(_gate(results))), *_details(results)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def brief(results: Results) -> str:
+    """For a pull request: the verdict and its causes, with all else folded away. It always fits in a comment."""
+    verdict = {0: "passed", 1: "failed"}.get(results.exit_status, "could not finish")
+    causes = [group[0] for group in wording.causes(results.cells) if group[0].status != "skipped"]
+    faults = [f"{cell.id} {'failed' if cell.status == 'failed' else 'met an error'}: {cell.reason}" for cell in causes]
+    head = [f"## ExecuTorch: {verdict}", _tally(results), *_gate(results, _BRIEF_ROWS), *_some(faults, _BRIEF_ROWS)]
+    folded = "\n\n".join(["<details><summary>All results</summary>", *_details(results), "</details>"])
+    room, kept = _COMMENT_BYTES, []
+    for block in (*head, folded):
+        if (needed := len(block.encode())) > room:
+            kept.append("The rest is too long for this page. It is in summary.md.")
+            break
+        kept.append(block)
+        room -= needed
+    return "\n\n".join(kept) + "\n"
+
+
+def _tally(results: Results) -> str:
+    return " ".join([f"{wording.tally(results.cells)}.", *wording.caveats(results.cells)])
+
+
+def _gate(results: Results, most: int | None = None) -> Iterator[str]:
+    if results.gate:
+        yield f"**{inert(gate.headline(results.gate))}**"
+        if rows := gate.rows(results):
+            yield table(gate.HEADER, rows[:most], "<<>>>>")
+            if more := len(rows) - len(rows[:most]):
+                yield f"summary.md has {counted(more, 'more row')}."
+        yield from _some(list(gate.notes(results.gate)), most)
+
+
+def _some(lines: Sequence[str], most: int | None) -> list[str]:
+    more = len(lines) - len(lines[:most])
+    return bullets([*lines[:most], *([f"summary.md has {more:,} more."] if more else [])])
+
+
+def _details(results: Results) -> list[str]:
     cells = results.cells
-    blocks = [
-        "# ExecuTorch results",
-        " ".join([f"{wording.tally(cells)}.", *wording.caveats(cells)]),
+    return [
         *section("Comparisons", list(_comparisons(results))),
         *section("Cells", list(_cells(cells))),
         *section("Where the cost goes", bullets([f"{c.id}: {text}" for c in cells if (text := wording.remaining(c))])),
@@ -35,7 +76,6 @@ def render(results: Results) -> str:
         *section("Cells that did not pass", list(_failures(cells))),
         *section("Sources", bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
     ]
-    return "\n\n".join(blocks) + "\n"
 
 
 def _comparisons(results: Results) -> Iterator[str]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from orchestrator import __version__
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report import charts, generations, logs, text, wording
+from orchestrator.report import charts, gate, generations, logs, text, wording
 from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
 
 if TYPE_CHECKING:
@@ -133,4 +133,5 @@ def _template() -> jinja2.Template:
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     environment.globals.update(charts=charts, logs=logs, tables=tables, text=text, wording=wording, version=__version__)
+    environment.globals.update(gate=gate)
     return environment.get_template("page.html.j2")

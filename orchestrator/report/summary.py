@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import generations, wording
+from orchestrator.report import gate, generations, wording
 from orchestrator.report.text import counted, size
 from orchestrator.results import Advice, CellResult, Comparison, Results
 
@@ -28,6 +28,7 @@ def lines(results: Results) -> Iterator[Line]:
     yield from _embedded(results.cells)
     yield from _generations(results.cells)
     yield from _failures(results.cells)
+    yield from _gate(results)
     yield "", None
     yield from ((caveat, None) for caveat in wording.caveats(results.cells))
     for revision, commit, torch in _revisions(results.cells):
@@ -176,6 +177,16 @@ def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
             _COLOURS[first.status],
         )
         yield from ((f"  {text}", None) for text in (first.reason, first.remedy) if text)
+
+
+def _gate(results: Results) -> Iterator[Line]:
+    if results.gate:
+        yield from (("", None), (gate.headline(results.gate), "bold" if results.gate.passed else "red"))
+        if rows := gate.rows(results):
+            yield from (
+                (f"  {line}", None) for line in tables.columns([[*map(str.lower, gate.HEADER)], *rows], "<<>>>>")
+            )
+        yield from ((f"  {note}", "yellow") for note in gate.notes(results.gate))
 
 
 def _revisions(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, str]]:

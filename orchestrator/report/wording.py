@@ -82,7 +82,8 @@ def interval(comparison: Comparison) -> str:
 
 
 def tally(cells: Sequence[CellResult]) -> str:
-    statuses = Counter(cell.status for cell in cells)
+    if not (statuses := Counter(cell.status for cell in cells)):
+        return "No cells"
     return f"{counted(len(cells), 'cell')}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
 
 
@@ -179,6 +180,7 @@ def _software(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     yield "Target", cell.target
+    yield "Host", cell.host
     yield "NPU", cell.npu
     yield "Threads", str(cell.threads or "")
     if cell.device:

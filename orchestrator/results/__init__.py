@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.results.exports import Arena, CheckedCase, Score, Share
+from orchestrator.results.gate import Gate, Shard
 from orchestrator.results.generation import Generation
 
 VERSION = 1
@@ -134,6 +135,7 @@ class Runner:
     route: Route = "sdk"
     sealed: bool = True
     stripped_size: int | None = None
+    libraries_size: int | None = None
     toolchain: dict[str, str] = field(default_factory=dict, hash=False)
     install: str | None = None
     saved_size: int | None = None
@@ -177,6 +179,7 @@ class CellResult(CellName):
     mode: Mode = "timing"
     target: str | None = None
     device: Device | None = None
+    host: str | None = None
     conditions: tuple[Conditions, ...] = ()
     peak_memory: int | None = None
     log: str | None = None
@@ -234,13 +237,16 @@ class Results:
     comparisons: tuple[Comparison, ...]
     steps: tuple[StepResult, ...]
     directory: str
+    manifest: str | None = None
+    gate: Gate | None = None
+    shard: Shard | None = None
 
     @property
     def exit_status(self) -> int:
         statuses = {cell.status for cell in self.cells}
-        if "error" in statuses or statuses == {"skipped"}:
+        if "error" in statuses or (statuses == {"skipped"} and not self.shard):  # Another shard may have run.
             return 3
-        return 1 if "failed" in statuses else 0
+        return 1 if "failed" in statuses or (self.gate and not self.gate.passed) else 0
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **dataclasses.asdict(self)}

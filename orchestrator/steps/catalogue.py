@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -23,7 +24,7 @@ def wants_of(image: str, host: Architecture) -> list[Want]:
 class Catalogue:
     def __init__(self, lock: Lock, host: Architecture, supplies: Supplies) -> None:
         self.host, self.supplies = host, supplies
-        self._lock = lock
+        self._lock, self._adding = lock, threading.Lock()
         self._recipes: dict[object, Recipe] = {}
 
     def packages(self, want: Want) -> tuple[Package, ...]:
@@ -39,6 +40,11 @@ class Catalogue:
 
     def image(self, name: str) -> Recipe:
         return self.recipe(wants.image(name, self.host))
+
+    def add(self, recipe: Recipe) -> None:
+        """One that was made from another machine's lock. Threads may be reading the old table."""
+        with self._adding:
+            self._recipes = {**self._recipes, recipe.key: recipe}
 
     def by_tag(self, tag: str) -> Recipe:
         return next(recipe for recipe in self._recipes.values() if recipe.tag == tag)

@@ -34,6 +34,9 @@ class Supplies:
         self._sources[package.sha256] = package
         return package.sha256
 
+    def packages_among(self, hashes: Iterable[str]) -> tuple[Package, ...]:
+        return tuple(source for each in hashes if isinstance(source := self._sources.get(each), Package))
+
     def json(self, value: Any) -> str:
         return self.text(json.dumps(value, indent=1, sort_keys=True))
 

@@ -126,6 +126,10 @@ class Remote:
 
         return self._checked(path := _named(name), f"file {name}", read)
 
+    def is_kept(self, name: str) -> bool:
+        """Whole or not."""
+        return bool(self._reading(lambda: self._bucket.has(_named(name))))
+
     def flush(self) -> bool:
         """Waits for all that was offered. True if the cache now has it."""
         with self._lock:

@@ -9,8 +9,22 @@ from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.bisecting import bisect
 from orchestrator.workflows.building import build, lock, render
 from orchestrator.workflows.crossing import compat
+from orchestrator.workflows.merging import merge
 from orchestrator.workflows.pinning import pins
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
 
-__all__ = ["analyze", "bisect", "build", "compat", "explain", "lock", "matrix", "mlia", "pins", "plan", "render"]
+__all__ = [
+    "analyze",
+    "bisect",
+    "build",
+    "compat",
+    "explain",
+    "lock",
+    "matrix",
+    "merge",
+    "mlia",
+    "pins",
+    "plan",
+    "render",
+]

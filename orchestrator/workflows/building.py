@@ -36,6 +36,7 @@ def lock(
     only: Sequence[str] = (),
     revisions: Sequence[str] = (),
     update: bool = False,
+    update_revisions: bool = False,
     locked: bool = False,
     offline: bool = False,
     cache: PathLike | None = None,
@@ -43,11 +44,13 @@ def lock(
     presets: Sequence[PathLike] = (),
 ) -> Locked:
     """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use, branches included."""
+    if locked and update_revisions:
+        raise InputError("--update-revisions changes the lock, which --locked forbids", "Leave out one of them.")
     selection = present(select(manifest, only, revisions, presets), "build")
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         before = lockfile.read(workspace.lock_path)
         workspace.leave_out_unready(workspace.wants)
-        workspace.fill_lock(workspace.wants, update=update)
+        workspace.fill_lock(workspace.wants, update=update or update_revisions, packages=update)
         sections = [want.name for want in locking.with_bases(workspace.wants())]
         return Locked(
             path=str(workspace.lock_path.resolve()),

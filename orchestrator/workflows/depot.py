@@ -55,14 +55,17 @@ class Depot:
         self.lock, self.history.commits = lock, lock.commits
         self.catalogue = Catalogue(lock, self.host, self.supplies)
 
-    def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False) -> None:
-        """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all."""
+    def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False, packages: bool = True) -> None:
+        """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all.
+
+        An `update` without `packages` moves only the revisions.
+        """
         with suppress(NotLocked):
             if not (again or update or self._stale(needs())):
                 return
-        drive(lambda: asyncio.to_thread(self._resolve, needs, again, update), threads=1)
+        drive(lambda: asyncio.to_thread(self._resolve, needs, again, update, packages), threads=1)
 
-    def _resolve(self, needs: Needs, again: Sequence[str], update: bool) -> None:
+    def _resolve(self, needs: Needs, again: Sequence[str], update: bool, packages: bool) -> None:
         with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
             before = lockfile.read(self.lock_path)  # Another process may have added to it.
             self._use(copy.deepcopy(before))
@@ -74,7 +77,7 @@ class Depot:
                 raise
             finally:
                 self.history.reach = "nothing"
-            again = [want.name for want in locking.with_bases(needed)] if update else again
+            again = [want.name for want in locking.with_bases(needed)] if update and packages else again
             if self._locked:
                 self._refuse([*self._stale(needed), *again])
             locking.fill(self.lock, needed, self._registries, again)

@@ -59,8 +59,11 @@ class Layout:
 def output_folder(out: PathLike | None, selection: Selection) -> Path:
     """Made now, so that a folder that cannot be written is known before any work is done."""
     _check_names(selection)
-    out = selection.manifest.out if out is None else out
-    folder = Path(out) if out is not None else Path("out", selection.manifest.path.stem)
+    return made_folder(Path("out", selection.manifest.path.stem), selection.manifest.out if out is None else out)
+
+
+def made_folder(default: Path, out: PathLike | None) -> Path:
+    folder = Path(out) if out is not None else default
     try:
         for each in (folder.parent, folder) if out is None else (folder,):
             files.make_ours(each)

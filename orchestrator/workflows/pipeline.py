@@ -43,8 +43,8 @@ class Pipeline:
     def __init__(self, workspace: Workspace, folder: Path, jobs: int, journal: list[StepResult]) -> None:
         self.layout = Layout(folder, workspace.routes)
         self._workspace, self._store, self._journal = workspace, workspace.store, journal
-        slots = Slots(jobs, limits.shared_memory())
-        self._executor = LocalExecutor(workspace, slots, journal)
+        slots = Slots(jobs) if workspace.cluster else Slots(jobs, limits.shared_memory())
+        self._executor = (workspace.cluster.start if workspace.cluster else LocalExecutor)(workspace, slots, journal)
         self._scheduler = Scheduler(workspace.store, self._executor, slots, journal)
         self._exports: Once[export.Exported] = Once()
         self._runners: Once[ReadyRunner] = Once()
@@ -59,7 +59,7 @@ class Pipeline:
     async def prepare_run(self, setup: Setup, model: export.Exported, built: Built) -> None:
         if setup.settings.target.image:
             await self._executor.prepare(self._workspace.run_job(setup, model, built))
-        elif name := self._workspace.adb_image(setup):
+        elif not self._workspace.cluster and (name := self._workspace.adb_image(setup)):
             await self._executor.image(self._workspace.catalogue.image(name))
 
     async def resolve(self, job: Job) -> Record:
@@ -162,6 +162,7 @@ class Pipeline:
             route=build.route or "source",
             sealed=job.builder is None,
             stripped_size=built.stripped_size,
+            libraries_size=sum(blob.size for name, blob in built.files.items() if name.startswith("root/runner/lib/")),
             toolchain=dict(build.toolchain if isinstance(build, firmware.FirmwareBuild) else built.toolchain),
             footprint=built.footprint,
             install=str(install) if install else None,

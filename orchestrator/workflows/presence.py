@@ -42,6 +42,9 @@ class Place:
         return SshLink(self.name) if self.name else LocalLink(places.home() / "native")
 
 
+THIS_MAC = Place("mac", "")
+
+
 def place_of(setup: Setup) -> Place | None:
     """None for a target in a container, and for a Mac where there is none."""
     target = setup.experiment.target
@@ -50,7 +53,9 @@ def place_of(setup: Setup) -> Place | None:
     return Place(target.kind, target.serial or target.host or "") if target.kind in ("adb", "ssh") else None
 
 
-def present(selection: Selection, purpose: Purpose, accept_eula: bool = False) -> Selection:
+def present(
+    selection: Selection, purpose: Purpose, accept_eula: bool = False, reach: Callable[[Place], Link] = Place.link
+) -> Selection:
     """Without the optional cells whose device is missing or unfit. To `run`, the others' devices must be there too.
 
     A `plan` uses no network, and takes an optional device elsewhere for absent.
@@ -91,7 +96,7 @@ def present(selection: Selection, purpose: Purpose, accept_eula: bool = False) -
                 continue
             try:
                 if place not in answers:
-                    answers[place] = _ask(place, use_network=purpose != "plan")
+                    answers[place] = _ask(place, reach, use_network=purpose != "plan")
                 _check(answers[place], setup, MACHINES[selection.host])
             except InfrastructureError as error:
                 answers.setdefault(place, error)
@@ -99,12 +104,12 @@ def present(selection: Selection, purpose: Purpose, accept_eula: bool = False) -
     return selection.without(skipped, errors)
 
 
-def _ask(place: Place, use_network: bool) -> Device:
+def _ask(place: Place, reach: Callable[[Place], Link], use_network: bool) -> Device:
     if not use_network and (not adb_server.configured().is_local if place.kind == "adb" else place.name):
         raise Absent("its device is elsewhere, and was not asked", "Run `orchestrator devices`.")
     from orchestrator.devices.bench import retrying
 
-    with closing(place.link()) as link:
+    with closing(reach(place)) as link:
         return retrying(lambda: identity.identify(link, place.kind))
 
 

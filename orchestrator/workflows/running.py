@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis import comparison, tradeoffs
+from orchestrator.errors import InputError
 from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.cells import Cell
 from orchestrator.results import CellResult, Comparison, Results, StepResult
 from orchestrator.store import address
-from orchestrator.workflows import limits, saving, timing
+from orchestrator.workflows import gating, limits, saving, sharding, timing
 from orchestrator.workflows.cell_runs import CellRun
+from orchestrator.workflows.crossing import own_folder
+from orchestrator.workflows.hosts import is_this_host, this_host
 from orchestrator.workflows.layout import output_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.presence import present
+from orchestrator.workflows.presence import Place, present
 from orchestrator.workflows.selection import PathLike, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
+
+if TYPE_CHECKING:
+    from orchestrator.workflows.cluster.joining import Cluster
 
 _OF_AN_EXPORT = ("granularity", "group_size", "modules", "operators", "passes", "memory_planner", "weights", "soc")
 
@@ -36,24 +45,63 @@ def matrix(
     cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
+    baseline: PathLike | None = None,
+    allow_no_baseline: bool = False,
+    save_baseline: PathLike | None = None,
+    shard: str | None = None,
+    cluster: str | None = None,
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
-    selection, slots = select(manifest, only, revisions, presets), limits.jobs(jobs)
+    slots, shared = limits.jobs(jobs), address.parse(cache, cache_read_only, offline)
     limits.memory()
-    selection = present(selection, "run", accept_eula)
+    if shard is not None and save_baseline is not None:
+        raise InputError("one shard is no baseline", "Pass --save-baseline to `merge`.")
+    keeping = gating.Shelf.named(save_baseline, shared) if save_baseline is not None else None
     journal: list[StepResult] = []
-    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
-        folder = output_folder(out, selection)
+    with ExitStack() as stack:
+        workers = stack.enter_context(_joined(cluster, shared, offline)) if cluster is not None else None
+        selecting = functools.partial(select, manifest, only, revisions, presets)
+        whole = workers.plan(selecting) if workers else selecting()
+        against = gating.baseline(baseline, whole.cells, shared, allow_no_baseline) if baseline is not None else None
+        part = sharding.part(whole, shard) if shard is not None else None
+        selection = present(
+            part.selection if part else whole, "run", accept_eula, workers.link if workers else Place.link
+        )
+        workspace = stack.enter_context(open_workspace(selection, locked, offline, shared))
+        folder = own_folder(out, selection, part.name) if part else output_folder(out, selection)
+        if against:
+            against.copy_to(folder)
         workspace.leave_out_unready(workspace.wants)
+        if workers:
+            workers.adopt(workspace)
+            slots = jobs or workers.threads
         runs = workspace.renewing(
             workspace.wants, lambda: drive(lambda: _run_all(workspace, folder, slots, journal), slots + SPARE_THREADS)
         )
         comparisons = tuple(_comparisons(workspace, runs))
         cells = tuple(runs[cell].result if cell in runs else _not_run(workspace, cell) for cell in selection.cells)
         cells = tradeoffs.marked(cells)
-        results = Results(cells=cells, comparisons=comparisons, steps=summarise(journal), directory=str(folder))
+        results = Results(
+            cells=cells,
+            comparisons=comparisons,
+            steps=summarise(journal),
+            directory=str(folder),
+            manifest=str(selection.manifest.path.absolute()),
+            gate=against.gate(cells, gating.thresholds(selection.manifest)) if against else None,
+            shard=part.record(comparisons) if part else None,
+        )
         saving.save_results(results)
+    if keeping:
+        keeping.keep_if_good(results)
     return results
+
+
+def _joined(cluster: str, cache: address.Address | None, offline: bool) -> AbstractContextManager[Cluster]:
+    from orchestrator.workflows.cluster.joining import joined
+
+    if offline:
+        raise InputError("--cluster needs the network, which --offline forbids", "Leave out one of them.")
+    return joined(cluster, cache)
 
 
 async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list[StepResult]) -> dict[Cell, CellRun]:
@@ -72,6 +120,10 @@ async def _run_all(workspace: Workspace, folder: Path, slots: int, journal: list
     pairs = [(runs[pair.baseline], runs[pair.candidate]) for pair in workspace.selection.pairs]
     await timing.time_all(list(runs.values()), pairs, workspace)
     await asyncio.gather(*(run.score() for run in runs.values()))
+    timed_on = workspace.cluster.executor.timed_on if workspace.cluster else {}
+    for cell, run in runs.items():
+        if run.result.status == "passed" and is_this_host(run.setup):
+            run.learn(host=timed_on.get(cell.id) or this_host())
     return runs
 
 

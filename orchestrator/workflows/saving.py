@@ -27,8 +27,8 @@ _REPORTS: dict[str, Callable[[Results], str]] = {
     "results.csv": sheets.matrix,
     "summary.md": markdown.render,
 }
-_JUNIT = "junit.xml"
-RESULT_FILES = (RESULTS, *_REPORTS, _JUNIT)
+_OF_A_TEST: dict[str, Callable[[Results], str]] = {"junit.xml": junit.render, "pull-request.md": markdown.brief}
+RESULT_FILES = (RESULTS, *_REPORTS, *_OF_A_TEST)
 
 _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
@@ -87,7 +87,8 @@ def why_no_cost(cell: CellResult) -> str | None:
 
 def save_results(results: Results) -> None:
     _save_reports(results)
-    files.write_text(Path(results.directory, _JUNIT), junit.render(results))
+    for name, render in _OF_A_TEST.items():
+        files.write_text(Path(results.directory, name), render(results))
     files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
 
 

@@ -125,11 +125,15 @@ class Selection:
 
 
 def select(
-    path: PathLike, only: Sequence[str] = (), revisions: Sequence[str] = (), presets: Sequence[PathLike] = ()
+    path: PathLike,
+    only: Sequence[str] = (),
+    revisions: Sequence[str] = (),
+    presets: Sequence[PathLike] = (),
+    host: Architecture | None = None,
 ) -> Selection:
     """Any fault in the manifest is raised here, whichever cells are selected."""
     preset_files = [Path(presets)] if isinstance(presets, str | os.PathLike) else [*map(Path, presets)]
-    manifest, host = reader.load(Path(path), _several(revisions), preset_files), host_architecture()
+    manifest, host = reader.load(Path(path), _several(revisions), preset_files), host or host_architecture()
     everything = cells.expand(manifest)
     first: dict[tuple[str, str], Setup | str] = {}
     setups, skipped = {}, {}

@@ -10,9 +10,10 @@ from orchestrator import progress
 from orchestrator.analysis import comparison, sequential
 from orchestrator.devices import holding
 from orchestrator.devices.bench import Bench
+from orchestrator.errors import OrchestratorError
 from orchestrator.steps.runner import SME2
 from orchestrator.workflows.cell_runs import CellRun
-from orchestrator.workflows.presence import Place, place_of
+from orchestrator.workflows.presence import THIS_MAC, Place, place_of
 from orchestrator.workflows.workspace import Workspace
 
 Sides = tuple[CellRun, CellRun]
@@ -39,7 +40,7 @@ async def time_all(
             for run in group:
                 await asyncio.to_thread(_connect, run, benches, links, workspace)
             with ExitStack() as held:
-                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held, alone)
+                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held, alone, workspace)
                 await _sample(group, own, is_open or _is_open)
             for run in group:
                 run.finish()
@@ -66,6 +67,8 @@ def _groups(runs: Iterable[CellRun], pairs: Sequence[Sides]) -> Iterator[tuple[l
 def _connect(run: CellRun, benches: dict[Place, Bench], links: ExitStack, workspace: Workspace) -> None:
     if place := place_of(run.setup):
         with run.owning_faults():
+            if place not in benches and (cluster := workspace.cluster):
+                benches[place] = cluster.bench(links.enter_context(closing(cluster.link(place))), place.kind)
             if place not in benches:
                 image = workspace.adb_image(run.setup)
                 link = place.link(
@@ -76,9 +79,17 @@ def _connect(run: CellRun, benches: dict[Place, Bench], links: ExitStack, worksp
             run.learn(device=run.bench.device)
 
 
-def _hold(runs: Sequence[CellRun], held: ExitStack, alone: bool) -> None:
+def _hold(runs: Sequence[CellRun], held: ExitStack, alone: bool, workspace: Workspace) -> None:
     """Every process takes these locks in one order, so that no two wait for each other."""
-    if any(not (place := place_of(run.setup)) or place == Place("mac", "") for run in runs):
+    contained = [run for run in runs if not place_of(run.setup)]
+    if contained and workspace.cluster:
+        try:
+            held.enter_context(workspace.cluster.executor.timing())
+        except OrchestratorError as error:
+            for run in contained:
+                with run.owning_faults():
+                    raise error
+    elif contained or any(place_of(run.setup) == THIS_MAC for run in runs):
         held.enter_context(holding.host_alone() if alone else holding.host_shared())
     taken: set[str] = set()
     for run in sorted(runs, key=lambda each: each.bench.fingerprint if each.bench else ""):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator import digests, places, progress
 from orchestrator.engine.on_demand import OnDemand
@@ -33,9 +34,14 @@ from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import Selection, Setup
 
+if TYPE_CHECKING:
+    from orchestrator.workflows.cluster.joining import Cluster
+
 
 class Workspace(Depot):
-    """`lock_path` stands in for the manifest's own lock."""
+    """`lock_path` stands in for the manifest's own lock. With a `cluster`, steps are executed there."""
+
+    cluster: Cluster | None = None
 
     def __init__(
         self,

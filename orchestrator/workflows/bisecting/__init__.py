@@ -22,7 +22,7 @@ from orchestrator.sources import git
 from orchestrator.store import address
 from orchestrator.store.local import Store
 from orchestrator.workflows import limits
-from orchestrator.workflows.bisecting import answering, runtimes, spans
+from orchestrator.workflows.bisecting import answering, lead, runtimes, spans
 from orchestrator.workflows.bisecting.hunt import Hunt
 from orchestrator.workflows.bisecting.notebook import Notebook
 from orchestrator.workflows.bisecting.probing import Prober
@@ -35,10 +35,12 @@ _RESULTS, _LOCK = "bisect.json", "bisect.lock"
 
 
 def bisect(
-    manifest: PathLike,
+    manifest: PathLike | None = None,
     *,
-    good: str,
-    bad: str,
+    good: str | None = None,
+    bad: str | None = None,
+    from_results: PathLike | None = None,
+    baseline: PathLike | None = None,
     releases: bool = False,
     metric: str | None = None,
     run: str | None = None,
@@ -54,6 +56,11 @@ def bisect(
     accept_eula: bool = False,
 ) -> Bisection:
     """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
+    Question.asked(metric, run)  # A misspelt metric must not pass for one that did not regress.
+    shared = address.parse(cache, cache_read_only, offline)
+    manifest, good, bad, metric, only = lead.settle(
+        lead.Typed(manifest, good, bad, metric, only), from_results, baseline, run, releases, presets, shared
+    )
     question, slots, names = Question.asked(metric, run), limits.jobs(jobs), [revision_name(good), revision_name(bad)]
     limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
@@ -64,9 +71,7 @@ def bisect(
             "Ask target vela or fvp, or give a --run command that judges the cell's cycles.",
         )
     subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
-    with open_workspace(
-        subject.selection, locked, offline, address.parse(cache, cache_read_only, offline)
-    ) as workspace:
+    with open_workspace(subject.selection, locked, offline, shared) as workspace:
         _check_origin(subject, question, workspace.store)
         folder = own_folder(out, subject.selection, "bisect")
         with _alone_in(folder, workspace.store):

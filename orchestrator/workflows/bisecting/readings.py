@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter, defaultdict
 
-from orchestrator.analysis import tables
+from orchestrator.analysis import regressions, tables
 from orchestrator.analysis.operators import family
 from orchestrator.bisection.questions import OUTCOME, PASSED, Question, Reading, amount, cause
 from orchestrator.errors import InfrastructureError
@@ -13,6 +13,8 @@ from orchestrator.results import CellResult
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
 from orchestrator.workflows.bisecting import script
+
+_MEMORY_NOISE = 0.02  # A process's peak moves by some pages from run to run.
 
 
 def of_failure(question: Question, reason: str) -> Reading:
@@ -69,12 +71,20 @@ def _asked_of(question: Question, cell: CellResult) -> Reading:
         return Reading(seen=PASSED, outcome=PASSED)
     if question.kind == "max_error":
         return Reading(seen="its outputs are unchecked, so it has no max_error")
+    if question.kind == "memory":
+        return _of_memory(cell)
     if not cell.cost:
         return Reading(seen="it gives no cost")
     if (share := question.share(cell.cost.median, cell.operators)) is None:
         return Reading(seen="its runner does not trace, so it has no operator table")
     spread = (max(cell.cost.samples) - min(cell.cost.samples)) * share / (cell.cost.median or 1)
     return dataclasses.replace(of_value(share, tables.measure(cell.cost)), noise=spread)
+
+
+def _of_memory(cell: CellResult) -> Reading:
+    if not (used := regressions.memory(cell)):
+        return Reading(seen="its target does not tell its memory")
+    return dataclasses.replace(of_value(used.value, used.unit), noise=used.value * _MEMORY_NOISE * used.of_device)
 
 
 def _with_program(reading: Reading, model: Exported) -> Reading:

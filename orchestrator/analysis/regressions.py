@@ -1,0 +1,174 @@
+"""Holds cells against a baseline's. It compares only like with like, and says what it left out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from orchestrator.analysis import comparison, tables
+from orchestrator.results import CellResult
+from orchestrator.results.gate import Check, Gated, Standing, Thresholds
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def revision(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One that is `of_device` was read off real hardware: it holds there alone, and it varies."""
+
+    value: float
+    unit: str
+    of_device: bool = False
+
+
+def counterparts(cells: Iterable[Named], baseline: Sequence[CellResult]) -> dict[str, CellResult]:
+    """By id, the baseline's cell for each that has one.
+
+    It is the one with the same id. Failing that, it is the one that differs only in its revision, if there is no
+    doubt which: the baseline has just one, or just one that this run lacks.
+    """
+    ours = {cell.id: cell for cell in cells}
+    found = {cell.id: cell for cell in baseline if cell.id in ours}
+    kin: dict[str, list[CellResult]] = defaultdict(list)
+    replaced: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in baseline:
+        kin[_without_revision(cell)].append(cell)
+        if cell.id not in ours:
+            replaced[_without_revision(cell)].append(cell)
+    for name, each in ours.items():
+        likely = replaced[_without_revision(each)] or kin[_without_revision(each)]
+        if name not in found and len(likely) == 1:
+            found[name] = likely[0]
+    return found
+
+
+def checks(
+    cells: Iterable[CellResult], baseline: Mapping[str, CellResult], thresholds: Mapping[str, Thresholds]
+) -> Iterator[Check]:
+    """`baseline` holds the cells' counterparts, and `thresholds` are by experiment."""
+    for cell in cells:
+        before = baseline.get(cell.id)
+        verdict, reason = _outcome(before, cell)
+        outcome = Check(cell=cell.id, baseline=before.id if before else None, metric="outcome", verdict=verdict)
+        yield dataclasses.replace(outcome, reason=reason)
+        if before and before.status == cell.status == "passed":
+            yield from _figures(before, cell, thresholds[cell.experiment])
+
+
+def _outcome(before: CellResult | None, after: CellResult) -> tuple[Standing, str | None]:
+    if before is None:
+        return "not compared", "the baseline has no such cell, or has it at several other revisions"
+    for cell, where in ((after, "this run"), (before, "the baseline")):
+        if cell.status not in ("passed", "failed"):
+            return "not compared", f"{'it was skipped' if cell.status == 'skipped' else 'it met an error'} in {where}"
+    if before.status == after.status:
+        return "held", None
+    return ("regressed", after.reason) if after.status == "failed" else ("improved", None)
+
+
+def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
+    # Results from before libraries were counted have only the program's size.
+    has_libraries = all(each.runner and each.runner.libraries_size is not None for each in (before, after))
+    readers: dict[Gated, Callable[[CellResult], Figure | None]] = {
+        "pte_size": lambda cell: Figure(cell.pte.size, "bytes") if cell.pte else None,
+        "runner_size": lambda cell: _runner_size(cell, has_libraries),
+        "memory": memory,
+        "max_error": lambda cell: None if cell.max_error is None else Figure(cell.max_error, ""),
+        "cost": _cost,
+    }
+    for metric, read in readers.items():
+        old, new, threshold = read(before), read(after), getattr(thresholds, metric)
+        if threshold is None or not (either := new or old):
+            continue
+        check = Check(cell=after.id, baseline=before.id, metric=metric, verdict="not compared", threshold=threshold)
+        if reason := _unlike(old, new, before, after):
+            yield dataclasses.replace(check, reason=reason)
+            continue
+        assert old and new
+        floor = thresholds.error_floor if metric == "max_error" else 0
+        verdict = _movement(old.value, new.value, threshold, floor)
+        if verdict != "held" and (reason := _noise(metric, new, before, after)):
+            verdict = "held"
+        yield dataclasses.replace(
+            check, verdict=verdict, before=old.value, after=new.value, unit=either.unit, reason=reason
+        )
+
+
+def _movement(before: float, after: float, threshold: float, floor: float) -> Standing:
+    if max(before, after) <= floor or abs(after - before) <= min(before, after) * threshold:
+        return "held"
+    return "regressed" if after > before else "improved"
+
+
+def _unlike(old: Figure | None, new: Figure | None, before: CellResult, after: CellResult) -> str | None:
+    if not (old and new):
+        return f"{'this run' if old else 'the baseline'} has no such figure"
+    if old.unit != new.unit:
+        return f"the baseline is in {old.unit}, and this run in {new.unit}"
+    if new.of_device and not (before.device or before.host):
+        return "the baseline does not say where it was measured"
+    if new.of_device and (before.device, before.host) != (after.device, after.host):
+        old_place, new_place = _place(before), _place(after)
+        if old_place == new_place:
+            return f"{new_place} has changed its system or hardware since the baseline"
+        return f"the baseline was measured on {old_place}, and this run on {new_place}"
+    return None
+
+
+def _noise(metric: Gated, figure: Figure, before: CellResult, after: CellResult) -> str | None:
+    """Why a difference past the threshold shows no change in what is under test, if it does not."""
+    if metric == "cost" and before.cost and after.cost:
+        varies = after.cost.unit == "ms" or (after.cost.unit == "instructions" and after.threads > 1)
+    else:
+        varies = figure.of_device
+    if varies and _bytes_run(before) == _bytes_run(after):
+        return "the very same .pte and runner ran, so the difference is noise"
+    if varies and metric == "cost" and before.cost and after.cost:
+        is_positive = all(
+            each > 0 for cost in (before.cost, after.cost) for each in (cost.median, *cost.process_medians)
+        )
+        bounds = comparison.confidence(before.cost, after.cost) if is_positive else None
+        if bounds is None or bounds[0] <= 1 <= bounds[1]:
+            return "its processes are too few or differ too much to tell: raise `runs`"
+    return None
+
+
+def _bytes_run(cell: CellResult) -> object:
+    """An image's tag covers the libraries beside the program."""
+    return cell.pte and cell.pte.sha256, cell.runner and (cell.runner.sha256, cell.runner.image or cell.runner.commit)
+
+
+def _runner_size(cell: CellResult, with_libraries: bool) -> Figure | None:
+    if not (runner := cell.runner) or not runner.size:
+        return None
+    if runner.footprint:
+        return Figure(runner.footprint.flash, "bytes of flash")
+    return Figure(runner.size + ((runner.libraries_size or 0) if with_libraries else 0), "bytes")
+
+
+def memory(cell: CellResult) -> Figure | None:
+    if used := cell.footprint:
+        return Figure(used.ram + used.dram, f"{used.kind} bytes")
+    return Figure(cell.peak_memory, "measured bytes", of_device=True) if cell.peak_memory else None
+
+
+def _cost(cell: CellResult) -> Figure | None:
+    cost = cell.cost
+    return Figure(cost.median, tables.measure(cost), of_device=cost.kind == "measured") if cost else None
+
+
+def _place(cell: CellResult) -> str:
+    return cell.host or (cell.device.name if cell.device else "an unknown device")
+
+
+def _without_revision(cell: Named) -> str:
+    return cell.id.removeprefix(f"{cell.revision}/")

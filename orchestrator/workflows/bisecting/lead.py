@@ -1,0 +1,116 @@
+"""`bisect --from`: the cell, the metric and both ends, taken from a gate that failed."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator import progress
+from orchestrator.errors import InputError, Location
+from orchestrator.manifest.schema import revision_name
+from orchestrator.report import gate as wording
+from orchestrator.results import CellResult, Results
+from orchestrator.results.gate import Thresholds
+from orchestrator.store.address import Address
+from orchestrator.workflows import gating, recorded
+from orchestrator.workflows.selection import PathLike, select
+
+
+class Typed(NamedTuple):
+    manifest: PathLike | None
+    good: str | None
+    bad: str | None
+    metric: str | None
+    only: Sequence[str]
+
+
+class Lead(NamedTuple):
+    manifest: PathLike
+    good: str
+    bad: str
+    metric: str | None
+    only: Sequence[str]
+
+
+def settle(
+    typed: Typed,
+    results: PathLike | None,
+    baseline: PathLike | None,
+    run: str | None,
+    releases: bool,
+    presets: Sequence[PathLike],
+    cache: Address | None,
+) -> Lead:
+    """What to bisect: as it was typed, or as `results` have it."""
+    if results is not None:
+        if (typed.good, typed.bad, run) != (None, None, None):
+            raise InputError("--from gives both ends and the question", "Leave out --good, --bad and --run.")
+        return _from_gate(typed, results, baseline, releases, presets, cache)
+    if baseline is not None:
+        raise InputError("--baseline goes with --from", "Pass --from RESULTS, of the gate that failed.")
+    if typed.manifest is None or typed.good is None or typed.bad is None:
+        missing = "MANIFEST" if typed.manifest is None else "--good" if typed.good is None else "--bad"
+        raise InputError(f"{missing} is missing", "Give MANIFEST --good REV --bad REV, or --from RESULTS.")
+    return Lead(typed.manifest, typed.good, typed.bad, typed.metric, typed.only)
+
+
+def _from_gate(
+    typed: Typed,
+    results: PathLike,
+    baseline: PathLike | None,
+    releases: bool,
+    presets: Sequence[PathLike],
+    cache: Address | None,
+) -> Lead:
+    """The gravest regression between two commits, among those that `only` and `metric` allow."""
+    only, metric = typed.only, typed.metric
+    now = recorded.read(path := recorded.file_of(results))
+    manifest = typed.manifest or _manifest_of(now, path)
+    if baseline is None and not (now.gate and now.gate.sha256):
+        raise InputError("these results were held against no baseline", "Pass --baseline.", Location(path))
+    against = gating.baseline(path.with_name(gating.COPY) if baseline is None else baseline, now.cells, cache)
+    # Only the thresholds are wanted, and the manifest may name no revision of its own.
+    limits = gating.thresholds(select(manifest, (), [*{cell.revision: None for cell in now.cells}], presets).manifest)
+    globs = [only] if isinstance(only, str) else only or ["*"]
+    cells = {c.id: c for c in now.cells if any(c.id == each or fnmatch.fnmatchcase(c.id, each) for each in globs)}
+    gate = against.gate([*cells.values()], {cell.experiment: Thresholds() for cell in now.cells} | limits)
+    # A part of the cost is a way to look closer at a cost that rose.
+    wanted = "cost" if metric and ":" in metric else metric
+    if not (regressions := [each for each in gate.regressions if wanted in (None, each.metric)]):
+        among = " among those that --only and --metric allow" * bool(only or metric)
+        raise InputError(f"there is no regression to bisect{among}", "Give the results of a gate that failed.")
+    ends = [(each, against.counterparts[each.cell], cells[each.cell]) for each in regressions]
+    if not (apart := [(check, before, after) for check, before, after in ends if before.commit != after.commit]):
+        raise InputError(
+            f"{regressions[0].cell} ran on the baseline's own commit, so no commit of ExecuTorch is at fault",
+            "Look at what changed in the model, the manifest or the lock.",
+        )
+    check, before, after = apart[0]
+    others = f" It is the gravest of {len(apart)}: --only and --metric choose another." * (len(apart) > 1)
+    progress.notice(f"Bisecting {wording.regression(check)}.{others}")
+    return Lead(
+        manifest=manifest,
+        good=_end(before, releases),
+        bad=_end(after, releases),
+        metric=metric or (None if check.metric == "outcome" else check.metric),
+        only=[f"*/{glob.escape(after.id.removeprefix(f'{after.revision}/'))}"],
+    )
+
+
+def _manifest_of(results: Results, path: Path) -> Path:
+    if not (results.manifest and Path(results.manifest).is_file()):
+        raise InputError("the manifest of these results is not here", "Name it: `bisect MANIFEST`.", Location(path))
+    return Path(results.manifest)
+
+
+def _end(cell: CellResult, releases: bool) -> str:
+    """A branch has moved on since, so its commit stands for it."""
+    if cell.uncommitted or not cell.commit:
+        raise InputError(f"{cell.id} ran on uncommitted changes, and a bisect searches commits", "Commit them.")
+    if releases:
+        return revision_name(cell.revision)
+    fork, sign, _ = cell.revision.rpartition("#")
+    return f"{fork}{sign}{cell.commit}"

@@ -1,0 +1,175 @@
+"""Gets files to a worker and back. Each is checked by its hash on arrival.
+
+They go through the shared cache. What that cannot carry goes through the scheduler, so a cache that fails costs time.
+The user's own folder always goes that way: it may hold more than a model, and the cache is for others to read.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import secrets
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import digests, files
+from orchestrator.errors import InfrastructureError
+from orchestrator.graph.tree import Tree
+from orchestrator.sources.mirror import Mirror
+from orchestrator.store.blobs import WrongContent, chunks_of
+from orchestrator.store.local import Store
+from orchestrator.workflows.cluster.session import Session
+from orchestrator.workflows.cluster.workers import Worker
+
+_PARCEL = 8 << 20
+LEFT_BEHIND = ".git, virtual environments, output folders and unreadable files"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A copy of a Tree: each file's hash and whether it is a program, and each link's target."""
+
+    folders: tuple[str, ...]
+    files: Mapping[str, tuple[str, bool]]
+    links: Mapping[str, str]
+    visible: tuple[str, ...] | None
+
+    @property
+    def key(self) -> str:
+        return digests.of_json(dataclasses.asdict(self))
+
+
+def send(worker: Worker, store: Store, hashes: Collection[str]) -> None:
+    """Afterwards its store has these blobs of ours."""
+    lacking = worker.chore(_lacking, [*hashes], True) if hashes else []
+    if lacking and store.remote:
+        for upload in [store.remote.offer_blob(each) for each in lacking]:
+            upload.result()
+        lacking = worker.chore(_lacking, lacking, True)
+    _post(worker, {each: store.blobs.path(each) for each in lacking})
+
+
+def send_files(worker: Worker, paths: Mapping[str, Path]) -> None:
+    """By hash, and never through the cache."""
+    _post(worker, {each: paths[each] for each in worker.chore(_lacking, [*paths], False)})
+
+
+def fetch(worker: Worker, store: Store, sizes: Mapping[str, int]) -> None:
+    """Afterwards our store has these blobs of the worker's."""
+    store.obtain(sizes)
+    for sha256 in [each for each in sizes if not store.blobs.intact(each)]:
+        try:
+            store.blobs.add(parcels(worker, sha256, sizes[sha256]), sha256)
+        except WrongContent as error:
+            raise InfrastructureError(f"a file from worker {worker.name} is damaged", "Run it again.") from error
+
+
+def parcels(worker: Worker, sha256: str, size: int) -> Iterator[bytes]:
+    return (worker.chore(_parcel, sha256, start) for start in range(0, size, _PARCEL))
+
+
+def has_commit(session: Session, commit: str) -> bool:
+    return Mirror(session.store).has(commit)
+
+
+def packed(store: Store, commit: str) -> tuple[str, str]:
+    """A commit's files as a blob, and their tree. So a worker needs no git credentials, and sees uncommitted work."""
+    mirror = Mirror(store)
+    tree = mirror.text("rev-parse", f"refs/whole/{commit}^{{tree}}")
+    with store.scratch() as scratch:
+        name = mirror.text("pack-objects", "-q", "--revs", "--threads=1", f"{scratch}/p", given=f"{tree}\n".encode())
+        return store.blobs.add_file(scratch / f"p-{name}.pack").sha256, tree
+
+
+def unpack(session: Session, commit: str, pack: str, tree: str) -> None:
+    if not (mirror := Mirror(session.store)).has(commit):
+        with mirror.writing():
+            mirror.git("index-pack", "--stdin", given=session.store.blobs.path(pack).read_bytes())
+        mirror.mark_whole(commit, tree)
+
+
+def folder_of(tree: Tree) -> Folder:
+    """A folder that is left behind stays as an empty one, so that its parent's listing is the same."""
+    folders, found, links = [], {}, {}
+    pending = [*tree.visible] if tree.visible is not None else _entries(tree.root, "")
+    while pending:
+        path = tree.root / (name := pending.pop())
+        try:
+            mode = (path.lstat() if tree.visible is None else path.stat()).st_mode
+            if stat.S_ISLNK(mode):
+                links[name] = str(path.readlink())
+            elif stat.S_ISREG(mode):
+                found[name] = digests.of_file(path), bool(mode & stat.S_IXUSR)
+            elif stat.S_ISDIR(mode) and not files.is_ours(path) and path.name != "__pycache__":
+                folders.append(name)
+                is_left = path.name == ".git" or (path / "pyvenv.cfg").is_file()
+                pending += [] if is_left else _entries(path, f"{name}/")
+        except (PermissionError, FileNotFoundError):
+            continue
+    return Folder(tuple(sorted(folders)), found, links, tree.visible)
+
+
+def lay_out(session: Session, folder: Folder) -> Tree:
+    """Once for all the steps of a session, which can then share a warm container."""
+    root = session.scratch / "models" / folder.key
+    with files.exclusively(root.with_suffix(".lock")):
+        if not root.exists():
+            (partial := root.with_suffix(f".{secrets.token_hex(4)}")).mkdir()
+            for name in folder.folders:
+                (partial / name).mkdir(parents=True, exist_ok=True)
+            for name, (sha256, is_program) in folder.files.items():
+                session.store.blobs.copy(sha256, partial / name, is_program)
+            for name, target in folder.links.items():
+                (partial / name).symlink_to(target)
+            partial.rename(root)
+    return Tree(root, folder.visible)
+
+
+def _entries(folder: Path, prefix: str) -> list[str]:
+    return [prefix + each.name for each in folder.iterdir()]
+
+
+def _post(worker: Worker, paths: Mapping[str, Path]) -> None:
+    """Small files share a parcel, and a large one takes several."""
+    delivery, room = secrets.token_hex(8), _PARCEL
+    parcel: list[tuple[str, bytes | None]] = []
+    for sha256, piece in _pieces(paths):
+        parcel.append((sha256, piece))
+        if (room := room - len(piece or b"")) <= 0:
+            worker.chore(_accept, delivery, parcel)
+            parcel, room = [], _PARCEL
+    if parcel:
+        worker.chore(_accept, delivery, parcel)
+
+
+def _pieces(paths: Mapping[str, Path]) -> Iterable[tuple[str, bytes | None]]:
+    """None ends a file."""
+    for sha256, path in paths.items():
+        yield from ((sha256, piece) for piece in chunks_of(path))
+        yield sha256, None
+
+
+def _lacking(session: Session, hashes: Sequence[str], ask_the_cache: bool) -> list[str]:
+    if ask_the_cache:
+        session.store.obtain(dict.fromkeys(hashes))
+    return [each for each in hashes if not session.store.blobs.intact(each)]
+
+
+def _accept(session: Session, delivery: str, parcel: Sequence[tuple[str, bytes | None]]) -> None:
+    for sha256, piece in parcel:
+        with (path := session.scratch / f"{delivery}-{sha256}").open("ab") as file:
+            file.write(piece or b"")
+        if piece is None:
+            try:
+                session.store.blobs.add_file(path, sha256)
+            except WrongContent as error:
+                raise InfrastructureError("a file changed while it was being sent", "Run it again.") from error
+            finally:
+                path.unlink()
+
+
+def _parcel(session: Session, sha256: str, start: int) -> bytes:
+    with session.store.blobs.path(sha256).open("rb") as file:
+        return os.pread(file.fileno(), _PARCEL, start)

@@ -1,0 +1,180 @@
+"""The executor that has workers do its steps. Each does its step with a LocalExecutor of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Awaitable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from orchestrator import progress
+from orchestrator.devices import holding
+from orchestrator.errors import InfrastructureError, OrchestratorError
+from orchestrator.graph.readable import Readable
+from orchestrator.graph.scheduler import Slots
+from orchestrator.graph.step import Job, StepFailure
+from orchestrator.graph.tree import Tree
+from orchestrator.imaging.recipes import Package, Recipe
+from orchestrator.results import StepResult
+from orchestrator.store.records import Record
+from orchestrator.workflows.cluster import cargo, devices
+from orchestrator.workflows.cluster.placing import Placer
+from orchestrator.workflows.cluster.session import Session
+from orchestrator.workflows.cluster.workers import Worker
+from orchestrator.workflows.depot import Depot
+from orchestrator.workflows.executor import LocalExecutor
+
+
+@dataclass(frozen=True)
+class _Order:
+    """An image, and a job to do in it if there is one. The worker downloads `packages` for itself."""
+
+    recipe: Recipe
+    packages: tuple[Package, ...]
+    job: Job | None
+    folder: cargo.Folder | None
+
+
+@dataclass(frozen=True)
+class _Done:
+    steps: tuple[StepResult, ...]
+    record: Record | None
+
+
+class ClusterExecutor(LocalExecutor):
+    """A native build stays with this host, which asked its Mac for the tools in its key.
+
+    `timed_on` gives the host of each job that was timed, by its label.
+    """
+
+    def __init__(self, placer: Placer, depot: Depot, slots: Slots, journal: list[StepResult]) -> None:
+        super().__init__(depot, slots, journal)
+        self.timed_on: dict[str, str] = {}
+        self._placer = placer
+        self._timer: Worker | None = None
+        self._timed_images: dict[str, Recipe] = {}
+        self._lock = threading.Lock()
+        self._packed = functools.cache(functools.partial(cargo.packed, depot.store))
+        self._folders: dict[Tree, cargo.Folder] = {}
+        self._delivered: set[tuple[str, str]] = set()
+
+    async def prepare(self, job: Job) -> None:
+        if not job.step.image:
+            await super().prepare(job)
+        elif not job.reusable:
+            self._timed_images[job.step.image] = self._depot.catalogue.by_tag(job.step.image)
+
+    def execute(self, job: Job) -> Record:
+        if not job.step.image:
+            return super().execute(job)
+        recipe, what = self._depot.catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
+        if job.reusable:
+            record = self._placer.anywhere(what, recipe, lambda worker: self._have_done(worker, what, recipe, job))
+        else:
+            assert self._timer
+            self.timed_on[job.label] = self._timer.about.host
+            record = self._have_done(self._timer, what, recipe, job)
+        assert record
+        if not Readable(self._store, job).still(record.reads):
+            raise InfrastructureError(
+                f"{job.label} read a file that has changed since, or that workers are not sent",
+                f"Run it again. What stays behind is {cargo.LEFT_BEHIND}.",
+            )
+        return record
+
+    def image(self, recipe: Recipe) -> Awaitable[None]:
+        """Afterwards some worker has the image."""
+
+        def obtain() -> None:
+            self._placer.anywhere(
+                what := f"image {recipe.name}", recipe, lambda each: self._have_done(each, what, recipe)
+            )
+
+        return self._images(recipe.key, lambda: self._slots.run(obtain))
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """All that is timed inside is timed on one worker, with its machine held: the first that can, by name."""
+        worker = self._placer.able("a timing", self._depot.host, natively=True)[0]
+        for recipe in self._timed_images.values():  # No image may be built once the machine is held.
+            if (worker.address, recipe.key) not in self._delivered:
+                self._have_done(worker, f"image {recipe.name}", recipe)
+                self._delivered.add((worker.address, recipe.key))
+        with devices.held_on(worker, holding.host_alone):
+            self._timer = worker
+            yield
+
+    def _have_done(self, worker: Worker, what: str, recipe: Recipe, job: Job | None = None) -> Record | None:
+        with progress.activity(f"{what} on {worker.name}"):
+            order = self._deliver(worker, what, recipe, job)
+            try:
+                is_timed = job and not job.reusable
+                done = worker.chore(_do, order) if is_timed else worker.step(what.split()[0], _do, order)
+            except StepFailure as failure:
+                cargo.fetch(worker, self._store, {failure.log.sha256: failure.log.size})
+                failure.remedy += f" It ran on worker {worker.name}."
+                raise
+            self._journal.extend(done.steps)
+            if done.record:
+                cargo.fetch(worker, self._store, {each.sha256: each.size for each in done.record.outputs.values()})
+            return done.record
+
+    def _deliver(self, worker: Worker, what: str, recipe: Recipe, job: Job | None) -> _Order:
+        supplies = self._depot.supplies
+        named = {each for layer in recipe.lineage() for each in layer.context.values()}
+        named |= set(job.step.inputs.values() if job else ())
+        packages = supplies.packages_among(named)
+        supplies.provide(ours := named - {each.sha256 for each in packages}, what)
+        cargo.send(worker, self._store, ours)
+        self._deliver_commits(worker, job.step.sources.values() if job else ())
+        if not (job and job.tree):
+            return _Order(recipe, packages, job, None)
+        with self._lock:
+            folder = self._folders[job.tree] = self._folders.get(job.tree) or cargo.folder_of(job.tree)
+        if (worker.address, folder.key) not in self._delivered:
+            cargo.send_files(worker, {sha256: job.tree.root / name for name, (sha256, _) in folder.files.items()})
+            self._delivered.add((worker.address, folder.key))
+        return _Order(recipe, packages, job, folder)
+
+    def _deliver_commits(self, worker: Worker, commits: Collection[str]) -> None:
+        for commit in commits:
+            if (worker.address, commit) not in self._delivered and not worker.chore(cargo.has_commit, commit):
+                with self._lock:
+                    pack, tree = self._packed(commit)
+                cargo.send(worker, self._store, [pack])
+                worker.chore(cargo.unpack, commit, pack, tree)
+            self._delivered.add((worker.address, commit))
+
+
+def _do(session: Session, order: _Order) -> _Done:
+    """On a worker. It takes no lock on the step, which the client holds: the two may share a store."""
+    depot, job, journal = session.depot, order.job, list[StepResult]()
+    depot.catalogue.add(order.recipe)
+    for package in order.packages:
+        depot.supplies.package(package)
+    if job and job.tree and order.folder:
+        job = dataclasses.replace(job, tree=cargo.lay_out(session, order.folder))
+
+    async def main() -> Record | None:
+        executor = LocalExecutor(depot, slots := Slots(session.threads), journal)
+        if job is None:
+            await executor.image(order.recipe)
+            return None
+        await executor.prepare(job)
+        return await slots.run(lambda: executor.execute(job))
+
+    try:
+        record = session.drive(main)
+    except OrchestratorError as error:
+        if job and job.tree and order.job and order.job.tree:  # The user knows the folder by its own name.
+            error.remedy = error.remedy.replace(str(job.tree.root), str(order.job.tree.root))
+        raise
+    if job and record and job.reusable:
+        session.store.publish(record)
+        session.store.mark_used(record, job.commit)
+        if remote := session.store.remote:
+            for upload in [remote.offer_blob(each.sha256) for each in record.outputs.values()]:
+                upload.result()
+    return _Done(tuple(journal), record)

@@ -1,0 +1,226 @@
+"""The connection to a Dask scheduler, and calls to the sessions on its workers."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import pickle
+import re
+import secrets
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from orchestrator import cancellation, progress
+from orchestrator.errors import InfrastructureError, InputError
+from orchestrator.store.address import Address
+from orchestrator.workflows.cluster import session
+from orchestrator.workflows.cluster.session import About, Session
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
+_CLOSE_SECONDS = 30
+
+
+class Lost(InfrastructureError):
+    """The worker is gone, or the scheduler is."""
+
+
+class Worker:
+    """`load` and `images` are kept by whoever places steps on it."""
+
+    def __init__(self, client: Any, address: str, lease: Any, about: About) -> None:
+        self.address, self.about, self.name = address, about, about.name
+        self.lost_at: float | None = None
+        self.load = 0
+        self.images: set[str] = set()
+        self._client, self._lease = client, lease
+
+    def chore(self, function: Callable[Concatenate[Session, P], T], *arguments: P.args, **_: P.kwargs) -> T:
+        """Calls `function` there, at once. It raises what the function does, or Lost."""
+        call = (session.chore, self._lease.key, pickle.dumps((function, arguments)))
+        return cast(T, self._answer(lambda: self._client.run(*call, workers=[self.address])[self.address]))
+
+    def step(self, name: str, function: Callable[Concatenate[Session, P], T], *arguments: P.args, **_: P.kwargs) -> T:
+        """The same, on one of its threads, when one is free. Dask's dashboard shows it under `name`."""
+        call, tasks = (session.step, self._lease.key, pickle.dumps((function, arguments))), []
+
+        def submit() -> Any:
+            tasks.append(self._client.submit(*call, key=f"{name}-{secrets.token_hex(16)}", workers=[self.address]))
+            return tasks[0].result()
+
+        try:
+            return cast(T, self._answer(submit))
+        finally:
+            for task in tasks:  # Dask would keep it for a worker that never comes back.
+                task.release()
+
+    def give_up(self) -> None:
+        """If it still lives, its session ends too."""
+        if self.lost_at is None:
+            self.lost_at = time.monotonic()
+            self._lease.release()
+
+    def end(self) -> None:
+        if self.lost_at is None:
+            self._client.run(session.end, self._lease.key, workers=[self.address], on_error="ignore")
+
+    def _answer(self, call: Callable[[], Any]) -> Any:
+        from distributed import KilledWorker
+
+        outcome, pickled = _in_background(call), b""
+        while self.lost_at is None and not wait([outcome], 0.1).done:
+            cancellation.check()
+        try:
+            pickled = outcome.result(0)
+        except (OSError, CancelledError, KilledWorker):  # TimeoutError is an OSError.
+            pass
+        except Exception as error:
+            if self.lost_at is None and self._client.status == "running":
+                raise InfrastructureError(f"worker {self.name} failed: {error!r}", "See its log.") from error
+        if not pickled:
+            self.give_up()
+            raise Lost(f"worker {self.name} was lost", "See its log, and run the same command again.")
+        reply: session.Reply = pickle.loads(pickled)
+        for text in reply.notices:
+            progress.notice(f"On worker {self.name}: {text}")
+        return reply.result()
+
+
+class Workers:
+    """Those that take part, as they come and go. `unfit` says why the others do not."""
+
+    def __init__(self, client: Any, cache: Address | None) -> None:
+        self.unfit: dict[str, str] = {}
+        self.is_connected = True
+        self._client, self._cache = client, cache
+        self._known: dict[str, Worker] = {}
+        self._greetings: dict[str, Future[None]] = {}
+        self._over = threading.Event()
+
+    @property
+    def everyone(self) -> list[Worker]:
+        """By name, the lost ones too."""
+        return sorted(self._known.copy().values(), key=lambda each: each.name)
+
+    @property
+    def living(self) -> list[Worker]:
+        return [each for each in self.everyone if each.lost_at is None]
+
+    def start(self) -> None:
+        """Returns once each worker that is there now has answered or gone."""
+        self._look()
+        greetings = dict(self._greetings)
+        _in_background(self._watch)
+        while self.is_connected and any(not each.done() for at, each in greetings.items() if at in self._present):
+            cancellation.sleep(0.05)
+
+    def stop(self) -> None:
+        self._over.set()
+        wait([_in_background(each.end) for each in self.living if self.is_connected], _CLOSE_SECONDS)
+
+    def _watch(self) -> None:
+        while self.is_connected and not self._over.wait(_POLL_SECONDS):
+            self._look()
+
+    def _look(self) -> None:
+        self._present: set[str]
+        try:
+            self._present = set(self._client.nthreads(callback_timeout=_CONNECT_SECONDS * 6))
+        except Exception:  # Dask has no one class for a scheduler that has gone.
+            self._present, self.is_connected = set(), False
+        for each in self.living:
+            if each.address not in self._present:
+                each.give_up()
+        for address in self._present - self._greetings.keys():
+            self._greetings[address] = _in_background(self._greet, address)
+
+    def _greet(self, address: str) -> None:
+        client = self._client
+        try:
+            lease = client.scatter("lease", workers=[address], hash=False, timeout=_CONNECT_SECONDS)
+            about = client.run(session.begin, lease.key, session.fingerprint(), self._cache, workers=[address])[address]
+        except ImportError:
+            about = "it does not have this version of orchestrator"
+        except Exception as error:
+            about = f"it does not answer ({error!r})"
+        if isinstance(about, About):
+            self._known[address] = Worker(client, address, lease, about)
+        elif not self._over.is_set():
+            self.unfit[address] = about
+            progress.notice(f"The worker at {address} is left out: {about}.")
+
+
+@contextmanager
+def connected(address: str, cache: Address | None) -> Iterator[Workers]:
+    """`address` is the scheduler's, or the file in which it wrote that."""
+    where = _where(address)
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--cluster needs Dask, which is not installed", "Install orchestrator's extra `cluster`."
+        ) from None
+    with _hushed():
+        try:
+            with progress.activity(f"connect to the cluster at {address}"):
+                client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False, name="orchestrator")
+        except (OSError, ImportError, ValueError, TypeError, KeyError) as error:
+            raise InfrastructureError(
+                f"no Dask scheduler answers at {address}: {error}",
+                "Start one with `dask scheduler`, and give the address that it prints.",
+            ) from error
+        workers = Workers(client, cache)
+        try:
+            workers.start()
+            yield workers
+        finally:
+            workers.stop()
+            with suppress(OSError):
+                client.close(timeout=_CONNECT_SECONDS)
+
+
+def _where(address: str) -> dict[str, str]:
+    found = re.fullmatch(r"((tcp|tls|wss?)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})/?", address.strip(), re.ASCII)
+    if found and 0 < int(found[4]) < 65536:
+        return {"address": found[0].rstrip("/")}
+    if "://" not in address and address and Path(address).is_file():
+        return {"scheduler_file": address}
+    raise InputError("--cluster names no scheduler", "Write tcp://HOST:PORT or tls://HOST:PORT, or a scheduler file.")
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Dask logs a traceback for each connection that breaks. We say in a line what came of it."""
+    loggers = {each: each.level for each in map(logging.getLogger, ("distributed", "distributed.client", "tornado"))}
+    for each in loggers:
+        each.setLevel(logging.CRITICAL + 1)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"distributed\.")
+            yield
+    finally:
+        for each, level in loggers.items():
+            each.setLevel(level)
+
+
+def _in_background(work: Callable[..., T], *arguments: object) -> Future[T]:
+    """On a daemon thread, since a call to a machine that has frozen may never return."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return outcome

@@ -1,0 +1,62 @@
+# Follows ExecuTorch's main. The last good results stay in the cache, and a regression from them is bisected.
+# It takes the variables and secrets that orchestrator.yml lists.
+name: orchestrator nightly
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: Accept today's figures as the new baseline
+        type: boolean
+        default: false
+
+concurrency:
+  group: orchestrator-nightly
+
+permissions:
+  contents: read
+
+env:
+  MANIFEST: manifest.yaml
+  BASELINE: cache:nightly
+  ORCHESTRATOR_INSTALL: ${{ vars.ORCHESTRATOR_INSTALL }}
+  ORCHESTRATOR_CACHE: ${{ vars.ORCHESTRATOR_CACHE }}
+  AWS_REGION: ${{ vars.AWS_REGION }}
+  AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
+
+jobs:
+  nightly:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: pip install "${ORCHESTRATOR_INSTALL:?Set this repository variable.}"
+      - name: Gate, and bisect
+        env:
+          ACCEPT: ${{ inputs.accept }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_WRITE_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_WRITE_KEY }}
+        run: |
+          gate=(--baseline "$BASELINE" --allow-no-baseline)
+          if [ "${ACCEPT:-}" = true ]; then gate=(); fi
+          orchestrator lock "$MANIFEST" --revision main --update-revisions
+          status=0
+          orchestrator matrix "$MANIFEST" --revision main --locked --out out/nightly "${gate[@]}" --save-baseline "$BASELINE" || status=$?
+          if [ "$status" = 1 ]; then
+            orchestrator bisect "$MANIFEST" --from out/nightly/results.json --baseline "$BASELINE" --out out/bisect
+            cat out/bisect/bug-report.md >> "$GITHUB_STEP_SUMMARY"
+          fi
+          exit "$status"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: nightly
+          path: out
+          overwrite: true

@@ -1,0 +1,90 @@
+# Runs the matrix on three machines, and holds each merge request against its target branch's last good results.
+# A pipeline schedule starts the nightly job, which follows ExecuTorch's main and bisects a regression.
+# The runners must be privileged, since each job starts an engine of its own.
+#
+# CI/CD variables:
+#   ORCHESTRATOR_INSTALL   what pip installs orchestrator from, such as git+URL@COMMIT
+#   ORCHESTRATOR_CACHE     the shared cache, such as s3://BUCKET/PREFIX
+#   AWS_REGION, and AWS_ENDPOINT_URL for a server that is only like S3
+#   CACHE_READ_ID, CACHE_READ_KEY
+#   CACHE_WRITE_ID, CACHE_WRITE_KEY   protected, so that a merge request never has them
+
+.orchestrator:
+  image: python:3.12-bookworm
+  variables:
+    MANIFEST: manifest.yaml
+    # An engine's files must lie on a volume.
+    ORCHESTRATOR_HOME: $CI_BUILDS_DIR/orchestrator-$CI_CONCURRENT_ID
+  before_script:
+    - pip install "${ORCHESTRATOR_INSTALL:?Set this CI/CD variable.}"
+    - |
+      if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
+        export AWS_ACCESS_KEY_ID="${CACHE_READ_ID:-}" AWS_SECRET_ACCESS_KEY="${CACHE_READ_KEY:-}" ORCHESTRATOR_CACHE_READ_ONLY=1
+      else
+        export AWS_ACCESS_KEY_ID="${CACHE_WRITE_ID:-}" AWS_SECRET_ACCESS_KEY="${CACHE_WRITE_KEY:-}"
+      fi
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+
+.orchestrator-engine:
+  script:
+    - apt-get update -qq && apt-get install -y -qq --no-install-recommends docker.io
+
+orchestrator-shard:
+  extends: .orchestrator
+  parallel: 3
+  script:
+    - !reference [.orchestrator-engine, script]
+    - orchestrator matrix "$MANIFEST" --locked --shard "$CI_NODE_INDEX/$CI_NODE_TOTAL" --out "out/shards/$CI_NODE_INDEX"
+  # A cell that fails is reported by the gate, with all the others.
+  allow_failure:
+    exit_codes: [1]
+  artifacts:
+    when: always
+    expire_in: 3 days
+    paths: [out/shards]
+
+orchestrator-gate:
+  extends: .orchestrator
+  needs: [orchestrator-shard]
+  script:
+    - |
+      if [ "$CI_PIPELINE_SOURCE" = merge_request_event ]; then
+        orchestrator merge out/shards --out out/merged --baseline "cache:branch/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME" --allow-no-baseline
+      else  # What has been merged has been accepted.
+        orchestrator merge out/shards --out out/merged --save-baseline "cache:branch/$CI_COMMIT_BRANCH"
+      fi
+  artifacts:
+    when: always
+    expose_as: ExecuTorch results
+    paths: [out/merged/]
+    reports:
+      junit: out/merged/junit.xml
+
+# To accept today's figures as the new baseline, run a pipeline by hand with ACCEPT set to true.
+orchestrator-nightly:
+  extends: .orchestrator
+  resource_group: orchestrator-nightly
+  timeout: 6h
+  variables:
+    BASELINE: cache:nightly
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+  script:
+    - !reference [.orchestrator-engine, script]
+    - |
+      gate=(--baseline "$BASELINE" --allow-no-baseline)
+      if [ "${ACCEPT:-}" = true ]; then gate=(); fi
+      orchestrator lock "$MANIFEST" --revision main --update-revisions
+      status=0
+      orchestrator matrix "$MANIFEST" --revision main --locked --out out/nightly "${gate[@]}" --save-baseline "$BASELINE" || status=$?
+      if [ "$status" = 1 ]; then
+        orchestrator bisect "$MANIFEST" --from out/nightly/results.json --baseline "$BASELINE" --out out/bisect
+      fi
+      exit "$status"
+  artifacts:
+    when: always
+    paths: [out/]
+    reports:
+      junit: out/nightly/junit.xml

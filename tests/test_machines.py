@@ -1,0 +1,189 @@
+"""One matrix on many machines, really built and run on the stand-in upstream: as shards, and on Dask."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from orchestrator import digests, workflows
+from orchestrator.errors import InfrastructureError, InputError
+from orchestrator.imaging.contents import host_architecture
+from tests.cluster import Cluster
+from tests.servers import free_ports
+from tests.support import NATIVE, Outcome, eventually
+
+MODEL = """
+    from pathlib import Path
+    import torch
+
+    class Scale(torch.nn.Module):
+        def forward(self, x):
+            return x * FACTOR
+
+    FACTOR = float(Path(__file__).with_name("linked.txt").read_text())
+
+    def build():
+        return Scale(), (torch.randn(4),)
+"""
+ARM = {"preset": "linux-arm64", "target": "qemu"}
+
+
+def write_manifest(project, upstream, **changes):
+    document = {
+        "source": str(upstream.url),
+        "revisions": "main",
+        "models": {"triple": "executorch:examples/models/triple.py:build", "mine": "scale.py:build"},
+        "exports": {"xnn": {"backend": "xnnpack"}, "plain": {"backend": "portable", "models": "mine"}},
+        "experiments": {"once": ARM, "twice": ARM | {"runs": 2}},
+        "compare": {"baseline": "once", "candidate": "twice"},
+    }
+    project.write("m.yaml", json.dumps(document | changes))
+
+
+@pytest.fixture(scope="module")
+def project(source_project, upstream):
+    made = source_project("many machines")
+    made.write("scale.py", MODEL)
+    made.write("data/factor.txt", "5")
+    made.write(".env", "TOKEN=not-for-the-cache")
+    (made.folder / "linked.txt").symlink_to("data/factor.txt")
+    write_manifest(made, upstream)
+    made.shards = [made.matrix("--shard", f"{index}/3") for index in (1, 2, 3)]
+    made.whole = made.matrix("--out", "whole")
+    return made
+
+
+def essence(outcome):
+    """All but the folder's name, and what says whether a step was executed."""
+    text = json.dumps([outcome.document["cells"], outcome.comparisons]).replace(outcome.document["directory"], "")
+    steps = {(each["kind"], each["key"]) for each in outcome.steps if each["kind"] != "image"}
+    return json.loads(re.sub(r'"cached": \w+', '"cached": null', text)), steps
+
+
+def files_of(outcome):
+    folder = Path(outcome.document["directory"])
+    return {path.relative_to(folder) for path in folder.glob("main-*/**/*") if path.is_file()}
+
+
+def test_three_shards_merged_equal_the_unsharded_run(project):
+    merged = Outcome(project.run("merge", "out/m", "--out", "merged", "--json"))
+    assert [(len(each.cells), len(each.comparisons), each.status) for each in project.shards] == [(2, 1, 0)] * 3
+    assert essence(merged) == essence(project.whole) and files_of(merged) == files_of(project.whole)
+    assert [sum(step["kind"] == "export" for step in each.steps) for each in project.shards] == [1, 1, 1]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def elsewhere(project, tmp_path):
+    """A client with an empty store and no engine."""
+    return {"ORCHESTRATOR_HOME": str(tmp_path / "client"), "DOCKER_HOST": "unix:///nonexistent"}
+
+
+def test_a_dask_run_in_which_a_worker_is_killed_equals_the_local_one(project, cluster, elsewhere, s3):
+    workers = dict(zip("ab", cluster.workers(*"ab", **project.environment, **s3.environment()), strict=True))
+    arguments = ["--cluster", cluster.address, "--cache", url := s3.new_cache(), "--out", "dask", "--json"]
+    with (
+        (project.folder / "dask.json").open("w+") as output,
+        project.start("matrix", "m.yaml", *arguments, env=elsewhere | s3.environment(), stdout=output) as process,
+    ):
+        said = ""
+        for line in process.stderr:
+            said += line
+            if len(workers) == 2 and (found := re.match(r"start +export .* on (\w)$", line)):
+                eventually(lambda name=found[1]: any((cluster.folder / name).glob("store/tmp/*/in/request.json")))
+                workers.pop(found[1]).kill()
+    outcome = Outcome(subprocess.CompletedProcess([], process.returncode, Path(output.name).read_text(), said))
+    assert outcome.status == 0 and re.search(r"The export .* starts again, since worker \w was lost", said), said
+    assert essence(outcome) == essence(project.whole) and files_of(outcome) == files_of(project.whole)
+    assert len([each for each in outcome.executed if each[0] != "image"]) == 3 + 1 + 6
+    names = [each["path"] for each in s3.objects(url).list().collect()]
+    assert any(name.endswith(outcome.cell("triple", "once")["pte"]["sha256"]) for name in names)
+    assert not any(name.endswith(digests.of_file(project.folder / ".env")) for name in names)
+
+
+def test_what_no_worker_can_run_is_an_error_at_once(project, cluster, tmp_path):
+    def refusal():
+        with pytest.raises(InfrastructureError) as caught:
+            workflows.matrix(project.folder / "m.yaml", cluster=cluster.address, out=tmp_path / "out")
+        assert not list(tmp_path.glob("*/store/records/*"))
+        return caught.value.message
+
+    own, other = sorted(["amd64", "arm64"], key=lambda name: name != host_architecture())
+    assert refusal() == f"no worker can run this matrix, which needs {own}: the cluster has no workers"
+    cluster.workers("foreign", options=[f"--resources={other}=1"], **project.environment)
+    assert refusal().endswith(f"needs {own}: foreign runs {other}")
+
+
+@pytest.mark.parametrize("typed", ["", "scheduler", "http://127.0.0.1:1", "tcp://127.0.0.1:99999"])
+def test_an_address_that_names_no_scheduler_is_refused(typed):
+    with pytest.raises(InputError, match="names no scheduler"):
+        workflows.matrix("m.yaml", cluster=typed)
+
+
+@pytest.mark.long
+class TestTheRestOfACluster:
+    @pytest.fixture
+    def own(self, project, source_project):
+        made = source_project("cluster")
+        shutil.copytree(project.folder, made.folder, symlinks=True, dirs_exist_ok=True)
+        return made
+
+    def test_timings_go_to_one_worker_and_a_phone_to_the_one_that_has_it(
+        self, own, upstream, cluster, elsewhere, phone, monkeypatch
+    ):
+        """The cache is down, so all files go through the scheduler."""
+        monkeypatch.setenv("ADB_SERVER_SOCKET", "localfilesystem:/nonexistent")
+        down = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}",
+            "AWS_ACCESS_KEY_ID": "a",
+            "AWS_SECRET_ACCESS_KEY": "b",
+        }
+        cluster.workers("a", **own.environment, **down)
+        cluster.workers("b", **own.environment, **down, **phone.environment)
+        timed = {"preset": NATIVE, "runs": 2, "budget": 0, "target": "container"}
+        absent = timed | {"target": {"kind": "adb", "serial": "absent"}}
+        experiments = {"once": timed, "twice": timed, "phone": timed | {"target": "adb"}, "absent": absent}
+        models = {"mine": "scale.py:build", "broken": "scale.py:absent"}
+        write_manifest(own, upstream, experiments=experiments, models=models)
+        arguments = ["--cluster", cluster.address, "--cache", "s3://cache/down", "--only", "*/xnn/*"]
+        outcome = own.matrix(*arguments, env=elsewhere | down)
+        assert [outcome.passed("mine", name)["host"][:3] for name in ("once", "twice")] == ["a (", "a ("]
+        assert outcome.passed("mine", "phone")["device"]["name"] == phone.serial and len(outcome.comparisons) == 1
+        assert outcome.cell("mine", "absent")["reason"].startswith("no worker reaches absent")
+        failed = outcome.failed("broken", "once")
+        assert "It ran on worker" in failed["remedy"] and Path(failed["log"]).is_file()
+        assert "cannot be used" in outcome.stderr
+
+    @pytest.mark.parametrize(("victim", "status"), [("interrupt", 130), ("client", -9), ("scheduler", 3)])
+    def test_a_step_dies_with_its_client_or_scheduler(self, own, cluster, elsewhere, engine, victim, status):
+        cluster.workers("a", **own.environment)
+        own.write("scale.py", "import time\ntime.sleep(600)\n")
+
+        def running():
+            mounts = (mount["Source"] for each in engine.api.containers() for mount in each["Mounts"])
+            return any(each.startswith(f"{cluster.folder}/a/") and "/models/" in each for each in mounts)
+
+        with own.start(
+            "matrix", "m.yaml", "--cluster", cluster.address, "--only", "*/plain/*", env=elsewhere
+        ) as client:
+            eventually(running)
+            if victim == "interrupt":
+                client.send_signal(signal.SIGINT)
+            else:
+                (client if victim == "client" else cluster.scheduler).kill()
+            said = "".join(client.communicate(timeout=120))
+        assert client.returncode == status and "Traceback" not in said, said
+        eventually(lambda: not running(), 30)
+
+    def test_a_scheduler_that_does_not_answer_is_one_error(self, own):
+        error = own.json("matrix", "m.yaml", "--cluster", f"127.0.0.1:{free_ports(1)[0]}", status=3)["error"]
+        assert error["message"].startswith("no Dask scheduler answers")

@@ -12,6 +12,7 @@ from orchestrator.analysis import regressions
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.report import folding, job_log, junit, markdown, page, summary
 from orchestrator.results import Artifact, Footprint, Results, Runner
+from orchestrator.results.exports import Arena
 from orchestrator.results.gate import Thresholds
 from orchestrator.store import address
 from orchestrator.workflows import gating, recorded, saving
@@ -97,6 +98,13 @@ class TestWhatRegresses:
 
         assert moved(firmware(100, 100), firmware(100, 120)) == {"memory": "regressed"}
         assert moved(firmware(100, 100), firmware(120, 100)) == {"runner_size": "regressed"}
+
+    def test_planned_memory_is_that_of_the_largest_method(self):
+        def planning(*arenas):
+            return counted(arenas=tuple(Arena(method=name, id=1, size=size, largest=()) for name, size in arenas))
+
+        assert moved(planning(("a", 100)), planning(("a", 100), ("b", 90))) == {}
+        assert moved(planning(("a", 100)), planning(("a", 60), ("a", 60))) == {"planned_memory": "regressed"}
 
     def test_results_from_before_libraries_were_counted_are_held_to_the_program_alone(self):
         assert moved(counted(runner=dataclasses.replace(RUNNER, libraries_size=None)), counted()) == {}

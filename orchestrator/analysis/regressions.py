@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.analysis import comparison, tables
+from orchestrator.analysis import comparison, tables, tradeoffs
 from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gated, Standing, Thresholds
 
@@ -79,8 +79,9 @@ def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> I
     # Results from before libraries were counted have only the program's size.
     has_libraries = all(each.runner and each.runner.libraries_size is not None for each in (before, after))
     readers: dict[Gated, Callable[[CellResult], Figure | None]] = {
-        "pte_size": lambda cell: Figure(cell.pte.size, "bytes") if cell.pte else None,
+        "pte_size": lambda cell: Figure(tradeoffs.size(cell), "bytes") if cell.pte else None,
         "runner_size": lambda cell: _runner_size(cell, has_libraries),
+        "planned_memory": planned_memory,
         "memory": memory,
         "max_error": lambda cell: None if cell.max_error is None else Figure(cell.max_error, ""),
         "cost": _cost,
@@ -144,7 +145,8 @@ def _noise(metric: Gated, figure: Figure, before: CellResult, after: CellResult)
 
 def _bytes_run(cell: CellResult) -> object:
     """An image's tag covers the libraries beside the program."""
-    return cell.pte and cell.pte.sha256, cell.runner and (cell.runner.sha256, cell.runner.image or cell.runner.commit)
+    model = [each and each.sha256 for each in (cell.pte, cell.weights)]
+    return model, cell.runner and (cell.runner.sha256, cell.runner.image or cell.runner.commit)
 
 
 def _runner_size(cell: CellResult, with_libraries: bool) -> Figure | None:
@@ -153,6 +155,14 @@ def _runner_size(cell: CellResult, with_libraries: bool) -> Figure | None:
     if runner.footprint:
         return Figure(runner.footprint.flash, "bytes of flash")
     return Figure(runner.size + ((runner.libraries_size or 0) if with_libraries else 0), "bytes")
+
+
+def planned_memory(cell: CellResult) -> Figure | None:
+    """Of the method that plans the most."""
+    methods: Counter[str] = Counter()
+    for arena in cell.arenas:
+        methods[arena.method] += arena.size
+    return Figure(max(methods.values()), "bytes") if methods else None
 
 
 def memory(cell: CellResult) -> Figure | None:

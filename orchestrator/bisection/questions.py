@@ -20,6 +20,7 @@ _METRICS: dict[str, Needs] = {
     "pte_size": "export",
     "delegates": "export",
     "runner_size": "runner",
+    "planned_memory": "run",
     "memory": "run",
     "max_error": "run",
     "cost": "run",

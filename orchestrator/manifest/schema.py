@@ -178,9 +178,11 @@ class GateSpec(Section):
     cost: _Threshold | None = None
     """By default 5%, and 10% for wall time."""
     pte_size: _Threshold | None = None
-    """By default 5%."""
+    """The .pte, with its .ptd. By default 5%."""
     runner_size: _Threshold | None = None
     """The program with its libraries, or firmware's flash. By default 5%."""
+    planned_memory: _Threshold | None = None
+    """The arenas of the method that plans the most. By default 5%."""
     memory: _Threshold | None = None
     """Peak memory, or firmware's RAM. By default 10%."""
     max_error: _Threshold | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Gated = Literal["outcome", "pte_size", "runner_size", "memory", "max_error", "cost"]
+Gated = Literal["outcome", "pte_size", "runner_size", "planned_memory", "memory", "max_error", "cost"]
 Standing = Literal["regressed", "held", "improved", "not compared"]
 
 
@@ -15,6 +15,7 @@ class Thresholds:
 
     pte_size: float | None = 0.05
     runner_size: float | None = 0.05
+    planned_memory: float | None = 0.05
     memory: float | None = 0.1
     max_error: float | None = 1
     cost: float | None = 0.05

@@ -8,11 +8,12 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from orchestrator import files, progress
+from orchestrator.analysis import tradeoffs
 from orchestrator.errors import InputError, Location
-from orchestrator.results import CellResult, Results
+from orchestrator.results import Artifact, CellResult, Results, Runner
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address
 from orchestrator.workflows import gating, recorded, saving
@@ -58,7 +59,7 @@ def merge(
     if against:
         against.copy_to(folder)
     results = Results(
-        cells=_in_order(moved),
+        cells=tradeoffs.marked(_in_order(moved)),
         comparisons=_in_order((each.shard.comparisons, each.results.comparisons) for each in parts),
         steps=summarise(step for each in parts for step in each.results.steps),
         directory=str(folder),
@@ -145,14 +146,17 @@ def _moved(cell: CellResult, part: _Found, folder: Path) -> CellResult:
             raise InputError(f"{path} lies outside the shard's folder", "Run the shard again.", Location(part.path))
         return str(folder / inside.relative_to(old))
 
-    pte, runner = cell.pte, cell.runner
+    held: dict[str, Any] = {
+        name: dataclasses.replace(each, path=moved(each.path))
+        for name, each in vars(cell).items()
+        if isinstance(each, Artifact | Runner) and each.path
+    }
     return dataclasses.replace(
         cell,
         directory=moved(cell.directory or "") if cell.cost else cell.directory and moved(cell.directory),
         log=cell.log and moved(cell.log),
         remedy=cell.remedy and cell.remedy.replace(f"{old}/", f"{folder}/"),
-        pte=pte and dataclasses.replace(pte, path=moved(pte.path)),
-        runner=runner and dataclasses.replace(runner, path=runner.path and moved(runner.path)),
+        **held,
     )
 
 

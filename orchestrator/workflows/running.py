@@ -80,7 +80,7 @@ def matrix(
         )
         comparisons = tuple(_comparisons(workspace, runs))
         cells = tuple(runs[cell].result if cell in runs else _not_run(workspace, cell) for cell in selection.cells)
-        cells = tradeoffs.marked(cells)
+        cells = cells if part else tradeoffs.marked(cells)  # A rival may be in another shard.
         results = Results(
             cells=cells,
             comparisons=comparisons,

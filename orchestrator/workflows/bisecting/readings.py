@@ -23,7 +23,8 @@ def of_failure(question: Question, reason: str) -> Reading:
 
 def of_export(question: Question, model: Exported) -> Reading:
     is_size = question.kind == "pte_size"
-    reading = of_value(model.pte.size, "bytes") if is_size else of_value(len(model.program.main.delegates), "delegates")
+    size = model.pte.size + (model.weights.size if model.weights else 0)
+    reading = of_value(size, "bytes") if is_size else of_value(len(model.program.main.delegates), "delegates")
     return _with_program(reading, model)
 
 
@@ -71,8 +72,8 @@ def _asked_of(question: Question, cell: CellResult) -> Reading:
         return Reading(seen=PASSED, outcome=PASSED)
     if question.kind == "max_error":
         return Reading(seen="its outputs are unchecked, so it has no max_error")
-    if question.kind == "memory":
-        return _of_memory(cell)
+    if question.kind in ("memory", "planned_memory"):
+        return _of_memory((regressions.memory if question.kind == "memory" else regressions.planned_memory)(cell))
     if not cell.cost:
         return Reading(seen="it gives no cost")
     if (share := question.share(cell.cost.median, cell.operators)) is None:
@@ -81,9 +82,9 @@ def _asked_of(question: Question, cell: CellResult) -> Reading:
     return dataclasses.replace(of_value(share, tables.measure(cell.cost)), noise=spread)
 
 
-def _of_memory(cell: CellResult) -> Reading:
-    if not (used := regressions.memory(cell)):
-        return Reading(seen="its target does not tell its memory")
+def _of_memory(used: regressions.Figure | None) -> Reading:
+    if not used:
+        return Reading(seen="it does not tell its memory")
     return dataclasses.replace(of_value(used.value, used.unit), noise=used.value * _MEMORY_NOISE * used.of_device)
 
 

@@ -71,7 +71,8 @@ class ClusterExecutor(LocalExecutor):
             return super().execute(job)
         recipe, what = self._depot.catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
         if job.reusable:
-            record = self._placer.anywhere(what, recipe, lambda worker: self._have_done(worker, what, recipe, job))
+            work = functools.partial(self._have_done, what=what, recipe=recipe, job=job)
+            record = self._placer.anywhere(what, recipe.architecture, recipe.tag, work)
         else:
             assert self._timer
             self.timed_on[job.label] = self._timer.about.host
@@ -85,14 +86,15 @@ class ClusterExecutor(LocalExecutor):
         return record
 
     def image(self, recipe: Recipe) -> Awaitable[None]:
-        """Afterwards some worker has the image."""
+        """Afterwards some worker has the image. A runner's only holds files, so its own architecture is no matter."""
+        what = f"image {recipe.name}"
+        work = functools.partial(self._have_done, what=what, recipe=recipe)
+        obtain = functools.partial(self._placer.anywhere, what, self._depot.host, recipe.tag, work)
 
-        def obtain() -> None:
-            self._placer.anywhere(
-                what := f"image {recipe.name}", recipe, lambda each: self._have_done(each, what, recipe)
-            )
+        async def obtained() -> None:
+            await self._slots.run(obtain)
 
-        return self._images(recipe.key, lambda: self._slots.run(obtain))
+        return self._images(recipe.key, obtained)
 
     @contextmanager
     def timing(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from orchestrator import cancellation, progress
 from orchestrator.errors import InfrastructureError
-from orchestrator.imaging.recipes import Recipe
 from orchestrator.workflows.cluster.workers import Lost, Worker, Workers
 
 T = TypeVar("T")
@@ -44,29 +43,29 @@ class Placer:
             raise InfrastructureError("the cluster's scheduler was lost", "Finished steps are kept: run it again.")
         return found
 
-    def anywhere(self, what: str, image: Recipe, work: Callable[[Worker], T]) -> T:
+    def anywhere(self, what: str, architecture: str, image: str, work: Callable[[Worker], T]) -> T:
         """If its worker is lost, the work starts again on another."""
         for _ in range(_ATTEMPTS):
             try:
-                with self._claimed(what, image) as worker:
+                with self._claimed(what, architecture, image) as worker:
                     return work(worker)
             except Lost as lost:
                 progress.notice(f"The {what} starts again, since {lost.message}.")
         raise InfrastructureError(f"{_ATTEMPTS} workers were lost during the {what}", "See whether they lack memory.")
 
     @contextmanager
-    def _claimed(self, what: str, image: Recipe) -> Iterator[Worker]:
+    def _claimed(self, what: str, architecture: str, image: str) -> Iterator[Worker]:
         """One with a free thread, and among those one that has the image already."""
 
         def burden(worker: Worker) -> tuple[int, bool, float]:
             share = worker.load / worker.about.threads
-            return int(share), image.key not in worker.images, share
+            return int(share), image not in worker.images, share
 
-        able = self.able(f"the {what}", image.architecture)
+        able = self.able(f"the {what}", architecture)
         with self._lock:
             worker = min(able, key=burden)
             worker.load += 1
-            worker.images.add(image.key)
+            worker.images.add(image)
         try:
             yield worker
         finally:

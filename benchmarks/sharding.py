@@ -1,4 +1,4 @@
-"""Times splitting, gating and merging at two sizes. Work that is linear takes ten times as long for ten times the cells.
+"""Times splitting, gating and merging at two sizes. Linear work takes ten times as long for ten times the cells.
 
 The cells' results are written out, not run. Run it as `python -m benchmarks.sharding`.
 """

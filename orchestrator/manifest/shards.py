@@ -48,10 +48,10 @@ def split(
         stretches = _cut([_joined(works[index] for index in block) for block in ordered], count)
         return [[index for at in stretch for index in ordered[at]] for stretch in stretches]
 
-    def badness(shards: list[list[int]]) -> tuple[int, float]:
-        """The wait for the slowest shard, and the machines' time in all."""
+    def badness(shards: list[list[int]]) -> tuple[int, int]:
+        """A step is worth doing twice only if that shortens the slowest shard by more than it takes."""
         loads = [sum(_joined(works[index] for index in shard).values()) for shard in shards]
-        return -len(shards), max(loads) + sum(loads) / len(loads)
+        return -len(shards), max(loads) + sum(loads)
 
     best = min(map(line_up, _LINE_UPS), key=badness)
     owners = {cell: number for number, shard in enumerate(best) for index in shard for cell in groups[index]}

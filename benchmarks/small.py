@@ -1,4 +1,4 @@
-"""Twelve small models: `width_8`, `width_16` and so on."""
+"""Twelve small models."""
 
 import functools
 
@@ -10,4 +10,4 @@ def _perceptron(width):
     return torch.nn.Sequential(*layers), (torch.randn(1, 16),)
 
 
-globals().update({f"width_{width}": functools.partial(_perceptron, width) for width in range(8, 97, 8)})
+a, b, c, d, e, f, g, h, i, j, k, m = (functools.partial(_perceptron, width) for width in range(8, 97, 8))

@@ -102,7 +102,7 @@ def sme2(bench):
 
 
 def exports(bench):
-    names = [f"width_{width}" for width in range(8, 97, 8)]
+    names = "abcdefghijkm"
     baseline = sum(seconds(bench.script.export("small.py", name, "fp32")) for name in names)
     bench.ours("matrix", bench.manifest("small", {name: f"models/small.py:{name}" for name in names}, 1), "--jobs=1")
     taken = [each["seconds"] for each in bench.steps("small") if each["kind"] == "export" and not each["cached"]]
@@ -113,7 +113,7 @@ def exports(bench):
 def scale(bench):
     """The cells are one model and one experiment under many names, so that they can all be cached."""
     manifests = [
-        bench.manifest(f"cells-{count}", {f"m{number}": "models/small.py:width_8" for number in range(count)}, 10)
+        bench.manifest(f"cells-{count}", {f"m{number}": "models/small.py:a" for number in range(count)}, 10)
         for count in (1, 100, 1000)
     ]
     bench.ours("matrix", manifests[0])

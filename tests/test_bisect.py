@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -174,6 +175,7 @@ class TestMetrics:
         found = bisect(project, upstream.first, f"{upstream.url}#pr/7", *ARM, "--metric", "pte_size")
         assert (found["first"], found["side"], found["files"]) == (upstream.request, "export", ["schema/program.fbs"])
         assert {each["kind"] for each in found["steps"]} <= {"image", "export"}
+        assert f"{upstream.url}#{upstream.request}" in found["commands"][-1], "another store could not fetch it"
 
     def test_an_emulated_cost_is_labelled_and_plotted(self, resumed, project, history):
         done = project.run("bisect", "m.yaml", "--good", "v1.5.1", "--bad", history.globbed, *ARM, "--metric", "cost")
@@ -218,6 +220,16 @@ class TestRefusals:
     def test_ends_that_behave_alike_are_shown_with_their_values(self, resumed, project, history):
         error = bisect(project, history.start, "v1.5.1", *ARM, "--metric", "max_error", status=2)["error"]
         assert error["message"] == f"the ends behave alike ({history.start}: 0; v1.5.1: 0)"
+
+    def test_a_step_that_is_killed_from_outside_is_no_verdict(self, project, history):
+        project.write("killed.py", "import os\ndef build(): os.kill(os.getpid(), 9)\n")
+        manifest = (project.folder / "m.yaml").read_text()
+        project.write("killed.yaml", manifest.replace("executorch:examples/models/triple.py", "killed.py"))
+        shutil.copy(project.folder / "m.lock", project.folder / "killed.lock")
+        refusal = project.json(
+            "bisect", "killed.yaml", "--good", history.start, "--bad", history.mended, *ARM, status=3
+        )
+        assert "was killed" in refusal["error"]["message"]
 
     def test_a_fault_of_the_disk_is_no_verdict_and_the_bisect_goes_on_once_it_is_mended(
         self, resumed, project, history

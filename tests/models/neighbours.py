@@ -1,7 +1,9 @@
 """Models that leave all they can for the next export, and refuse to follow one that did."""
 
+import contextlib
 import ctypes
 import os
+import stat
 import subprocess
 from pathlib import Path
 
@@ -58,5 +60,7 @@ def links():
 
 
 def pipes():
+    with contextlib.suppress(PermissionError):  # A step that could make a device would be refused for that one.
+        os.mknod("/out/device", stat.S_IFCHR | 0o666, os.makedev(1, 5))
     os.mkfifo("/out/pipe")
     return _small()

@@ -19,7 +19,8 @@ test-long: .venv/ready-dev engine ## The tests that take more time than CI has
 test-pretrained: .venv/ready-dev engine ## The tests on pretrained models, which they download
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
 
-benchmark: .venv/ready-dev engine ## Check verdicts on timings under a load, and time bisect against git's
+benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check verdicts under a load. Needs a quiet machine
+	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python -m benchmarks.bisecting
 

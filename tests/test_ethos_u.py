@@ -79,6 +79,7 @@ def test_mlias_own_advice_is_in_every_report(ethos_u):
         assert "low MAC utilization" in text and "estimated cycles" in text and "4.0, 4.0, 4.0, 4.0, 4.0" in text
 
 
+@pytest.mark.long
 def test_two_empty_stores_give_the_same_pte(ethos_u, new_project, tmp_path):
     other = new_project("elsewhere", home=tmp_path / "empty")
     shutil.copytree(REPO / "manifests", other.folder, dirs_exist_ok=True)

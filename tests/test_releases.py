@@ -30,24 +30,33 @@ def outcome(project):
 
 
 @pytest.mark.parametrize(
-    ("revision", "commit"), [("v1.4.1", "e4d02f41f7909e8ed5bf4a14ffc520d733453d9f"), ("v1.5.1", V151), ("v1.6.0", V160)]
+    ("revision", "commit"),
+    [
+        pytest.param("v1.4.1", "e4d02f41f7909e8ed5bf4a14ffc520d733453d9f", marks=pytest.mark.long),
+        ("v1.5.1", V151),
+        pytest.param("v1.6.0", V160, marks=pytest.mark.long),
+    ],
 )
-def test_it_passes_on_its_own_runtime_and_is_timed(outcome, revision, commit):
+def test_it_passes_on_its_own_runtime_and_is_timed(project, request, revision, commit):
+    outcome = project.matrix("--revision", revision) if commit == V151 else request.getfixturevalue("outcome")
     cell = outcome.passed(revision)
     assert (cell["commit"], cell["runner"]["commit"], cell["runner"]["route"]) == (commit, commit, "python")
     assert cell["max_error"] < 1e-4 and cell["cost"]["median"] > 0 and cell["torch"] == "2.13.0+cpu"
 
 
+@pytest.mark.long
 def test_only_the_release_whose_torch_is_overridden_says_so(outcome):
     said = {cell["revision"] for cell in outcome.cells.values() if any("torch is pinned" in n for n in cell["notes"])}
     assert said == {"v1.6.0"}
 
 
+@pytest.mark.long
 def test_releases_on_one_torch_share_its_image(outcome):
     labels = [step["label"] for step in outcome.steps if step["kind"] == "image"]
     assert (labels.count("torch"), labels.count("export")) == (1, 3)
 
 
+@pytest.mark.long
 def test_a_bisect_of_releases_reads_their_exports_and_prints_the_way_on(project, outcome):
     sizes = {name: outcome.passed(name)["pte"]["size"] for name in ("v1.4.1", "v1.5.1", "v1.6.0")}
     found = project.json("bisect", "m.yaml", "--releases", "--good", "1.4.1", "--bad", "1.6.0", "--metric", "pte_size")

@@ -274,6 +274,7 @@ class TestAndroid:
         assert "silently lost SME2" in error["message"] and "NDK r27" in error["remedy"]
 
 
+@pytest.mark.long
 def test_a_tree_of_a_releases_python_files_exports_the_wheels_own_bytes(source_project, sme2, tmp_path):
     """The runner is a real one too: ours, on the wheel's libraries, built as a tree's would be."""
     (wheel,) = lockfile.read(REPO / "manifests/sme2.lock").sections["amd64/sdk/v1.5.1"].packages
@@ -312,6 +313,7 @@ def test_a_tree_of_a_releases_python_files_exports_the_wheels_own_bytes(source_p
     assert cell["commit"] == git(tree, "rev-parse", "HEAD") and cell["delegated_share"] > 0.5
 
 
+@pytest.mark.long
 def test_a_wheel_is_built_sealed_by_the_revisions_own_script(android):
     (package,) = android.json("build", "m.yaml", "--only", "*/stock/*", "--package", "wheel")["packages"]
     assert package["sealed"] and "executorch/exir/__init__.py" in zipfile.ZipFile(package["paths"][0]).namelist()

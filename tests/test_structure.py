@@ -60,6 +60,7 @@ def test_the_public_functions_keep_their_arguments():
         "render": {"out", "locked", "offline"},
         "lock": {"update", "locked", "offline"},
         "compat": {"out", "jobs", "locked", "offline"},
+        "debug": {"out", "jobs", "locked", "offline"},
         "plan": {"locked"},
         "explain": {"locked"},
     }

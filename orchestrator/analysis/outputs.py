@@ -34,8 +34,8 @@ class Check:
     noise: float = field(default=0, compare=False)
 
 
-class _Fault(Exception):
-    pass
+class Unreadable(Exception):
+    """An output that is not what its program declares. The message follows the words `output N`."""
 
 
 def check(
@@ -58,7 +58,7 @@ def check(
         try:
             actual = decoded(declared[index], written.get(index), expected.shape)
             differences, scales, ordinary = _differences(actual, expected)
-        except _Fault as fault:
+        except Unreadable as fault:
             return Check(None, f"output {index} {fault}")
         errors.append(float(differences.max(initial=0)))
         if expected.dtype.kind in "fc":
@@ -109,17 +109,17 @@ def _default(precision: str, value: Value, expected: NDArray[Any]) -> float:
 def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
     """Raw bytes in the program's own layout, as an array in the eager model's."""
     if path is None:
-        raise _Fault("was not written")
+        raise Unreadable("was not written")
     name = value.dtype or _SCALARS.get(value.kind, value.kind)
     try:
         dtype = np.dtype("uint16" if name == "bfloat16" else name)
     except TypeError:
-        raise _Fault(f"is of a type that cannot be checked: {name}") from None
+        raise Unreadable(f"is of a type that cannot be checked: {name}") from None
     # A declared shape is an upper bound where the size depends on the data.
     if len(value.shape) != len(shape) or any(bound < size for bound, size in zip(value.shape, shape, strict=True)):
-        raise _Fault(f"has shape {list(value.shape)}, and the eager model's has {list(shape)}")
+        raise Unreadable(f"has shape {list(value.shape)}, and the eager model's has {list(shape)}")
     if (size := path.stat().st_size) != (wanted := math.prod(shape) * dtype.itemsize):
-        raise _Fault(f"has {size:,} bytes, not {wanted:,}")
+        raise Unreadable(f"has {size:,} bytes, not {wanted:,}")
     flat = np.fromfile(path, dtype)
     if name == "bfloat16":
         flat = (flat.astype(np.uint32) << 16).view(np.float32)
@@ -132,7 +132,7 @@ def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[
     actual, expected = actual.reshape(-1), expected.reshape(-1)
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
-        raise _Fault("has NaN or infinity where the eager model's does not, or the reverse")
+        raise Unreadable("has NaN or infinity where the eager model's does not, or the reverse")
     actual, expected = actual[finite], expected[finite]
     wanted = expected.astype(np.result_type(expected.dtype, np.float64))
     differences = np.abs(actual - wanted)

@@ -97,6 +97,8 @@ def staged(tree: str, names: Collection[str], program: str, system: str, pte: st
     else:
         # Set last of all: a Mac's own programs, its shell among them, drop this variable.
         prefix = ["env", f"{'DYLD' if system == 'darwin' else 'LD'}_LIBRARY_PATH={libraries}"]
+        if any(name.endswith("Skel.so") for name in names):  # What Qualcomm's DSP loads, it looks for by itself.
+            prefix.append(f"ADSP_LIBRARY_PATH={libraries}")
     return Staged(
         start=(*prefix, f"{tree}/{program}"), pte=f"{_UP}/{pte}", inputs=tuple(f"{_UP}/{each}" for each in inputs)
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
 else:
     import protocol
     import rootfs
+
+GUEST, OWN = protocol.IN / "guest", protocol.IN / "own"
 
 
 def _unpack(machine: str) -> Path:
@@ -25,48 +30,106 @@ def _unpack(machine: str) -> Path:
     return folder / "executorch"
 
 
-def _compile(source: str, machine: str, sdk: Path, libraries: list[str], flags: list[str], to: Path) -> None:
-    command = [
-        f"{machine}-linux-gnu-g++",
-        *("-std=c++17", "-O2", "-s", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED"),
-        *("-isystem", f"{sdk}/include", "-isystem", f"{sdk}/include/executorch/runtime/core/portable_type/c10"),
-        *flags,
-        str(protocol.IN / "guest" / source),
+class _Compiler:
+    def __init__(self, machine: str, sdk: Path, own: dict[str, Any]) -> None:
+        self._machine, self.sdk = machine, sdk
+        self._flags = [
+            *("-O2", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED", "-DET_USE_THREADPOOL"),
+            *("-isystem", f"{sdk}/include", "-isystem", f"{sdk}/include/executorch/runtime/core/portable_type/c10"),
+            *(f"-I{OWN / each}" for each in own["folders"]),
+        ]
+        self._numbers = itertools.count()
+
+    def compile(self, source: Path, *flags: str) -> Path:
+        made = self.sdk.parent / f"{next(self._numbers)}.o"
+        language = ["-x", "c"] if source.suffix == ".c" else ["-std=c++17"]
+        self._call("compile", *language, *self._flags, *flags, "-c", str(source), "-o", str(made))
+        return made
+
+    def link(self, objects: list[Path], libraries: list[str], flags: list[str], to: Path) -> None:
         # Kernels and backends register themselves on loading, so nothing refers to their libraries.
-        *(f"-L{sdk}/lib", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)),
-        *("-o", str(to)),
-    ]
-    done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
-    print(done.stderr, end="", file=sys.stderr)
-    if done.returncode:
-        first = next((line for line in done.stderr.splitlines() if "error" in line), "see the log")
-        raise protocol.Failure(f"the runner does not compile: {first}")
+        search = [f"-L{self.sdk}/lib", "-Wl,--no-as-needed", *(f"-l{name}" for name in libraries)]
+        self._call("link", "-s", *flags, *map(str, objects), *search, "-o", str(to))
+
+    def _call(self, verb: str, *arguments: str) -> None:
+        command = [f"{self._machine}-linux-gnu-g++", *arguments]
+        done = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+        print(done.stderr, end="", file=sys.stderr)
+        if done.returncode:
+            faults = (
+                line for line in done.stderr.splitlines() if re.search("error|undefined reference|multiple def", line)
+            )
+            raise protocol.Failure(f"the runner does not {verb}: {next(faults, 'see the log').replace(f'{OWN}/', '')}")
 
 
-def _registered(sdk: Path, libraries: list[str]) -> dict[str, list[str]]:
-    """A cross-built runner cannot run here, so ask this machine's build of the same libraries."""
-    program = Path("/tmp/registry")
-    _compile("registry.cpp", platform.machine(), sdk, libraries, [f"-Wl,-rpath,{sdk}/lib"], program)
-    lines = [line.split(" ", 1) for line in subprocess.check_output([program], text=True).splitlines()]
-    return {f"{kind}s": sorted({name for each, name in lines if each == kind}) for kind in ("backend", "operator")}
+class _Registry:
+    """A cross-built runner cannot run here, so this asks the host's build of the same libraries what they register."""
+
+    def __init__(self, compiler: _Compiler) -> None:
+        self._compiler, self._main = compiler, compiler.compile(GUEST / "registry.cpp")
+
+    def of(self, libraries: list[str], objects: Sequence[Path] = ()) -> dict[str, list[str]]:
+        program = Path("/tmp/registry")
+        self._compiler.link([self._main, *objects], libraries, [f"-Wl,-rpath,{self._compiler.sdk}/lib"], program)
+        done = subprocess.run([program], capture_output=True, text=True, errors="replace")
+        print(done.stderr, end="", file=sys.stderr)
+        if twice := re.search(r"Re-registering ([^\s,]+)", done.stderr) if done.returncode else None:
+            raise protocol.Failure(
+                f"the operator {twice[1].rstrip('.')} is registered twice, so the runner would abort as it starts",
+                "Give your kernel a name that ExecuTorch's own libraries do not have.",
+            )
+        if done.returncode:
+            raise protocol.Failure(f"the runner {protocol.describe_exit(done.returncode)} as it started")
+        lines = [line.partition(" ") for line in done.stdout.splitlines()]
+        return {
+            f"{kind}s": sorted({name for each, _, name in lines if each == kind}) for kind in ("backend", "operator")
+        }
+
+
+def _selected(libraries: list[str], needs: dict[str, Any], registry: _Registry, own: list[Path]) -> list[str]:
+    """The wheel has no kernel's source, so only whole libraries can go."""
+    core = [name for name in libraries if "_kernels_" not in name and "_backend_" not in name]
+
+    def supplies(names: list[str], objects: Sequence[Path] = ()) -> set[str]:
+        return {*itertools.chain(*registry.of([*core, *names], objects).values())}
+
+    wanted = {*needs["backends"], *needs["operators"]} - supplies([], own)
+    return [name for name in libraries if name in core or wanted & supplies([name])]
+
+
+def _add(sdk: Path, libraries: list[str]) -> None:
+    shutil.rmtree(rootfs.ROOT / "runner/lib", ignore_errors=True)
+    for name in libraries:
+        rootfs.add(sdk / "lib" / f"lib{name}.so", f"runner/lib/lib{name}.so")
 
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
-    machine, libraries = request["machine"], request["libraries"]
-    sdks = {each: _unpack(each) for each in {machine, platform.machine()}}
-    sdk = sdks[machine]
-    for name in libraries:
-        rootfs.add(sdk / "lib" / f"lib{name}.so", f"runner/lib/lib{name}.so")
-    rootfs.add_linux(machine)
-
+    machine, libraries, own, needs = (request[key] for key in ("machine", "libraries", "own", "needs"))
+    compilers = {each: _Compiler(each, _unpack(each), own) for each in {machine, platform.machine()}}
+    compiler, registry, is_native = compilers[machine], _Registry(compilers[platform.machine()]), len(compilers) == 1
+    added = [compiler.compile(OWN / each) for each in own["sources"]]
+    objects = [compiler.compile(OWN / own["program"] if own["program"] else GUEST / "runner.cpp"), *added]
     flags = ["-Wl,-rpath,$ORIGIN/lib"]
     if hidden := request["hidden_hwcap2"]:
-        flags += [f"-DHIDDEN_HWCAP2={hidden:#x}", "-Wl,--export-dynamic-symbol=*getauxval"]
-    _compile("runner.cpp", machine, sdk, libraries, flags, rootfs.PROGRAM)
+        objects.append(compiler.compile(GUEST / "hide_features.cpp", f"-DHIDDEN_HWCAP2={hidden:#x}"))
+        flags.append("-Wl,--export-dynamic-symbol=*getauxval")
+    rootfs.add_linux(machine)
 
-    commit = re.search(r"git_version.*['\"]([0-9a-f]{40})", (sdk / "version.py").read_text())
-    size = rootfs.stripped_size(f"{machine}-linux-gnu-strip", Path("/tmp"))
-    return {"commit": commit and commit[1], "stripped_size": size, **_registered(sdks[platform.machine()], libraries)}
+    def size_with(names: list[str]) -> int | None:
+        _add(compiler.sdk, names)
+        compiler.link(objects, names, flags, rootfs.PROGRAM)
+        return rootfs.stripped_size(f"{machine}-linux-gnu-strip", Path("/tmp"))
+
+    commit = re.search(r"git_version.*['\"]([0-9a-f]{40})", (compiler.sdk / "version.py").read_text())
+    result: dict[str, Any] = {"commit": commit and commit[1], "traces": own["traces"]}
+    result["stripped_size"] = full_size = size_with(libraries)
+    if needs and needs["known"]:
+        libraries = _selected(libraries, needs, registry, added if is_native else [])
+        result["stripped_size"] = size = size_with(libraries)
+        result["saved_size"] = full_size - size if full_size and size else None
+    registered = registry.of(libraries, added if is_native else [])
+    # Code that cannot be asked may register more. Then the host looks for each name in the runner's bytes.
+    return result if own["program"] or (added and not is_native) else result | registered
 
 
 if __name__ == "__main__":

@@ -18,15 +18,38 @@ else:
 
 BUILD = compiling.WORK / "cmake"
 INSTALL = compiling.WORK / "install"
+_SELECTABLE = ("aten::", "dim_order_ops::", "et_copy::")  # The namespaces of the portable kernels.
 
 
 def _is_on(value: str) -> bool:
     return value.upper() in ("ON", "1", "YES", "TRUE", "Y")
 
 
+def _own_variables(request: dict[str, Any]) -> dict[str, str]:
+    """For own_runner.cmake, if the runner is to be any but the stock one."""
+    if not (own := request.get("own")):
+        return {}
+    folder, program = protocol.IN / "own", protocol.IN / "guest/runner.cpp" if request["ours"] else ""
+    variables = {
+        "CMAKE_PROJECT_executorch_INCLUDE": str(protocol.IN / "guest/own_runner.cmake"),
+        "OWN_PROGRAM": str(folder / own["program"] if own["program"] else program),
+        "OWN_SOURCES": ";".join(str(folder / each) for each in own["sources"]),
+        "OWN_FOLDERS": ";".join(str(folder / each) for each in own["folders"]),
+    }
+    if (needs := request["needs"]) and needs["known"]:
+        left_out = ["optimized_native_cpu_ops_lib", "portable_ops_lib"]
+        left_out += [] if needs["backends"] else ["executorch_backends"]
+        if not any(each.startswith("quantized_decomposed::") for each in needs["operators"]):
+            left_out.append("quantized_ops_lib")
+        variables["OWN_LEFT_OUT"] = ";".join(left_out)
+        if operators := [each for each in needs["operators"] if each.startswith(_SELECTABLE)]:
+            variables["EXECUTORCH_SELECT_OPS_LIST"] = ",".join(operators)
+    return variables
+
+
 def _configure(request: dict[str, Any], settings: dict[str, str]) -> list[str]:
     """Returns the preset's variables that CMake did not use."""
-    variables = {"PYTHON_EXECUTABLE": sys.executable, **request["defaults"]}
+    variables = {"PYTHON_EXECUTABLE": sys.executable, **request["defaults"], **_own_variables(request)}
     if kleidiai := compiling.kleidiai():
         variables["KLEIDIAI_SOURCE_DIR"] = str(kleidiai)
     if (fbjni := protocol.IN / "downloads/fbjni").exists():  # CMake downloads it only if it is not there.
@@ -85,6 +108,10 @@ def _libraries(program: Path, system: str) -> list[str]:
     return re.findall(r"\(NEEDED\).*\[(.*)\]", subprocess.check_output(["readelf", "-d", program], text=True))
 
 
+def _program(name: str, configuration: str) -> Path | None:
+    return next((path for path in (BUILD / name, BUILD / configuration / name) if path.is_file()), None)
+
+
 def _gather(program: Path, system: str, machine: str) -> None:
     rootfs.add(program, "runner/executor_runner")
     own = {path.name: path for pattern in ("*.so*", "*.dylib") for path in sorted(BUILD.rglob(pattern))}
@@ -103,6 +130,18 @@ def _gather(program: Path, system: str, machine: str) -> None:
         rootfs.add_linux(machine, seen - own.keys())
 
 
+def _add_qualcomms(cache: dict[str, str]) -> None:
+    """The backend loads these by name as it starts, so the runner does not list them."""
+    if _is_on(cache.get("EXECUTORCH_BUILD_QNN", "")) and (sdk := cache.get("QNN_SDK_ROOT")):
+        patterns = (
+            "aarch64-android/libQnnHtp*.so",
+            "aarch64-android/libQnnSystem.so",
+            "hexagon-*/unsigned/libQnnHtp*Skel.so",
+        )
+        for path in (each for pattern in patterns for each in Path(sdk, "lib").glob(pattern)):
+            rootfs.add(path, f"runner/lib/{path.name}")
+
+
 def build(request: dict[str, Any]) -> dict[str, Any]:
     settings = compiling.environment(request["environment"])
     unused = _configure(request, settings)
@@ -117,9 +156,14 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     if INSTALL.is_dir():
         shutil.copytree(INSTALL, protocol.OUT / "install", ignore_dangling_symlinks=True)
 
-    places = (BUILD / "executor_runner", BUILD / configuration[1] / "executor_runner")
-    if program := next((path for path in places if path.is_file()), None):
+    strip, full_size = cache.get("CMAKE_STRIP") or "strip", None
+    if program := _program("executor_runner", configuration[1]):
         _gather(program, request["system"], request["machine"])
+        if selected := _program("selected_runner", configuration[1]):
+            full_size = rootfs.stripped_size(strip, compiling.WORK)
+            shutil.rmtree(rootfs.ROOT)
+            _gather(selected, request["system"], request["machine"])
+        _add_qualcomms(cache)
     elif request["runs"]:
         raise protocol.Failure(
             "the build made no executor_runner", "Set EXECUTORCH_BUILD_EXECUTOR_RUNNER=ON, or `target: none`."
@@ -130,10 +174,13 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
         toolchain["ndk"] = "".join(
             re.findall(r"Pkg\.Revision *= *(\S+)", Path("/opt/ndk/source.properties").read_text())
         )
+    size = rootfs.stripped_size(strip, compiling.WORK) if program else None
     return {
-        "traces": _is_on(cache.get("EXECUTORCH_ENABLE_EVENT_TRACER", "")),
+        "traces": _is_on(cache.get("EXECUTORCH_ENABLE_EVENT_TRACER", ""))
+        and request.get("own", {}).get("traces", True),
         "logs_kernels": "5" in _defines("XNN_LOG_LEVEL"),
-        "stripped_size": program and rootfs.stripped_size(cache.get("CMAKE_STRIP") or "strip", compiling.WORK),
+        "stripped_size": size,
+        "saved_size": full_size - size if full_size and size else None,
         "toolchain": toolchain,
         "notes": [f"CMake did not use the preset's {', '.join(unused)}."] if unused else [],
     }

@@ -61,6 +61,11 @@ def _blaming(what: str) -> Iterator[None]:
     except protocol.Failure:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+            raise protocol.Failure(
+                f"the export ran out of memory: {user_code.describe(error)}",
+                "Raise ORCHESTRATOR_MEMORY, or lower --jobs.",
+            ) from error
         raise protocol.Failure(f"{what}: {user_code.describe(error)}") from error
 
 

@@ -101,6 +101,10 @@ class Plan:
             for precision, quantizer in zip(used, quantizers, strict=True):
                 quantizer.set_filter_function(self._filter(precision))
         observed = prepare_pt2e(graph, quantizers[0] if len(used) == 1 else _ComposableQuantizer(quantizers))
+        for node in observed.graph.nodes:
+            is_annotated = getattr(node.meta.get("quantization_annotation"), "input_qspec_map", None)
+            if nodes.operator(node) and is_annotated and (decision := self._of(node))[1] in _OBSERVED:
+                self._applied.add(decision[0])
         with torch.no_grad():
             for inputs in calibration if "int8" in used else calibration[:1]:
                 observed(*inputs)
@@ -116,11 +120,8 @@ class Plan:
             if (operator := nodes.operator(node)) is None or "quantize" in operator or "qparams" in operator:
                 continue
             self._operators.add(operator.rpartition("::")[2].rstrip("_"))
-            rule, precision = self._of(node)
-            is_layer = operator.startswith(_LAYERS)
-            if any("dequantize" in str(each.target) for each in (node.args[1:2] if is_layer else node.all_input_nodes)):
-                self._applied.add(rule)
-            elif is_layer and precision != "fp32":
+            _, precision = self._of(node)
+            if operator.startswith(_LAYERS) and precision != "fp32" and "dequantize" not in str(node.args[1].target):
                 self._left[nodes.module(node) or node.name] = None
 
     def finish(self) -> list[str]:

@@ -1,13 +1,12 @@
-// A runner on a release wheel's C++ SDK, which ships none. It takes the flags of ExecuTorch's own
-// `executor_runner` and writes the same files and timing lines, so the host drives both alike.
+// A runner for a release wheel's C++ SDK, which ships none, and for inputs whose size varies. It takes the flags of
+// ExecuTorch's own `executor_runner` and writes the same files and timing lines, so the host drives both alike.
 
+#ifdef ET_EVENT_TRACER_ENABLED
 #include <executorch/devtools/etdump/etdump_flatcc.h>
+#endif
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
 #include <executorch/runtime/platform/runtime.h>
-
-#include <dlfcn.h>
-#include <elf.h>
 
 #include <chrono>
 #include <cstdio>
@@ -33,16 +32,6 @@ class ThreadPool {
 };
 ThreadPool* get_threadpool();
 }  // namespace executorch::extension::threadpool
-
-#ifdef HIDDEN_HWCAP2
-// The prebuilt XNNPACK picks its kernels by asking the C library for the CPU's features. These two
-// stand in front of it, and leave out the features that the preset turns off.
-extern "C" unsigned long getauxval(unsigned long type) noexcept {
-  static const auto real = reinterpret_cast<unsigned long (*)(unsigned long)>(dlsym(RTLD_NEXT, "getauxval"));
-  return type == AT_HWCAP2 ? real(type) & ~static_cast<unsigned long>(HIDDEN_HWCAP2) : real(type);
-}
-extern "C" unsigned long __getauxval(unsigned long type) noexcept { return getauxval(type); }
-#endif
 
 namespace {
 
@@ -213,14 +202,20 @@ int generate(Flags&) {
 int main(int argc, char** argv) {
   executorch::runtime::runtime_init();
   Flags flags = parse_flags(argc, argv);
+#ifdef ET_USE_THREADPOOL
   if (const int threads = atoi(flags["cpu_threads"].c_str()); threads > 0) {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
   }
+#endif
   if (!flags["max_new_tokens"].empty()) return generate(flags);
 
-  std::vector<std::string> weights;
-  if (!flags["data_path"].empty()) weights.push_back(flags["data_path"]);
-  Module module(flags["model_path"], weights, Module::LoadMode::File, std::make_unique<executorch::etdump::ETDumpGen>());
+  std::unique_ptr<executorch::runtime::EventTracer> tracer;
+#ifdef ET_EVENT_TRACER_ENABLED
+  tracer = std::make_unique<executorch::etdump::ETDumpGen>();
+#endif
+  Module module = flags["data_path"].empty()
+      ? Module(flags["model_path"], Module::LoadMode::File, std::move(tracer))
+      : Module(flags["model_path"], flags["data_path"], Module::LoadMode::File, std::move(tracer));
   if (module.load() != Error::Ok) {
     ET_LOG(Error, "Failed to parse model file %s", flags["model_path"].c_str());
     return 1;
@@ -245,8 +240,10 @@ int main(int argc, char** argv) {
   }
   ET_LOG(Info, "Model executed successfully %d time(s) in %f ms.", executions, total_ms);
 
+#ifdef ET_EVENT_TRACER_ENABLED
   const auto trace = static_cast<executorch::etdump::ETDumpGen*>(module.event_tracer())->get_etdump_data();
   write_file(flags["etdump_path"], trace.buf, trace.size);
   free(trace.buf);
+#endif
   return 0;
 }

@@ -18,13 +18,15 @@ _MIXED = ("granularity", "modules", "operators")
 class Backend:
     """The first of `precisions` is the default. `lacks` are keys of an export or a model that it cannot honour.
 
-    One that is `alone` has a pipeline of its own, which no other partitioner can join.
+    One that is `alone` has a pipeline of its own, which no other partitioner can join. Its export needs
+    `packages` beside the usual ones.
     """
 
     precisions: tuple[str, ...]
     lacks: tuple[str, ...] = ()
     alone: bool = False
     is_arms: bool = False
+    packages: tuple[str, ...] = ()
 
 
 def _arms(*precisions: str, lacks: tuple[str, ...] = ()) -> Backend:
@@ -34,7 +36,7 @@ def _arms(*precisions: str, lacks: tuple[str, ...] = ()) -> Backend:
 BACKENDS = {
     "portable": Backend(PRECISIONS[:-1], alone=True),
     "xnnpack": Backend(PRECISIONS),
-    "coreml": Backend(("fp32", "fp16"), (*_MIXED, "weights")),
+    "coreml": Backend(("fp32", "fp16"), (*_MIXED, "weights"), packages=("coremltools==9.0",)),
     "mps": Backend(("fp32", "fp16"), (*_MIXED, "weights", "dynamic")),
     "vulkan": Backend(("fp32", "fp16"), (*_MIXED, "weights")),
     "qnn": Backend(("fp16", "int8"), ("modules", "operators", "weights", "dynamic", "methods", "passes"), True),
@@ -63,6 +65,10 @@ def without(names: Sequence[str], precision: str) -> str | None:
     """The first of them that has no such precision."""
     known = [each for each in names if each in BACKENDS] or names[:1]
     return next((each for each in known if precision not in precisions(each)), None)
+
+
+def packages(names: Sequence[str]) -> list[str]:
+    return [package for each in names if each in BACKENDS for package in BACKENDS[each].packages]
 
 
 def precisions(backend: str) -> tuple[str, ...]:

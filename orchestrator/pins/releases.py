@@ -21,6 +21,7 @@ class _Known(Section):
     torch: str
     sdk: bool
     tools: dict[str, str]
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Release:
     @property
     def version(self) -> str:
         return self.revision.removeprefix("v")
+
+    def lacks(self, backend: str) -> bool:
+        """As far as is known. Of a newer release, only its export can tell."""
+        return self.revision in _known() and backend in _known()[self.revision].lacks
 
     def own(self, tool: str) -> str | None:
         """The version of one of Arm's tools that it was released with."""

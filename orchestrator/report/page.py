@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from orchestrator import __version__
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report import charts, gate, generations, logs, text, wording
+from orchestrator.report import charts, exports, gate, generations, logs, text, wording
 from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def render(results: Results) -> str:
         numbers={cell.id: number for number, cell in enumerate(results.cells)},
         texts={cell.id: facts for cell in results.cells if (facts := generations.facts(cell))},
         embedded={cell.id: facts for cell in results.cells if (facts := wording.embedded(cell))},
+        exports=exports.all_of(results.cells),
         studies=list(_studies(results)),
         axis=charts.RatioAxis.around(results.comparisons),
         style=_asset("style.css"),

@@ -7,6 +7,7 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from orchestrator.analysis import tradeoffs
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import printable
 from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Results
@@ -18,6 +19,7 @@ _MATRIX = (
     *(*_NAMES, *_COST, "samples", "processes", *_FACTS, "baseline", "baseline_cached", "ratio", "ratio_low"),
     *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
     *("runner_sha256", "uncommitted", "reason", "notes", "npu", "footprint", "flash", "ram", "dram"),
+    *("model_size", "sqnr", "score", "unbeaten"),
 )
 
 
@@ -110,7 +112,8 @@ def _cell(cell: CellResult) -> dict[str, object]:
     if cell.device:
         row |= {"device": cell.device.name, "device_sme2": cell.device.sme2}
     if cell.pte:
-        row["pte_sha256"] = cell.pte.sha256
+        row |= {"pte_sha256": cell.pte.sha256, "model_size": tradeoffs.size(cell)}
+    row |= {"sqnr": cell.sqnr, "score": cell.score and cell.score.value, "unbeaten": cell.unbeaten}
     if runner := cell.runner:
         row |= {"preset": runner.preset, "route": runner.route, "sealed": runner.sealed, "runner_sha256": runner.sha256}
     return row

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import gate, generations, wording
+from orchestrator.report import exports, gate, generations, wording
 from orchestrator.report.text import counted, size
 from orchestrator.results import Advice, CellResult, Comparison, Results
 
@@ -27,6 +27,7 @@ def lines(results: Results) -> Iterator[Line]:
     yield from _kernels(results.cells)
     yield from _embedded(results.cells)
     yield from _generations(results.cells)
+    yield from _exports(results.cells)
     yield from _failures(results.cells)
     yield from _gate(results)
     yield "", None
@@ -108,6 +109,13 @@ def _generations(cells: Sequence[CellResult]) -> Iterator[Line]:
     for cell in cells:
         if facts := generations.facts(cell):
             yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
+
+
+def _exports(cells: Sequence[CellResult]) -> Iterator[Line]:
+    for each in exports.all_of(cells):
+        if each.brief:
+            yield from (("", None), (each.title, "bold"))
+            yield from ((f"  {line}", None) for line in tables.columns(each.rows, each.align))
 
 
 def advice(results: Sequence[Advice]) -> Iterator[Line]:

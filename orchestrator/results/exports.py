@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedCase:
-    """One method on one set of inputs. `fault` is None if its outputs were right."""
+    """One method on one set of inputs. It may be one of the evaluation set. `fault` is None if it was right."""
 
     name: str
     method: str
+    is_sample: bool
     max_error: float | None
     fault: str | None
 

@@ -83,6 +83,7 @@ class Exported:
     unquantized: tuple[str, ...] = ()
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
+    probe: Mapping[str, Any] = field(default_factory=dict)  # For `debug`: see guest/probing.py.
 
 
 def job(
@@ -169,6 +170,7 @@ def exported(record: Record, blobs: Blobs) -> Exported:
         unquantized=tuple(result["unquantized"]),
         delegation=tuple(Share(**each) for each in result["delegation"]),
         arenas=arenas,
+        probe=result.get("probe", {}),
         stateful=result["stateful"],
         quantized=result["quantized"],
         torch=result["torch"],

@@ -37,7 +37,7 @@ class Exporter:
 
     def image(self, catalogue: Catalogue) -> Recipe:
         commit = None if self.flatc else self.commit
-        if self.want.image == "vgf" and self.want.base:
+        if self.want.image in ("vgf", "qnn") and self.want.base:
             catalogue.recipe(self.want.base, commit)
         plain = catalogue.recipe(self.want, commit)
         # The installer alone means that the plain image has all of them.
@@ -47,6 +47,9 @@ class Exporter:
 
     def with_packages(self, requirements: Sequence[str]) -> Exporter:
         return dataclasses.replace(self, packages=wants.packages(self.want, requirements)) if requirements else self
+
+    def for_qnn(self) -> Exporter:
+        return dataclasses.replace(self, want=wants.layer("qnn", self.want))
 
     def for_arm(self, converter: str | None) -> Exporter:
         """Its want holds vela and tosa-tools already. A VGF export needs the model `converter` too."""

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from orchestrator.errors import Failure
-from orchestrator.formats.pte import Program
 from orchestrator.results import Mode
+from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blobs
 
 _QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
+_EXECUTORCHS = ("aten::", "cortex_m::", "dim_order_ops::", "executorch_prim::", "quantized_decomposed::", "torchao::")
+_OPTIONS = {
+    "CoreMLBackend": "EXECUTORCH_BUILD_COREML",
+    "MPSBackend": "EXECUTORCH_BUILD_MPS",
+    "QnnBackend": "EXECUTORCH_BUILD_QNN",
+    "VgfBackend": "EXECUTORCH_BUILD_VGF",
+    "VulkanBackend": "EXECUTORCH_BUILD_VULKAN",
+    "XnnpackBackend": "EXECUTORCH_BUILD_XNNPACK",
+}
 
 
 def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> str | None:
@@ -27,15 +36,27 @@ def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> s
     )
 
 
-def check_needs(program: Program, runner: Built, blobs: Blobs) -> None:
-    if backends := runner.lacks(program.main.delegates, blobs):
-        hint = "Set EXECUTORCH_BUILD_XNNPACK=ON in the preset, or export" if "XnnpackBackend" in backends else "Export"
-        raise Failure(f"the runner lacks the backend {', '.join(backends)}", f"{hint} with another backend.")
-    if operators := runner.lacks(program.main.operators, blobs):
+def check_needs(model: Exported, runner: Built, blobs: Blobs) -> None:
+    """Of the methods that are to run."""
+    methods = [each.method for each in model.cases] or [model.program.main]
+    backends = runner.lacks({name for each in methods for name in each.delegates}, blobs)
+    operators = runner.lacks({name for each in methods for name in each.operators}, blobs)
+    if not (backends or operators):
+        return
+    if backends and backends[0] in _OPTIONS:
+        remedy = f"Set {_OPTIONS[backends[0]]}=ON in the preset, export with another backend, or use `target: export`."
+    elif backends or not all(name.startswith(_EXECUTORCHS) for name in operators):
+        remedy = "If it is your own, name its C++ in the experiment's `sources`."
+    elif any(name.startswith("quantized_decomposed::") for name in operators) and runner.lacks([_QUANTIZE], blobs):
+        remedy = "Set EXECUTORCH_BUILD_KERNELS_QUANTIZED=ON in the preset."
+    else:
         remedy = "No build option supplies it: use other operators in the model, or a newer revision."
-        if any(name.startswith("quantized_decomposed::") for name in operators) and runner.lacks([_QUANTIZE], blobs):
-            remedy = "Set EXECUTORCH_BUILD_KERNELS_QUANTIZED=ON in the preset."
-        raise Failure(f"the runner lacks the operator{'s' * (len(operators) > 1)} {', '.join(operators)}", remedy)
+    lacking = [
+        f"the {kind}{'s' * (len(names) > 1)} {', '.join(names)}"
+        for kind, names in (("backend", backends), ("operator", operators))
+        if names
+    ]
+    raise Failure(f"the runner lacks {' and '.join(lacking)}", remedy)
 
 
 def check_mode(mode: Mode, runner: Built) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from orchestrator.formats.pte import Program
 from orchestrator.graph.step import Job
 from orchestrator.imaging import recipes
 from orchestrator.imaging.contents import architecture_of
 from orchestrator.imaging.recipes import Recipe
+from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, switch
 from orchestrator.pins.wants import Want
 from orchestrator.results import Footprint, Route
@@ -20,6 +22,7 @@ from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
 PROGRAM = "root/runner/executor_runner"
+PROGRAM_GUESTS = ("runner.cpp",)  # Of our own program, for which the stock one will not do.
 SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
 
 
@@ -50,6 +53,29 @@ class Build(Traits, Protocol):
     def job(self, catalogue: Catalogue, label: str) -> Job: ...
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a selective build must keep. Until its programs are exported that is not `known`, and it keeps all."""
+
+    known: bool
+    backends: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, programs: Sequence[Program] | None) -> Needs:
+        backends = {name for each in programs or () for name in each.backends}
+        operators = {name for each in programs or () for name in each.operators}
+        return cls(programs is not None, tuple(sorted(backends)), tuple(sorted(operators)))
+
+    @property
+    def request(self) -> dict[str, object]:
+        return {"known": self.known, "backends": [*self.backends], "operators": [*self.operators]}
+
+
+def own_inputs(own: OwnCode, catalogue: Catalogue) -> dict[str, str]:
+    return {f"own/{name}": catalogue.supplies.file(path) for name, path in own.files.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Built:
     """`files` lie under `root/`: the runner and every library that it loads, for Linux as a whole root file system.
@@ -70,6 +96,7 @@ class Built:
     image: str | None
     footprint: Footprint | None = None
     banner: str | None = None
+    saved_size: int | None = None
 
     def lacks(self, names: Iterable[str], blobs: Blobs) -> list[str]:
         """Backends and operators register under their names, so a name that is nowhere in a runner is not in it."""
@@ -108,6 +135,7 @@ def built(record: Record, blobs: Blobs, commit: str) -> Built:
         image=record.declared["image"] if result.get("needs_image") else None,
         footprint=Footprint(kind="linked", **result["footprint"]) if "footprint" in result else None,
         banner=result.get("banner"),
+        saved_size=result.get("saved_size"),
     )
 
 

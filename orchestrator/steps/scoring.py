@@ -6,6 +6,7 @@ import dataclasses
 import io
 from collections.abc import Mapping, Sequence
 
+from orchestrator.errors import Failure
 from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, watched
 from orchestrator.manifest.models import Function
 from orchestrator.results.exports import Score
@@ -35,7 +36,13 @@ def job(
     for number, (case, files) in enumerate([each for each in pairs if each[0].is_scored] or pairs[:1]):
         for position, (index, reference) in enumerate(sorted(case.references.items())):
             shape = np.load(blobs.path(reference.sha256)).shape
-            actual = outputs.decoded(case.method.outputs[index], blobs.path(files[index].sha256), shape)
+            try:
+                path = blobs.path(files[index].sha256) if index in files else None
+                actual = outputs.decoded(case.method.outputs[index], path, shape)
+            except outputs.Unreadable as fault:
+                raise Failure(
+                    f"the metric cannot be computed: output {index} {fault}", "See the runner's log."
+                ) from None
             np.save(buffer := io.BytesIO(), actual)
             inputs[f"{number}/actual-{position}.npy"] = supplies.data(buffer.getvalue())
             inputs[f"{number}/eager-{position}.npy"] = reference.sha256

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.graph.step import Job, Step
 from orchestrator.imaging.contents import MACHINES, Architecture, architecture_of
+from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.pins import wants
 from orchestrator.pins.wants import Want
 from orchestrator.results import Route
 from orchestrator.steps.catalogue import Catalogue, wants_of
-from orchestrator.steps.runner import SME, SME2, features_off
+from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
 
 _ALWAYS = ("executorch", "executorch_etdump", "executorch_threadpool", "executorch_kernels_optimized")
 # Switches that leave a library out. As in CMake, they are off unless set.
@@ -56,6 +57,8 @@ class SdkBuild:
     commit: str
     host: Architecture
     preset: Preset
+    own: OwnCode = field(default_factory=OwnCode)
+    needs: Needs | None = None
     route: Route = "sdk"
 
     @property
@@ -81,7 +84,10 @@ class SdkBuild:
         return [wants.sdk(self.version, each) for each in architectures]
 
     def job(self, catalogue: Catalogue, label: str) -> Job:
-        inputs = catalogue.supplies.guests("build_runner.py", "rootfs.py", "runner.cpp", "registry.cpp")
+        inputs = catalogue.supplies.guests(
+            "build_runner.py", "rootfs.py", "registry.cpp", "hide_features.cpp", *PROGRAM_GUESTS
+        )
+        inputs |= own_inputs(self.own, catalogue)
         for want in self._sdks:
             inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
         inputs |= catalogue.supplies.guests("generation.h")
@@ -92,6 +98,8 @@ class SdkBuild:
             request={
                 "machine": self.platform.machine,
                 "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.facets[name])],
+                "own": self.own.request,
+                "needs": self.needs.request if self.needs else None,
                 "hidden_hwcap2": sum(
                     _FEATURES[name] for name in self.features_off if self.platform.machine == "aarch64"
                 ),

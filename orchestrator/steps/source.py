@@ -1,18 +1,19 @@
-"""The stock `executor_runner`, from a commit's tree."""
+"""The stock `executor_runner`, from a commit's tree, with whatever the experiment adds to it or leaves out."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orchestrator.graph.step import Job
 from orchestrator.manifest.macros import NDK
+from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.pins.wants import Want
 from orchestrator.results import Route
 from orchestrator.sources.parts import Parts
 from orchestrator.steps.catalogue import Catalogue
-from orchestrator.steps.runner import SME, SME2, features_off
+from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
 from orchestrator.steps.toolchains import Toolchain
 
 # A preset file turns the runner off, and the runner needs the others.
@@ -23,11 +24,15 @@ _FOR_THE_RUNNER = (
     "EXTENSION_FLAT_TENSOR",
     "EXTENSION_RUNNER_UTIL",
 )
+_FOR_THE_MODULE_API = ("EXTENSION_MODULE", "EXTENSION_NAMED_DATA_MAP", "EXTENSION_TENSOR")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SourceBuild:
-    """`options` are the preset's variables over those of its preset file. Without `runs`, libraries are enough."""
+    """`options` are the preset's variables over those of its preset file. Without `runs`, libraries are enough.
+
+    The stock program takes inputs of one size only, so a runner that `takes_shapes` has our own in its place.
+    """
 
     preset: Preset
     platform: Platform
@@ -35,6 +40,9 @@ class SourceBuild:
     parts: Parts
     toolchain: Toolchain
     runs: bool
+    own: OwnCode = field(default_factory=OwnCode)
+    takes_shapes: bool = False
+    needs: Needs | None = None
     route: Route = "source"
 
     @property
@@ -56,7 +64,7 @@ class SourceBuild:
         return self.toolchain.wants(self.parts)
 
     def job(self, catalogue: Catalogue, label: str) -> Job:
-        request = {
+        request: dict[str, object] = {
             "system": self.platform.system,
             "machine": self.platform.machine,
             "generator": self.preset.generator,
@@ -67,12 +75,18 @@ class SourceBuild:
             "runs": self.runs,
         }
         files = {name: catalogue.supplies.file(path) for name, path in self.preset.files.items()}
-        return self.toolchain.job(
-            catalogue, "runner", label, self.parts, ("build_source.py", "rootfs.py"), request, files
-        )
+        guests = ["build_source.py", "rootfs.py"]
+        if self.own.files or self.takes_shapes or self.needs:
+            is_ours = self.takes_shapes and not self.own.program
+            guests += ["own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
+            files |= own_inputs(self.own, catalogue)
+            request |= {"own": self.own.request, "ours": is_ours, "needs": self.needs.request if self.needs else None}
+        return self.toolchain.job(catalogue, "runner", label, self.parts, guests, request, files)
 
     def _defaults(self) -> dict[str, str]:
-        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in _FOR_THE_RUNNER if self.runs}
+        has_own_main = self.own.program or self.takes_shapes
+        options = [*_FOR_THE_RUNNER, *(_FOR_THE_MODULE_API if has_own_main else ())]
+        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if self.runs or self.own.files or self.needs}
         defaults["CMAKE_BUILD_TYPE"] = "Release"  # ExecuTorch's own default is Debug, which is no use for a timing.
         if self.platform.system == "android":
             return defaults | {

@@ -9,6 +9,7 @@ from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.bisecting import bisect
 from orchestrator.workflows.building import build, lock, render
 from orchestrator.workflows.crossing import compat
+from orchestrator.workflows.debugging import debug
 from orchestrator.workflows.merging import merge
 from orchestrator.workflows.pinning import pins
 from orchestrator.workflows.running import matrix
@@ -19,6 +20,7 @@ __all__ = [
     "bisect",
     "build",
     "compat",
+    "debug",
     "explain",
     "lock",
     "matrix",

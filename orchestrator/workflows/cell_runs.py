@@ -85,7 +85,7 @@ class CellRun:
             with self.owning_faults("build.log"):
                 ready = await building
                 self.learn(*ready.built.notes, runner=ready.summary)
-                pairing.check_needs(model.program, ready.built, self._blobs)
+                pairing.check_needs(model, ready.built, self._blobs)
                 pairing.check_mode(setup.experiment.mode, ready.built)
                 self._check_budgets()
                 if setup.settings.target.cost_kind == "measured":  # No image may be built once timings have begun.
@@ -111,7 +111,7 @@ class CellRun:
             if setup.hardware:
                 ready = await self._pipeline.runner(setup)
                 self.learn(runner=ready.summary, footprint=(built := ready.built).footprint)
-                pairing.check_needs(model.program, built, self._blobs)
+                pairing.check_needs(model, built, self._blobs)
             with self.owning_faults():
                 self.learn(log=str(answers.log))
                 self.result = await (
@@ -175,7 +175,8 @@ class CellRun:
 
     async def score(self) -> None:
         """It is a step like any other, so it waits until all timings are over."""
-        if self.model and self.written and self.result.max_error is not None and not self._prompt:
+        is_checked = self.result.status == "passed" and self.result.max_error is not None
+        if self.model and self.written and is_checked and not self._prompt:
             with self.owning_faults("metric.log"):
                 if job := self._workspace.metric_job(self.setup, self.model, self.written):
                     self.learn(score=scoring.score(await self._pipeline.resolve(job), self._blobs))

@@ -22,6 +22,9 @@ def inspect(path: Path) -> dict[str, Any]:
     }
     if kind == "pte":
         facts |= {"commits": Store(places.home() / "store").origins(facts["sha256"]), **_program(path)}
+    elif kind == "bpte":
+        bundle = identify.read_bundle(path)
+        facts |= {"backends": bundle.program.backends, "operators": bundle.program.operators, "cases": bundle.cases}
     elif kind == "etdump":
         facts |= _trace(path)
     elif kind == "etrecord":

@@ -83,7 +83,13 @@ def checked(
         )
         checks.append(check)
         verdicts.append(
-            CheckedCase(name=case.name, method=case.method.name, max_error=check.max_error, fault=check.fault)
+            CheckedCase(
+                name=case.name,
+                method=case.method.name,
+                is_sample=case.is_scored,
+                max_error=check.max_error,
+                fault=check.fault,
+            )
         )
     errors = [each.max_error for each in checks if each.max_error is not None]
     result = dataclasses.replace(

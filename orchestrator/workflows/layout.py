@@ -10,6 +10,7 @@ from orchestrator import digests, files
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.assets import TOKENIZER
 from orchestrator.manifest.cells import Cell
+from orchestrator.steps.source import SourceBuild
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import PathLike, Selection, Setup
 
@@ -42,6 +43,10 @@ class Layout:
         name = re.sub(r"[^\w-]", "_", experiment.preset)[:80]
         more = {
             "pins": build.route != "sdk" and experiment.pins.model_dump(exclude_none=True),
+            "sources": experiment.sources,
+            "program": experiment.program and experiment.program.model_dump(),
+            "selected for": experiment.selective and setup.cell.experiment,
+            "shapes for": isinstance(build, SourceBuild) and build.takes_shapes and setup.cell.experiment,
             "submodules": experiment.submodules,
             "libraries": build.route == "source" and experiment.target.kind == "none",
             "mac": build.platform.is_apple and (experiment.target.host or not name.startswith(("mac", "ios"))),

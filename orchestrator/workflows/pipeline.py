@@ -6,12 +6,13 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import digests
-from orchestrator.errors import OrchestratorError
+from orchestrator.errors import Failure, OrchestratorError
+from orchestrator.formats.pte import Program
 from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.manifest.models import GivenModel
@@ -123,12 +124,23 @@ class Pipeline:
             layout.tokenizer(setup).unlink(missing_ok=True)
         return exported
 
+    async def _programs_for(self, setup: Setup) -> list[Program]:
+        """All that a selective runner is to run. An export that fails is its own cells' fault, and no other's."""
+        exports = [self.exported(each) for each in self._workspace.peers(setup)]
+        await asyncio.gather(*exports, return_exceptions=True)
+        programs = []
+        for each in exports:
+            with suppress(Failure):
+                programs.append((await each).program)
+        return programs or [(await exports[0]).program]
+
     async def _runner(self, setup: Setup, whole: bool) -> ReadyRunner:
         build, preset, folder = self._workspace.routes.build(setup), setup.experiment.preset, self.layout.runner(setup)
         own = firmware.ELF if setup.hardware else runner.PROGRAM
         path = folder / Path(own).name
         try:
-            job = self._workspace.runner_job(setup, await self.exported(setup) if setup.hardware else None)
+            programs = await self._programs_for(setup) if setup.experiment.selective else None
+            job = self._workspace.runner_job(setup, await self.exported(setup) if setup.hardware else None, programs)
             record = await self.resolve(job)
         except OrchestratorError:  # An earlier runner would pass for this one.
             for each in (path, *folder.glob("firmware.*")):
@@ -163,6 +175,7 @@ class Pipeline:
             sealed=job.builder is None,
             stripped_size=built.stripped_size,
             libraries_size=sum(blob.size for name, blob in built.files.items() if name.startswith("root/runner/lib/")),
+            saved_size=built.saved_size,
             toolchain=dict(build.toolchain if isinstance(build, firmware.FirmwareBuild) else built.toolchain),
             footprint=built.footprint,
             install=str(install) if install else None,

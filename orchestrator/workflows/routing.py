@@ -13,9 +13,9 @@ from packaging.version import Version
 
 from orchestrator.errors import InputError
 from orchestrator.graph.step import Builder
-from orchestrator.imaging.contents import MACHINES
+from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.manifest.models import TreeModel
-from orchestrator.manifest.presets import Platform, Preset
+from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
 from orchestrator.pins import wants
 from orchestrator.pins.releases import Release
@@ -188,7 +188,7 @@ class Routes:
             return PythonBuild(self.exporter(setup))
         if not (isinstance(release, Release) and release.sdk and preset) or sdk.obstacle(preset):
             return None
-        build = sdk.SdkBuild(release.version, self.commit(setup), self._host, preset)
+        build = sdk.SdkBuild(release.version, self.commit(setup), self._host, preset, setup.own_code)
         replaced = ("xnnpack" in setup.replacements and build.facets["EXECUTORCH_BUILD_XNNPACK"]) or (
             "kleidiai" in setup.replacements and parts.uses_kleidiai(preset.variables, build.platform)
         )
@@ -216,19 +216,34 @@ class Routes:
             ),
             toolchain=toolchain,
             runs=setup.settings.target is not NONE,
+            own=setup.own_code,
+            takes_shapes=any(
+                model.dynamic and name in (setup.experiment.models or [name])
+                for name, model in self._manifest.spec.models.items()
+            ),
         )
 
     def _toolchain(self, setup: Setup, tree: Tree, preset: Preset, platform: Platform) -> Toolchain:
-        python = self._python(setup, exports=False)
+        options = {name for name, value in parts.options(tree, preset).items() if switch(value)}
+        vgf = []
+        if "EXECUTORCH_BUILD_VGF" in options:  # Its library is released with the converter, under the same version.
+            version = setup.pins.model_converter or self._own(setup, "model-converter")
+            vgf = [f"ai-ml-sdk-vgf-library{f'=={version}' if version else ''}"]
+        python = self._python(setup, exports=False, more=vgf)
+
+        def image(architecture: Architecture) -> Want:
+            plain = python.added_to(wants.image("source", architecture))
+            return wants.layer("shaders", plain) if "EXECUTORCH_BUILD_VULKAN" in options else plain
+
         if platform.is_apple:
             builder = self._mac(setup, f"preset '{preset.name}'")
             return Toolchain(wants.native(builder.interpreter, python), builder=builder)
         if platform.system != "android":
-            return Toolchain(python.added_to(wants.image("source", self._host)))
+            return Toolchain(image(self._host))
         if not (ndk := setup.pins.ndk or pinned.pin(tree, "ndk")):
             raise InputError(f"{setup.cell.revision} names no NDK", "Name one: `pins: {ndk: r28c}`.")
         # Google builds the Linux NDK for amd64 alone, so on arm64 its image is emulated.
-        return Toolchain(python.added_to(wants.image("source", "amd64")), wants.download(upstream().ndk(ndk)))
+        return Toolchain(image("amd64"), wants.download(upstream().ndk(ndk)))
 
     def _python(self, setup: Setup, exports: bool, more: list[str] | None = None) -> Python:
         """What the user or our table says is exact. What a tree says may be a nightly that is long gone."""

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.imaging.contents import Architecture, host_architecture
-from orchestrator.manifest import cells, extras, reader, revisions
+from orchestrator.manifest import cells, extras, own_code, reader, revisions
 from orchestrator.manifest.cells import Cell, Pair
 from orchestrator.manifest.extras import Extras
 from orchestrator.manifest.models import Model, TreeModel
 from orchestrator.manifest.npus import Npu
+from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.revisions import Checkout, Ref
@@ -28,7 +29,7 @@ from orchestrator.sources.parts import Replacement
 from orchestrator.steps import run
 from orchestrator.steps.firmware import Hardware
 from orchestrator.targets.target import Target
-from orchestrator.workflows import boards, experiments, prompts
+from orchestrator.workflows import boards, experiments, features, prompts
 
 PathLike = str | os.PathLike[str]
 
@@ -51,6 +52,7 @@ class Setup:
     settings: run.Settings
     hardware: Hardware | None = None
     extras: Extras = field(default_factory=Extras)
+    own_code: OwnCode = field(default_factory=OwnCode)
 
     @property
     def budgets(self) -> dict[str, int]:
@@ -164,6 +166,7 @@ def select(
                 ),
             )
     for setup in setups.values():
+        features.check(manifest, setup, host)
         if setup.export and any(re.match(r"--?inputs\b", each) for each in setup.settings.arguments):
             at = manifest.at("experiments", setup.cell.experiment, "args")
             raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
@@ -229,6 +232,7 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
         replacements=replacements,
         model=manifest.models[cell.model],
         export=None,
+        own_code=own_code.of(manifest, cell.experiment),
         experiment=experiment,
         preset=preset,
         settings=run.Settings(

@@ -16,7 +16,7 @@ from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.results import Explanation, PlannedCell
-from orchestrator.steps import export, runner
+from orchestrator.steps import export, run, runner
 from orchestrator.store import address
 from orchestrator.store.records import Record
 from orchestrator.workflows.generating import Prompt
@@ -50,7 +50,11 @@ class Survey:
             built = runner.built(building.record, blobs, building.job.commit)
             model = self._prompted(setup, self._model(setup, first), found)
             if model and setup.settings.target.image:
-                found.append(self._find(workspace.run_job(setup, model, built)))
+                found.append(running := self._find(workspace.run_job(setup, model, built)))
+                if running.record and setup.extras.metric and not setup.experiment.prompt:
+                    checked = run.samples(running.record, blobs)[0]
+                    scoring = workspace.metric_job(setup, model, [checked.outputs, *checked.further])
+                    found += map(self._find, filter(None, [scoring]))
         return found
 
     def _prompted(self, setup: Setup, model: export.Exported, found: list[Found]) -> export.Exported | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +14,10 @@ from typing import TYPE_CHECKING
 from orchestrator import digests, places, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import OrchestratorError, from_os_error
+from orchestrator.formats.pte import Program
+from orchestrator.graph import cache
 from orchestrator.graph.step import Job
+from orchestrator.manifest import backends
 from orchestrator.manifest.cells import Cell
 from orchestrator.manifest.models import GivenModel
 from orchestrator.pins import lockfile, locking, releases, wants
@@ -25,6 +30,8 @@ from orchestrator.steps import export, run, runner, scoring, weights
 from orchestrator.steps.catalogue import wants_of
 from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.steps.sdk import SdkBuild
+from orchestrator.steps.source import SourceBuild
 from orchestrator.steps.tools import Tool
 from orchestrator.store.address import Address
 from orchestrator.store.blobs import Blob
@@ -95,21 +102,48 @@ class Workspace(Depot):
         return weights.given_to(job, setup.model.assets.weights, self.catalogue)
 
     def exporter(self, setup: Setup) -> Exporter:
-        return self.routes.exporter(setup).with_packages(setup.model.assets.packages)
+        for_backends = backends.packages(setup.export.backends) if setup.export else []
+        plain = self.routes.exporter(setup)
+        return (plain.for_qnn() if setup.export and setup.export.qnn_sdk else plain).with_packages(
+            [*setup.model.assets.packages, *for_backends]
+        )
 
     def model_wants(self, setup: Setup) -> list[Want]:
         """All that its export needs, and its tokenizer."""
         tools = self.exporter(setup).wants if setup.export else []
         return [*tools, *weights.wants_of(setup.model.assets.weights, self.supplies)]
 
-    def runner_job(self, setup: Setup, model: export.Exported | None = None) -> Job:
-        """Firmware needs its `model`."""
+    def runner_job(
+        self, setup: Setup, model: export.Exported | None = None, programs: Sequence[Program] | None = None
+    ) -> Job:
+        """Firmware needs its `model`, and a selective build the `programs` of its `peers`, by default the store's."""
         build, label = self.routes.build(setup), f"{setup.cell.revision}/{setup.experiment.preset}"
         assert not isinstance(build, Tool)
+        if setup.experiment.selective and isinstance(build, SdkBuild | SourceBuild):
+            programs = self._stored_programs(setup) if programs is None else programs
+            build = dataclasses.replace(build, needs=runner.Needs.of(programs))
         if not isinstance(build, FirmwareBuild):
             return build.job(self.catalogue, label)
         assert model
         return build.job(model, self.catalogue, f"{label}/{setup.cell.model}/{setup.cell.export}")
+
+    def peers(self, setup: Setup) -> list[Setup]:
+        """One for each .pte that its runner is to run."""
+        runner_of = operator.attrgetter("cell.revision", "cell.experiment")
+        sharing = (each for each in (setup, *self.selection.setups.values()) if runner_of(each) == runner_of(setup))
+        return list({(each.cell.model, each.cell.export): each for each in sharing}.values())
+
+    def _stored_programs(self, setup: Setup) -> list[Program] | None:
+        """None while any is yet to be exported."""
+        programs = []
+        for peer in self.peers(setup):
+            if isinstance(peer.model, GivenModel):
+                programs.append(export.given(peer.model, self.supplies).program)
+            elif (job := self.export_job(peer)) and (record := cache.find(self.store, job)):
+                programs.append(export.exported(record, self.store.blobs).program)
+            else:
+                return None
+        return programs
 
     def answer_job(self, setup: Setup, model: export.Exported, built: runner.Built | None = None) -> Job | None:
         """The run of a cell with no plain runner: a tool's, or that of its firmware on a simulator. None on a board."""
@@ -140,7 +174,7 @@ class Workspace(Depot):
         needed: list[Want] = []
         for setup in setups or self.selection.distinct:
             needed += self.routes.build(setup).wants if setup.experiment.preset else []
-            needed += self.model_wants(setup) if setup.hardware else []
+            needed += self.model_wants(setup) if setup.hardware or setup.experiment.selective else []
         return list(dict.fromkeys(needed))
 
     def wants(self, setups: Sequence[Setup] = ()) -> list[Want]:

@@ -91,6 +91,8 @@ class Trial(CellRun):
             return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
         model, built = self._pair
         blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
+        blobs += [each for case in model.cases[1:] for each in (case.inputs, case.references)]
+        blobs += [{"weights": model.weights}] if model.weights else []
         export = self.setup.export
         return digests.of_json(
             [

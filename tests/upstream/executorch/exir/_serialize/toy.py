@@ -3,7 +3,7 @@
 import flatbuffers
 
 
-def pte(payload, delegated=True):
+def pte(payload, delegated=True, operators=()):
     builder = flatbuffers.Builder()
 
     def table(offsets, bytes_=()):
@@ -24,6 +24,9 @@ def pte(payload, delegated=True):
     tensor = table({2: vector(number, 4), 3: builder.CreateByteVector(b"\0")}, [(0, 6)])
     values = vector(offset, table({1: tensor}, [(0, 5)]))
     delegates = vector(offset, *([table({0: builder.CreateString("XnnpackBackend")})] if delegated else []))
+    kernels = vector(offset, *(table({0: builder.CreateString(each)}) for each in operators))
     name, first = builder.CreateString("forward"), vector(number, 0)
-    builder.Finish(table({1: vector(offset, table({0: name, 2: values, 3: first, 4: first, 7: delegates}))}), b"ET12")
+    builder.Finish(
+        table({1: vector(offset, table({0: name, 2: values, 3: first, 4: first, 6: kernels, 7: delegates}))}), b"ET12"
+    )
     return bytes(builder.Output()) + payload.encode() + b"\0"

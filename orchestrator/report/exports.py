@@ -1,0 +1,124 @@
+"""What the reports say of exports: their trade-offs, cases, delegates and memory, as tables of text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.analysis import tables, tradeoffs
+from orchestrator.report.text import counted
+from orchestrator.results import CellResult
+from orchestrator.results.exports import PlannedTensor, Share
+
+_MOST_CASES = 8
+_MOST_OPERATORS = 8
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first row is the header. `align` has `<` or `>` for each column. One that is `brief` suits a terminal."""
+
+    title: str
+    rows: list[list[str]]
+    align: str
+    brief: bool = True
+
+
+def all_of(cells: Sequence[CellResult]) -> list[Table]:
+    programs = list({cell.pte.path: cell for cell in reversed(cells) if cell.pte}.values())[::-1]
+    return [
+        *map(_tradeoffs, tradeoffs.rivals(cells)),
+        *(_cases(cell) for cell in cells if cell.cases),
+        *(_delegation(cell) for cell in programs if cell.delegation),
+        *_memory(programs),
+        *_savings(cells),
+    ]
+
+
+def _program(cell: CellResult) -> str:
+    return f"{cell.revision}/{cell.model}/{cell.export}"
+
+
+def _tradeoffs(group: Sequence[CellResult]) -> Table:
+    first = group[0]
+    assert first.cost
+    metric = first.score.name if first.score else None
+    rows = [["export", "bytes", tables.measure(first.cost), "SQNR", *filter(None, [metric]), ""]]
+    for cell in group:
+        assert cell.cost
+        rows.append(
+            [
+                cell.export,
+                f"{tradeoffs.size(cell):,}",
+                tables.amount(cell.cost.median, cell.cost.unit) + " (cached)" * cell.cost.cached,
+                "exact" if cell.max_error == 0 else "-" if cell.sqnr is None else f"{cell.sqnr:.1f} dB",
+                *([f"{cell.score.value:.4g}" if cell.score else "-"] if metric else []),
+                "unbeaten" if cell.unbeaten else "",
+            ]
+        )
+    if first.score and first.score.eager is not None:
+        rows.append(["(the eager model)", "", "", "", f"{first.score.eager:.4g}", ""])
+    title = f"Exports of {first.revision}/{first.model} on {first.experiment}/t{first.threads}"
+    return Table(title, rows, "<>>>" + ">" * bool(metric) + "<")
+
+
+def _cases(cell: CellResult) -> Table:
+    shown = sorted(cell.cases, key=lambda each: each.fault is None)[:_MOST_CASES]
+    rows = [
+        [each.method, each.name, "-" if each.max_error is None else f"{each.max_error:.2g}", each.fault or "passed"]
+        for each in shown
+    ]
+    if rest := len(cell.cases) - len(shown):
+        rows.append(["", f"{rest:,} more in results.json", "", ""])
+    # That every sample of an evaluation set passed is no news.
+    is_brief = cell.status != "passed" or not all(each.is_sample for each in cell.cases)
+    title = f"{cell.id} was checked on {counted(len(cell.cases), 'case')}"
+    return Table(title, [["method", "inputs", "max error", ""], *rows], "<<><", is_brief)
+
+
+def _delegation(cell: CellResult) -> Table:
+    rows = [
+        [
+            each.backend or "fell back",
+            str(each.partitions or "-"),
+            f"{sum(each.operators.values()):,}",
+            _operators(each),
+        ]
+        for each in cell.delegation
+    ]
+    is_brief = len(cell.delegation) > 1 or cell.target == "export"
+    return Table(
+        f"What ran where in {_program(cell)}", [["backend", "partitions", "operators", ""], *rows], "<>><", is_brief
+    )
+
+
+def _operators(share: Share) -> str:
+    ranked = sorted(share.operators.items(), key=lambda item: (-item[1], item[0]))
+    names = [f"{count} {name.removeprefix('aten::')}" for name, count in ranked[:_MOST_OPERATORS]]
+    return ", ".join(names) + f" and {len(ranked) - len(names)} more kinds" * (len(ranked) > len(names))
+
+
+def _memory(programs: Sequence[CellResult]) -> Iterator[Table]:
+    rows = [
+        [_program(cell), arena.method, str(arena.id), f"{arena.size:,}", "; ".join(map(_tensor, arena.largest[:3]))]
+        for cell in programs
+        for arena in cell.arenas
+    ]
+    if rows:
+        is_brief = any("planned_memory" in (cell.reason or "") for cell in programs)
+        header = ["program", "method", "arena", "bytes", "largest tensors"]
+        yield Table("Planned memory", [header, *rows], "<<>><", is_brief)
+
+
+def _tensor(tensor: PlannedTensor) -> str:
+    return f"{tensor.size:,} {tensor.dtype}{list(tensor.shape)} ({tensor.origin})"
+
+
+def _savings(cells: Sequence[CellResult]) -> Iterator[Table]:
+    rows = {
+        runner.path: [f"{cell.revision}/{cell.experiment}", f"{runner.stripped_size:,}", f"{runner.saved_size:,}"]
+        for cell in cells
+        if (runner := cell.runner) and runner.saved_size is not None and runner.stripped_size
+    }
+    if rows:
+        yield Table("Selective builds", [["runner", "stripped bytes", "bytes saved"], *rows.values()], "<>>")

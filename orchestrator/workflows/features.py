@@ -1,0 +1,61 @@
+"""Refuses what a cell asks of a revision, a preset or a target that lacks it, before any work."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import InputError
+from orchestrator.imaging.contents import Architecture
+from orchestrator.manifest.reader import Manifest
+from orchestrator.pins.releases import Release
+
+if TYPE_CHECKING:
+    from orchestrator.workflows.selection import Setup
+
+_ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}
+
+
+def check(manifest: Manifest, setup: Setup, host: Architecture) -> None:
+    _check_runner(manifest, setup)
+    _check_budgets(manifest, setup)
+    cell = setup.cell
+    for backend in setup.export.backends if setup.export else ():
+        at = manifest.at("exports", cell.export, "backend")
+        if isinstance(setup.revision, Release) and setup.revision.lacks(backend):
+            remedy = f"Use another release, or narrow experiment '{cell.experiment}' with `revisions` or `exports`."
+            raise InputError(f"{cell.revision} has no backend '{backend}'", remedy, at)
+        if backend in _ON_AMD64 and host != "amd64":
+            raise InputError(
+                f"backend '{backend}' cannot be exported on this host: {_ON_AMD64[backend]} for Linux on {host}",
+                "Export on an x86-64 host.",
+                at,
+            )
+
+
+def _check_runner(manifest: Manifest, setup: Setup) -> None:
+    name, experiment = setup.cell.experiment, setup.experiment
+    if setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels):
+        return
+    what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
+    for key in (each for each in ("sources", "program", "selective") if getattr(experiment, each)):
+        remedy = "Firmware is always selective, and `app` takes your own code." if setup.hardware else "Remove it."
+        raise InputError(f"{what} builds no runner that takes `{key}`", remedy, manifest.at("experiments", name, key))
+
+
+def _check_budgets(manifest: Manifest, setup: Setup) -> None:
+    target = setup.settings.target
+    has_footprint = bool(setup.hardware) or target.kind == "vela"
+    is_measured = {
+        "runner_size": setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels),
+        "peak_memory": setup.has_plain_runner and target.cost_kind == "measured" and setup.experiment.mode == "timing",
+        "flash": has_footprint,
+        "ram": has_footprint,
+    }
+    for key in (each for each in setup.budgets if not is_measured.get(each, True)):
+        is_its_own = getattr(setup.experiment.budgets, key) is not None
+        section = ("experiments", setup.cell.experiment) if is_its_own else ("exports", setup.cell.export)
+        raise InputError(
+            f"experiment '{setup.cell.experiment}' does not measure `{key}`, so that budget cannot be checked",
+            "Put it in an experiment that does.",
+            manifest.at(*section, "budgets", key),
+        )

@@ -78,6 +78,11 @@ def test_a_backend_that_has_no_dynamic_shapes_is_refused_by_name(project):
         select(manifest(project, LENGTH % "max: 8", "backend: tosa", "target: tosa-reference"))
 
 
+def test_a_release_whose_runner_takes_one_method_is_refused_by_name(project):
+    with pytest.raises(InputError, match=r"the runner of v1\.2\.0 cannot be told which of several `methods`"):
+        select(manifest(project, "methods: {encode: net.py:build}"), revisions=["v1.2.0"])
+
+
 @pytest.mark.parametrize("name", ["quantization", "shapes", "backends", "custom", "small", "debug"])
 def test_each_example_is_a_sound_manifest(name):
     assert workflows.plan(REPO / f"manifests/{name}.yaml")

@@ -8,6 +8,7 @@
 #include <executorch/extension/tensor/tensor.h>
 #include <executorch/runtime/platform/runtime.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -44,20 +45,25 @@ using executorch::runtime::MethodMeta;
 using executorch::runtime::Tag;
 using Flags = std::map<std::string, std::string>;
 
+// These are among the flags only when given. An emulated count includes the instructions of malloc, which depend on all
+// that was allocated before, so a run that uses none of them must allocate nothing for them.
+constexpr const char* kOptional[] = {"data_path", "input_shapes", "max_new_tokens"};
+
 Flags parse_flags(int argc, char** argv) {
   Flags flags = {
       {"model_path", "model.pte"}, {"inputs", ""},        {"output_file", ""},
       {"num_executions", "1"},     {"cpu_threads", "-1"}, {"etdump_path", "model.etdump"},
-      {"method_name", ""},         {"input_shapes", ""},  {"data_path", ""},
-      {"max_new_tokens", ""},
+      {"method_name", ""},
   };
   for (int i = 1; i < argc; i++) {
     const std::string argument = argv[i];
     const size_t start = std::min(argument.find_first_not_of('-'), argument.size()), equals = argument.find('=');
     const std::string name = argument.substr(start, equals - start);
-    if (start == 0 || !flags.count(name) || (equals == std::string::npos && i + 1 == argc)) {
+    const bool known = flags.count(name) || std::count(std::begin(kOptional), std::end(kOptional), name);
+    if (start == 0 || !known || (equals == std::string::npos && i + 1 == argc)) {
       if (name != "help") fprintf(stderr, "ERROR: unknown command line flag '%s'\n", name.c_str());
       for (const auto& [each, value] : flags) fprintf(stderr, "  --%s=%s\n", each.c_str(), value.c_str());
+      for (const char* each : kOptional) fprintf(stderr, "  --%s=\n", each);
       exit(1);
     }
     flags[name] = equals == std::string::npos ? argv[++i] : argument.substr(equals + 1);
@@ -101,15 +107,15 @@ void write_file(const std::string& path, const void* data, size_t size) {
 // A method's inputs: the bytes of one file each, or all ones when no file is given.
 class Inputs {
  public:
-  Inputs(const MethodMeta& meta, const std::vector<std::string>& files, std::vector<Shape> shapes) {
-    shapes.resize(meta.num_inputs());
+  Inputs(const MethodMeta& meta, const std::vector<std::string>& files, const std::vector<Shape>& shapes) {
     ET_CHECK_MSG(
         files.empty() || files.size() == meta.num_inputs(), "Could not prepare inputs: 0x12 (%zu files for %zu inputs)",
         files.size(), meta.num_inputs());
     for (size_t i = 0; i < meta.num_inputs(); i++) {
       const std::string* file = files.empty() ? nullptr : &files[i];
+      const Shape* shape = i < shapes.size() && !shapes[i].empty() ? &shapes[i] : nullptr;
       switch (meta.input_tag(i).get()) {
-        case Tag::Tensor: values.emplace_back(*tensor(meta.input_tensor_meta(i).get(), file, shapes[i])); break;
+        case Tag::Tensor: values.emplace_back(*tensor(meta.input_tensor_meta(i).get(), file, shape)); break;
         case Tag::Int: values.emplace_back(scalar<int64_t>(file)); break;
         case Tag::Double: values.emplace_back(scalar<double>(file)); break;
         case Tag::Bool: values.emplace_back(scalar<bool>(file)); break;
@@ -136,8 +142,8 @@ class Inputs {
     return value;
   }
 
-  TensorPtr tensor(const executorch::runtime::TensorInfo& info, const std::string* file, Shape sizes) {
-    if (sizes.empty()) sizes.assign(info.sizes().begin(), info.sizes().end());
+  TensorPtr tensor(const executorch::runtime::TensorInfo& info, const std::string* file, const Shape* shape) {
+    const Shape sizes = shape ? *shape : Shape(info.sizes().begin(), info.sizes().end());
     ET_CHECK_MSG(sizes.size() == info.sizes().size(), "Could not prepare inputs: 0x12 (a shape of the wrong rank)");
     size_t bytes = executorch::runtime::elementSize(info.scalar_type());
     for (size_t axis = 0; axis < sizes.size(); axis++) {
@@ -207,13 +213,13 @@ int main(int argc, char** argv) {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
   }
 #endif
-  if (!flags["max_new_tokens"].empty()) return generate(flags);
+  if (flags.count("max_new_tokens")) return generate(flags);
 
   std::unique_ptr<executorch::runtime::EventTracer> tracer;
 #ifdef ET_EVENT_TRACER_ENABLED
   tracer = std::make_unique<executorch::etdump::ETDumpGen>();
 #endif
-  Module module = flags["data_path"].empty()
+  Module module = !flags.count("data_path")
       ? Module(flags["model_path"], Module::LoadMode::File, std::move(tracer))
       : Module(flags["model_path"], flags["data_path"], Module::LoadMode::File, std::move(tracer));
   if (module.load() != Error::Ok) {
@@ -225,7 +231,7 @@ int main(int argc, char** argv) {
   ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
 
   const std::vector<std::string> files = read_files(flags["inputs"]);
-  const std::vector<Shape> shapes = parse_shapes(flags["input_shapes"]);
+  const auto shapes = flags.count("input_shapes") ? parse_shapes(flags["input_shapes"]) : std::vector<Shape>();
   const int executions = atoi(flags["num_executions"].c_str());
   double total_ms = 0;
   for (int i = 1; i <= executions; i++) {

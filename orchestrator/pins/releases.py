@@ -34,9 +34,9 @@ class Release:
     def version(self) -> str:
         return self.revision.removeprefix("v")
 
-    def lacks(self, backend: str) -> bool:
+    def lacks(self, feature: str) -> bool:
         """As far as is known. Of a newer release, only its export can tell."""
-        return self.revision in _known() and backend in _known()[self.revision].lacks
+        return self.revision in _known() and feature in _known()[self.revision].lacks
 
     def own(self, tool: str) -> str | None:
         """The version of one of Arm's tools that it was released with."""

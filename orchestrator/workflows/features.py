@@ -18,12 +18,16 @@ _ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}
 def check(manifest: Manifest, setup: Setup, host: Architecture) -> None:
     _check_runner(manifest, setup)
     _check_budgets(manifest, setup)
-    cell = setup.cell
+    cell, release = setup.cell, setup.revision if isinstance(setup.revision, Release) else None
+    narrow = f"Use another release, or narrow experiment '{cell.experiment}' with `revisions`."
+    is_stock = _is_compiled(setup) and not setup.experiment.program
+    if release and release.lacks("methods") and is_stock and manifest.spec.models[cell.model].methods:
+        at = manifest.at("models", cell.model, "methods")
+        raise InputError(f"the runner of {cell.revision} cannot be told which of several `methods` to run", narrow, at)
     for backend in setup.export.backends if setup.export else ():
         at = manifest.at("exports", cell.export, "backend")
-        if isinstance(setup.revision, Release) and setup.revision.lacks(backend):
-            remedy = f"Use another release, or narrow experiment '{cell.experiment}' with `revisions` or `exports`."
-            raise InputError(f"{cell.revision} has no backend '{backend}'", remedy, at)
+        if release and release.lacks(backend):
+            raise InputError(f"{cell.revision} has no backend '{backend}'", narrow, at)
         if backend in _ON_AMD64 and host != "amd64":
             raise InputError(
                 f"backend '{backend}' cannot be exported on this host: {_ON_AMD64[backend]} for Linux on {host}",
@@ -32,9 +36,13 @@ def check(manifest: Manifest, setup: Setup, host: Architecture) -> None:
             )
 
 
+def _is_compiled(setup: Setup) -> bool:
+    return setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels)
+
+
 def _check_runner(manifest: Manifest, setup: Setup) -> None:
     name, experiment = setup.cell.experiment, setup.experiment
-    if setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels):
+    if _is_compiled(setup):
         return
     what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
     for key in (each for each in ("sources", "program", "selective") if getattr(experiment, each)):
@@ -46,7 +54,7 @@ def _check_budgets(manifest: Manifest, setup: Setup) -> None:
     target = setup.settings.target
     has_footprint = bool(setup.hardware) or target.kind == "vela"
     is_measured = {
-        "runner_size": setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels),
+        "runner_size": _is_compiled(setup),
         "peak_memory": setup.has_plain_runner and target.cost_kind == "measured" and setup.experiment.mode == "timing",
         "flash": has_footprint,
         "ram": has_footprint,

@@ -1,12 +1,12 @@
-"""Builds, finds and removes the engine's images."""
+"""Builds, finds, moves and removes the engine's images."""
 
 from __future__ import annotations
 
 import io
 import re
 import tarfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -17,8 +17,10 @@ from docker.types import CancellableStream
 from orchestrator import cancellation
 from orchestrator.engine.connection import Engine
 from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
+from orchestrator.errors import InfrastructureError
 
 _SILENCE_SECONDS = 3600
+_REGISTRY_REMEDY = "Check the registry's address, and `docker login` to it."
 _CONTAINER = re.compile(r"^ ---> Running in ([0-9a-f]+)$", re.MULTILINE)
 _LAYER = re.compile(r"^ ?-+> ([0-9a-f]{11,64})$", re.MULTILINE)
 
@@ -29,13 +31,16 @@ class Built:
     error: str | None
 
 
-def exists(engine: Engine, tag: str) -> bool:
+def describe(engine: Engine, tag: str) -> dict[str, Any] | None:
     with blaming_engine("look up an image"):
         try:
-            retry_hiccups(lambda: engine.api.inspect_image(tag))()
+            return retry_hiccups(lambda: engine.api.inspect_image(tag))()
         except docker.errors.NotFound:
-            return False
-    return True
+            return None
+
+
+def exists(engine: Engine, tag: str) -> bool:
+    return describe(engine, tag) is not None
 
 
 def remove(engine: Engine, tag: str) -> None:
@@ -97,17 +102,89 @@ def _remove_stages(engine: Engine, log: str) -> None:
                 engine.api.remove_image(layer)
 
 
+def export(engine: Engine, tag: str, archive: IO[bytes]) -> None:
+    """Writes an image's files as one tar archive."""
+    with (
+        blaming_engine(f"read {tag}"),
+        _unstarted(engine, tag) as container,
+        engine.address.client(timeout=_SILENCE_SECONDS) as api,
+    ):
+        for chunk in api.export(container):
+            cancellation.check()
+            archive.write(chunk)
+
+
+def reuses_layers(engine: Engine) -> bool:
+    """Whether `load` takes an archive without the layers that the engine has. Only Docker's classic store does."""
+    with blaming_engine("describe itself"):
+        return engine.name == "Docker" and "io.containerd.snapshotter" not in str(engine.api.info().get("DriverStatus"))
+
+
+def load(engine: Engine, archive: Iterable[bytes]) -> None:
+    def checked() -> Iterator[bytes]:
+        for chunk in filter(None, archive):  # An empty one would end the request.
+            cancellation.check()
+            yield chunk
+
+    with blaming_engine("load an image"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+        _follow(api.load_image(checked(), quiet=True), "load an image", "Check its free space, and try again.")
+
+
+def push(engine: Engine, tag: str, repository: str) -> str:
+    """Returns the digest by which the registry knows it. The engine's own credentials for that registry are used."""
+    version = tag.rpartition(":")[2]
+    with blaming_engine(f"push to {repository}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+        api.tag(tag, repository, version, force=True)
+        try:
+            messages = api.push(repository, version, stream=True, decode=True)
+            said = _follow(messages, f"push to {repository}", _REGISTRY_REMEDY)
+        finally:
+            remove(engine, f"{repository}:{version}")
+    if not (digest := re.search(r"digest: (sha256:[0-9a-f]{64})", said)):
+        raise InfrastructureError(f"the push to {repository} ended without a digest", _REGISTRY_REMEDY)
+    return digest[1]
+
+
+def pull(engine: Engine, reference: str) -> None:
+    """`reference` ends in a digest, which the engine checks all that it gets against."""
+    repository, _, digest = reference.partition("@")
+    with blaming_engine(f"pull {reference}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+        _follow(api.pull(repository, digest, stream=True, decode=True), f"pull {reference}", _REGISTRY_REMEDY)
+
+
+def name(engine: Engine, image: str, tag: str) -> None:
+    with blaming_engine(f"tag {tag}"):
+        engine.api.tag(image, *tag.rsplit(":", 1), force=True)
+
+
+def _follow(messages: Iterable[dict[str, Any]], doing: str, remedy: str) -> str:
+    """The SDK raises nothing for a failure that comes after the reply has begun. Returns the last status."""
+    status = ""
+    for message in messages:
+        cancellation.check()
+        if error := message.get("error") or (message.get("errorDetail") or {}).get("message"):
+            raise InfrastructureError(f"the container engine failed to {doing}: {error}", remedy)
+        status = message.get("status", status)
+    return status
+
+
+@contextmanager
+def _unstarted(engine: Engine, image: str) -> Iterator[str]:
+    host = engine.api.create_host_config(network_mode="none")
+    container = engine.api.create_container(image, ["true"], labels=engine.labels, host_config=host)["Id"]
+    try:
+        yield container
+    finally:
+        engine.api.remove_container(container, force=True)
+
+
 def read_file(engine: Engine, image: str, path: str) -> bytes:
     """Reads a file out of an image without running it. The image is pulled if the engine lacks it."""
     with blaming_engine(f"pull and read {image}"):
         if not exists(engine, image):
             retry_hiccups(lambda: engine.api.pull(image))()
-        host = engine.api.create_host_config(network_mode="none")
-        container = engine.api.create_container(image, ["true"], labels=engine.labels, host_config=host)["Id"]
-        try:
+        with _unstarted(engine, image) as container:
             return _only_member(b"".join(engine.api.get_archive(container, path)[0]))
-        finally:
-            engine.api.remove_container(container, force=True)
 
 
 def _only_member(archive: bytes) -> bytes:

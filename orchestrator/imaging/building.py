@@ -1,14 +1,18 @@
-"""Builds a recipe on an engine, and records that it was built."""
+"""Builds a recipe on an engine, repacks it so that its id repeats, and records that it was built."""
 
 from __future__ import annotations
 
+import dataclasses
+import secrets
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from orchestrator import files, progress
+from orchestrator import digests, files, progress
 from orchestrator.engine import images
 from orchestrator.engine.connection import Engine
 from orchestrator.errors import Failure, InfrastructureError
-from orchestrator.imaging import context
+from orchestrator.imaging import context, dockerfile, layers, packing, stock
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
@@ -16,27 +20,57 @@ from orchestrator.store.records import Record
 
 def build(recipe: Recipe, engine: Engine, store: Store) -> Record:
     """The recipe's parents must be on the engine, and its files in the store."""
-    started = time.monotonic()
-    with (
-        progress.activity(f"image {recipe.name}"),
-        store.scratch() as scratch,
-        (scratch / "context.tar").open("w+b") as archive,
-    ):
-        context.write_archive(recipe, store.blobs, scratch, archive)
-        built = images.build(engine, archive, recipe.tag, recipe.architecture)
+    started, lower, only_copies = time.monotonic(), dockerfile.lower(recipe), dockerfile.only_copies(recipe)
+    remote = store.remote if dockerfile.may_be_passed_on(recipe) else None
+    is_shared = remote is not None and not remote.address.read_only
+    with progress.activity(f"image {recipe.name}"), store.scratch() as scratch:
+        # What the user built from `render`'s folder only needs repacking.
+        is_built = not only_copies and images.exists(engine, recipe.tag)
+        with stock.files_of(recipe.tag, engine, store) if is_built else afresh(recipe, engine, store) as made:
+            content = layers.layer(made, stock.listing(lower, engine, store))
+            if is_shared or not (only_copies or images.reuses_layers(engine)):
+                path = store.blobs.path(own := store.blobs.add(content).sha256)
+            else:
+                with (path := scratch / "layer.tar").open("wb") as file:
+                    file.writelines(content)
+                own = digests.of_file(path)
+        hashes = [*stock.hashes_in(engine, lower), own]
+        stock.load(recipe, hashes, {own: path}, engine, store)
+    stock.LISTINGS[tuple(hashes)] = made.listing
+    if remote and is_shared:
+        remote.offer_blob(own)
+    store.publish(record := packing.record(recipe, hashes, store.blobs, time.monotonic() - started))
+    return record
+
+
+@contextmanager
+def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[layers.Files]:
+    """The files of a new build, which leaves no image behind."""
+    if dockerfile.only_copies(recipe):
+        yield layers.of_blobs({name.removeprefix("root/"): each for name, each in recipe.files.items()}, store.blobs)
+        return
+    with ExitStack() as stack:
+        with _raw(recipe, engine, store) as tag:
+            made = stack.enter_context(stock.files_of(tag, engine, store))
+        yield made
+
+
+@contextmanager
+def _raw(recipe: Recipe, engine: Engine, store: Store) -> Iterator[str]:
+    tag = f"{recipe.tag}-raw-{secrets.token_hex(4)}"
+    try:
+        with store.scratch() as scratch, (scratch / "context.tar").open("w+b") as archive:
+            shortened = dataclasses.replace(recipe, dockerfile=dockerfile.to_build(recipe))
+            context.write_archive(shortened, store.blobs, scratch, archive)
+            built = images.build(engine, archive, tag, recipe.architecture)
         if built.error:
             log = store.folder.parent / "logs" / f"image-{recipe.slug}.log"
             files.write_text(log, f"{built.log}\n{built.error}\n")
             raise _explain(recipe, built, f"The log is {log}.")
-    return record(recipe, store, time.monotonic() - started)
-
-
-def record(recipe: Recipe, store: Store, seconds: float = 0) -> Record:
-    published = Record(
-        kind="image", label=recipe.tag, declared=recipe.declared, needs=tuple(recipe.context.values()), seconds=seconds
-    )
-    store.publish(published)
-    return published
+        yield tag
+    finally:
+        with suppress(InfrastructureError):  # It would hide why the build failed.
+            images.remove(engine, tag)
 
 
 def _explain(recipe: Recipe, built: images.Built, where: str) -> Failure | InfrastructureError:

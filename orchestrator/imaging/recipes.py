@@ -17,6 +17,7 @@ from orchestrator import digests, places
 Registry = Literal["debian", "python", "conda", "vendor", "hub"]
 
 _FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda", "vendor": "vendor"}
+_PACKING = 1  # Raise it with any change to layers.py or packing.py that gives the same files another id.
 _UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")
 
 
@@ -62,6 +63,7 @@ class Recipe:
     def declared(self) -> dict[str, Any]:
         return {
             "kind": "image",
+            "packing": _PACKING,
             "architecture": self.architecture,
             "dockerfile": self.dockerfile,
             "context": self.context,

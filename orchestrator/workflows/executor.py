@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from orchestrator.devices import holding
 from orchestrator.graph.scheduler import Once, Slots, noting_failure
 from orchestrator.graph.step import Job
+from orchestrator.imaging import dockerfile
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.store.records import Record
@@ -59,20 +60,36 @@ class LocalExecutor:
             for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
                 await asyncio.to_thread(self._adopt, ancestor)
             return
+        if await self._restore(recipe):
+            return
         fetching = asyncio.to_thread(self._depot.supplies.provide, recipe.context.values(), f"image {recipe.name}")
         await asyncio.gather(fetching, *map(self.image, recipe.parents))
         await self._slots.run(lambda: self._build(recipe))
 
-    def _adopt(self, recipe: Recipe) -> bool:
-        """An image's tag holds its key, so one that the engine has is the right one, whoever built it."""
-        from orchestrator.engine import images
-        from orchestrator.imaging import building
+    async def _restore(self, recipe: Recipe) -> bool:
+        """From the cache or a bundle. It needs neither the downloads nor the images that only helped to build it."""
+        from orchestrator.imaging import stock
 
-        if not images.exists(self._depot.engine(), recipe.tag):
+        if not (record := await asyncio.to_thread(stock.stocked, recipe, self._store)):
             return False
-        known = self._store.candidates(recipe.declared)
-        self._note(recipe, known[0] if known else building.record(recipe, self._store), cached=True)
+        if lower := dockerfile.lower(recipe):
+            await self.image(lower)
+
+        def load() -> bool:
+            with holding.host_shared():
+                return stock.restore(recipe, record, self._depot.engine(), self._store)
+
+        if not await self._slots.run(load):
+            return False
+        self._note(recipe, record, cached=True)
         return True
+
+    def _adopt(self, recipe: Recipe) -> bool:
+        from orchestrator.imaging import stock
+
+        if record := stock.adopt(recipe, self._depot.engine(), self._store):
+            self._note(recipe, record, cached=True)
+        return record is not None
 
     def _build(self, recipe: Recipe) -> None:
         from orchestrator.imaging import building

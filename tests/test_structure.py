@@ -61,10 +61,22 @@ def test_the_public_functions_keep_their_arguments():
         "lock": {"update", "locked", "offline"},
         "compat": {"out", "jobs", "locked", "offline"},
         "debug": {"out", "jobs", "locked", "offline"},
+        "verify": {"out", "jobs", "locked", "offline", "cache"},
+        "create_bundle": {"file", "pair", "locked", "offline", "cache"},
+        "push_images": {"registry", "locked", "cache"},
         "plan": {"locked"},
         "explain": {"locked"},
     }
-    assert set(workflows.__all__) == {*promised, "analyze", "bisect", "merge", "mlia", "pins"}
+    assert set(workflows.__all__) == {
+        *promised,
+        "load_bundle",
+        "pull_images",
+        "analyze",
+        "bisect",
+        "merge",
+        "mlia",
+        "pins",
+    }
     asked = {"manifest", "good", "bad", "releases", "metric", "run", "skip", "only", "out", "jobs", "locked", "offline"}
     assert asked <= set(inspect.signature(workflows.bisect).parameters)
     assert {"path", "candidate", "etrecord", "out"} <= set(inspect.signature(workflows.analyze).parameters)

@@ -15,11 +15,13 @@ from orchestrator.cli import (
     analyze,
     bisect,
     build,
+    bundle,
     compat,
     debug,
     devices,
     doctor,
     explain,
+    images,
     init,
     inspect,
     lock,
@@ -32,6 +34,7 @@ from orchestrator.cli import (
     schema,
     shell,
     store,
+    verify,
 )
 from orchestrator.cli.printing import refuse
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError, from_os_error
@@ -52,11 +55,13 @@ for module in (
     analyze,
     bisect,
     build,
+    bundle,
     compat,
     debug,
     devices,
     doctor,
     explain,
+    images,
     init,
     inspect,
     lock,
@@ -69,6 +74,7 @@ for module in (
     schema,
     shell,
     store,
+    verify,
 ):
     cli.add_command(module.command)
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from orchestrator.cli.printing import emit, say
 
 @click.command("inspect")
 @click.argument("file", type=click.Path(path_type=Path))
+@options.cache_url
 @options.as_json
-def command(file: Path, as_json: bool) -> None:
-    """Say what a file is and what it holds."""
+def command(file: Path, cache: str | None, as_json: bool) -> None:
+    """Say what a file is and holds, and which commit, model and settings made it."""
     from orchestrator.workflows.inspecting import inspect
 
-    facts = inspect(file)
+    facts = inspect(file, cache)
     if as_json:
         emit(facts)
     else:
@@ -30,6 +32,10 @@ def _show(facts: dict[str, Any], indent: str) -> None:
             say(f"{name}:")
             for each in value:
                 _show(each, indent + "  ")
+        elif key in ("files", "settings"):
+            say(f"{name}:")
+            for label, each in value.items():
+                say(f"{indent}  {label}: {each if isinstance(each, str) else json.dumps(each)}")
         elif isinstance(value, dict):
             say(f"{name}:")
             for label, number in value.items():

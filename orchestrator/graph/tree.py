@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
 import time
 from collections.abc import Collection, Mapping
@@ -45,6 +46,26 @@ class Tree:
                 return None
             reads[name] = state
         return reads
+
+    def copy(self, reads: Mapping[str, str], root: Path) -> Tree:
+        """Another tree in which a step would find the same. A file that it only saw in a listing is empty."""
+        root.mkdir()
+        own = {name: state for name, state in reads.items() if not name.startswith("/")}
+        trails = {name: self._trail(name) or [] for name in (*own, *(self.visible or ()))}
+        passed = {path for trail in trails.values() for path in trail if os.path.lexists(path)}
+        listed = [trails[name][-1] for name, state in own.items() if state.startswith("listing")]
+        seen = {path for folder in listed for path in folder.iterdir() if not files.is_ours(path)}
+        for path in sorted((passed | seen) - {self.root}):
+            (copy := root / path.relative_to(self.root)).parent.mkdir(parents=True, exist_ok=True)
+            if path.is_symlink():
+                copy.symlink_to(path.readlink())
+            elif path.is_dir():
+                copy.mkdir(exist_ok=True)
+            elif path in passed and path.is_file() and os.access(path, os.R_OK):
+                shutil.copy(path, copy)
+            else:
+                copy.touch()
+        return Tree(root, self.visible)
 
     def _changed_since(self, name: str, state: str, started_ns: int) -> bool:
         def touched(path: Path) -> bool:

@@ -112,6 +112,7 @@ class Presets:
         seen: set[Path] = set()
         paths = [*sorted(places.shipped("presets").glob("*.json")), *user_files]
         self._entries = {each.declared.name: each for path in paths for each in preset_files.on_host(path, seen)}
+        self.user_files = {path for path in seen if path.parent != places.shipped("presets")}
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries

@@ -41,6 +41,11 @@ class Mirror:
             self._whole.add(commit)
         return commit in self._whole
 
+    @property
+    def consulted(self) -> set[str]:
+        """The commits that it was asked for, and had."""
+        return set(self._whole)
+
     def lookup(self, name: str) -> str | None:
         with suppress(git.GitFailed):
             return self.text("rev-parse", "--verify", "--quiet", "--end-of-options", name)

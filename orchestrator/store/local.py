@@ -81,6 +81,29 @@ class Store:
     def records(self) -> list[Record]:
         return [record for path in self.record_files() if (record := read_record(path))]
 
+    def mentioning(self, sha256: str) -> list[Record]:
+        """Parsing every record would take seconds in a store with many builds."""
+        found = []
+        for path in self.record_files():
+            with suppress(FileNotFoundError):
+                found += [read_record(path)] if sha256.encode() in path.read_bytes() else []
+        return [*filter(None, found)]
+
+    def makers(self, sha256: str) -> list[tuple[Record, list[str]]]:
+        """The steps that have this file among their outputs, each with the commits that it holds for."""
+        records = {record.key: record for record in self.mentioning(sha256)}
+        commits = {key: {each.parent.name for each in self.folder.glob(f"commits/*/{key}")} for key in records}
+        if self.remote:
+            for commit, declared_key, key in self.remote.makers(sha256):
+                if record := records.get(key) or self.remote.record(declared_key, key):
+                    records[key] = record
+                    commits.setdefault(key, set()).add(commit)
+        return [
+            (record, sorted(commits[key]))
+            for key, record in records.items()
+            if any(blob.sha256 == sha256 for blob in record.outputs.values())
+        ]
+
     def record_file(self, record: Record) -> Path:
         return self.folder / "records" / key_of(record.declared) / record.key
 

@@ -84,6 +84,11 @@ class Remote:
     def has(self, sha256: str) -> bool:
         return bool(self._reading(lambda: self._bucket.has(_blob(sha256))))
 
+    def lacking(self, hashes: list[str]) -> list[str]:
+        """Those that it is known not to have. One that is down lacks nothing."""
+        answers = _each(lambda each: self._reading(lambda: self._bucket.has(_blob(each))), hashes)
+        return [each for each, has in zip(hashes, answers, strict=True) if has is False]
+
     def pull(self, sizes: Mapping[str, int | None]) -> bool:
         """Fetches those of these blobs that the store lacks. True if it then has them all."""
 

@@ -8,25 +8,33 @@ from orchestrator.workflows.advising import mlia
 from orchestrator.workflows.analyzing import analyze
 from orchestrator.workflows.bisecting import bisect
 from orchestrator.workflows.building import build, lock, render
+from orchestrator.workflows.bundling import create_bundle, load_bundle
 from orchestrator.workflows.crossing import compat
 from orchestrator.workflows.debugging import debug
 from orchestrator.workflows.merging import merge
 from orchestrator.workflows.pinning import pins
+from orchestrator.workflows.publishing import pull_images, push_images
 from orchestrator.workflows.running import matrix
 from orchestrator.workflows.surveying import explain, plan
+from orchestrator.workflows.verifying import verify
 
 __all__ = [
     "analyze",
     "bisect",
     "build",
     "compat",
+    "create_bundle",
     "debug",
     "explain",
+    "load_bundle",
     "lock",
     "matrix",
     "merge",
     "mlia",
     "pins",
     "plan",
+    "pull_images",
+    "push_images",
     "render",
+    "verify",
 ]

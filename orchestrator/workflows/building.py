@@ -51,6 +51,7 @@ def lock(
         before = lockfile.read(workspace.lock_path)
         workspace.leave_out_unready(workspace.wants)
         workspace.fill_lock(workspace.wants, update=update or update_revisions, packages=update)
+        workspace.renewing(workspace.wants, lambda: workspace.share_downloads(workspace.wants()))
         sections = [want.name for want in locking.with_bases(workspace.wants())]
         return Locked(
             path=str(workspace.lock_path.resolve()),

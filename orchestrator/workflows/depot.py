@@ -94,6 +94,18 @@ class Depot:
                 f"the lock {state}", "Run `orchestrator lock`, and commit the result.", Location(self.lock_path)
             )
 
+    def share_downloads(self, needed: Sequence[Want]) -> None:
+        """Afterwards a cache that can be written has them, whether or not anything was built from them."""
+        if not (remote := self.store.remote) or remote.address.read_only:
+            return
+        locked = {each for want in locking.with_bases(needed) for each in self.catalogue.packages(want)}
+        by_hash = {each.sha256: each for each in locked if each.may_be_passed_on}
+
+        def fetch() -> None:
+            self._registries.fetch([by_hash[each] for each in remote.lacking(list(by_hash))], "the cache")
+
+        drive(lambda: asyncio.to_thread(fetch), threads=1)
+
     def can_renew(self, gone: Gone) -> bool:
         return not self._locked and not self._renewed.issuperset(self._sections_with(gone))
 

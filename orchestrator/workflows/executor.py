@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from orchestrator.devices import holding
 from orchestrator.graph.scheduler import Once, Slots, noting_failure
 from orchestrator.graph.step import Job
-from orchestrator.imaging import dockerfile
+from orchestrator.imaging import dockerfile, packing
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.store.records import Record
@@ -24,7 +24,8 @@ class LocalExecutor:
     def __init__(self, depot: Depot, slots: Slots, journal: list[StepResult]) -> None:
         self._depot, self._store, self._slots, self._journal = depot, depot.store, slots, journal
         self._images: Once[None] = Once()
-        self._listed: set[str] = set()
+        self._recalls: Once[None] = Once()
+        self.image_records: dict[str, Record] = {}  # By tag.
         self._compiling = 0
 
     async def prepare(self, job: Job) -> None:
@@ -51,9 +52,14 @@ class LocalExecutor:
     async def recall(self, recipe: Recipe) -> bool:
         """Whether the image was ever built, by the word of the store or its cache alone. If so it counts as used."""
         for each in recipe.lineage():
-            if each.key not in self._listed and (record := await asyncio.to_thread(self._store.find, each.declared)):
-                self._note(each, record, cached=True)
-        return recipe.key in self._listed
+            if each.tag not in self.image_records:
+                await self._recalls(each.key, functools.partial(self._recall, each))
+        return recipe.tag in self.image_records
+
+    async def _recall(self, recipe: Recipe) -> None:
+        record = await asyncio.to_thread(self._store.find, recipe.declared)
+        if record and packing.CONFIG in record.outputs and recipe.tag not in self.image_records:
+            self._note(recipe, record, cached=True)
 
     async def _obtain(self, recipe: Recipe) -> None:
         if await asyncio.to_thread(self._adopt, recipe):
@@ -102,7 +108,7 @@ class LocalExecutor:
             self._note(recipe, record, cached=False)
 
     def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:
-        self._listed.add(recipe.key)
+        self.image_records[recipe.tag] = record
         self._store.mark_used(record, recipe.commit)
         seconds = 0 if cached else round(record.seconds, 2)
         self._journal.append(

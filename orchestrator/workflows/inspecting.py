@@ -1,19 +1,73 @@
-"""`inspect`: what a file is and holds, with no engine and no torch."""
+"""`inspect`: what a file is and holds, and what made it, with no engine and no torch."""
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from orchestrator import digests, places
 from orchestrator.analysis import operators
+from orchestrator.errors import InputError
 from orchestrator.formats import identify, pte
-from orchestrator.store.local import Store
+from orchestrator.steps import provenance, runner
+from orchestrator.store import address
+from orchestrator.store.local import Store, open_store
+from orchestrator.store.records import Record
+
+_PAIR = ("model.pte", runner.PROGRAM)
 
 
-def inspect(path: Path) -> dict[str, Any]:
-    kind = identify.identify(path)
+def inspect(path: Path, cache: str | None = None) -> dict[str, Any]:
+    """A file of another format is known too, if the store or the cache has the step that made it."""
+    if shared := address.parse(cache, read_only=True):
+        with open_store(places.home(), cache=shared) as store:
+            return _facts(path, store)
+    return _facts(path, Store(places.home() / "store"))
+
+
+def _facts(path: Path, store: Store) -> dict[str, Any]:
+    try:
+        kind = identify.identify(path)
+    except InputError:
+        is_readable = os.path.isfile(path) and os.access(path, os.R_OK) and path.stat().st_size  # noqa: PTH113
+        if not (is_readable and (history := _history(store, sha256 := digests.of_file(path)))):
+            raise
+        about = {"size": path.stat().st_size, "sha256": sha256}
+        return {"format": "stored", "description": "a file that the store knows", **about, **history}
+    facts = _by_format(path, kind, store)
+    return facts | _history(store, facts["sha256"])
+
+
+def _history(store: Store, sha256: str) -> dict[str, Any]:
+    """`made_by` ends with what made the .pte and the runner that those steps took."""
+    makers = store.makers(sha256)
+    taken = {each for record, _ in makers for name, each in record.declared.get("inputs", {}).items() if name in _PAIR}
+    steps = [*makers, *(maker for each in sorted(taken) for maker in store.makers(each))]
+    if steps:
+        return {"made_by": [_step(*each) for each in steps]}
+    users = [f"{record.kind} {record.label}" for record in store.mentioning(sha256) if sha256 in record.needs]
+    return {"used_by": users} if users else {}
+
+
+def _step(record: Record, commits: list[str]) -> dict[str, Any]:
+    settings = dict(record.declared.get("request", {}))
+    source = settings.pop("source") if record.kind == "export" and "source" in settings else None
+    model = {"model": ":".join(map(str, source.values())), "files": provenance.model_files(record)} if source else {}
+    return {
+        "kind": record.kind,
+        "label": record.label,
+        "key": record.key,
+        "commits": commits,
+        **model,
+        "settings": settings,
+        "image": record.declared.get("image") or None,
+        "created": provenance.moment(record.created),
+    }
+
+
+def _by_format(path: Path, kind: str, store: Store) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "format": kind,
         "description": identify.DESCRIPTIONS[kind],
@@ -21,7 +75,7 @@ def inspect(path: Path) -> dict[str, Any]:
         "sha256": digests.of_file(path),
     }
     if kind == "pte":
-        facts |= {"commits": Store(places.home() / "store").origins(facts["sha256"]), **_program(path)}
+        facts |= {"commits": store.origins(facts["sha256"]), **_program(path)}
     elif kind == "bpte":
         bundle = identify.read_bundle(path)
         facts |= {"backends": bundle.program.backends, "operators": bundle.program.operators, "cases": bundle.cases}

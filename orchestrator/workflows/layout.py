@@ -8,8 +8,10 @@ from pathlib import Path
 
 from orchestrator import digests, files
 from orchestrator.errors import InputError, Location
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.assets import TOKENIZER
 from orchestrator.manifest.cells import Cell
+from orchestrator.steps import provenance
 from orchestrator.steps.source import SourceBuild
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import PathLike, Selection, Setup
@@ -30,6 +32,9 @@ class Layout:
 
     def run(self, setup: Setup) -> Path:
         return self._revision(setup) / _run(setup)
+
+    def image_statement(self, recipe: Recipe) -> Path:
+        return self.folder / "images" / f"{recipe.slug}-{recipe.tag.rpartition(':')[2]}{provenance.SUFFIX}"
 
     def package(self, setup: Setup, kind: str) -> Path:
         return self._revision(setup) / "packages" / kind

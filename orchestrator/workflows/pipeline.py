@@ -10,14 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import digests
+from orchestrator import digests, files
 from orchestrator.errors import Failure, OrchestratorError
 from orchestrator.formats.pte import Program
 from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
-from orchestrator.steps import export, firmware, products, runner, weights
+from orchestrator.steps import export, firmware, products, provenance, runner, weights
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
@@ -49,6 +50,7 @@ class Pipeline:
         self._scheduler = Scheduler(workspace.store, self._executor, slots, journal)
         self._exports: Once[export.Exported] = Once()
         self._runners: Once[ReadyRunner] = Once()
+        self._attested: set[str] = set()
 
     def exported(self, setup: Setup) -> Awaitable[export.Exported]:
         return self._exports(self.layout.pte(setup), lambda: self._export(setup))
@@ -69,8 +71,19 @@ class Pipeline:
         if job.reusable:
             self._store.mark_used(record, job.commit)
         if job.step.image:
-            await self._executor.recall(self._workspace.catalogue.by_tag(job.step.image))
+            await self._executor.recall(recipe := self._workspace.catalogue.by_tag(job.step.image))
+            self.attest_images(recipe)
         return record
+
+    def attest_images(self, recipe: Recipe) -> None:
+        known = self._executor.image_records
+        for each in recipe.lineage():
+            if each.tag in known and each.tag not in self._attested:
+                self._attested.add(each.tag)
+                files.write_text(self.layout.image_statement(each), provenance.of_image(each, known))
+
+    def _attest(self, path: Path, subjects: Mapping[str, Blob], job: Job, record: Record) -> None:
+        files.write_text(_statement(path), provenance.of_step(subjects, job, record, self._executor.image_records))
 
     def was_executed(self, record: Record) -> bool:
         return record.key in self._scheduler.executed
@@ -98,12 +111,13 @@ class Pipeline:
             layout.pte(setup).with_suffix(suffix).unlink(missing_ok=True)
         if job := self._workspace.export_job(setup):
             try:
-                exported = export.exported(await self.resolve(job), self._store.blobs)
+                exported = export.exported(record := await self.resolve(job), self._store.blobs)
             except OrchestratorError:  # An earlier export's files would pass for this one's.
-                for path in (layout.pte(setup), layout.etrecord(setup)):
+                for path in (_statement(layout.pte(setup)), layout.pte(setup), layout.etrecord(setup)):
                     path.unlink(missing_ok=True)
                 raise
             self._store.add_origin(exported.pte.sha256, job.commit)
+            self._attest(layout.pte(setup), {layout.pte(setup).name: exported.pte}, job, record)
         else:
             assert isinstance(setup.model, GivenModel)
             exported = await asyncio.to_thread(export.given, setup.model, supplies)
@@ -143,7 +157,7 @@ class Pipeline:
             job = self._workspace.runner_job(setup, await self.exported(setup) if setup.hardware else None, programs)
             record = await self.resolve(job)
         except OrchestratorError:  # An earlier runner would pass for this one.
-            for each in (path, *folder.glob("firmware.*")):
+            for each in (path, _statement(path), *folder.glob("firmware.*")):
                 each.unlink(missing_ok=True)
             raise
         built = runner.built(record, self._store.blobs, job.commit)
@@ -164,6 +178,11 @@ class Pipeline:
                 self.hand_over(built.installed, "install/", install)
 
         await asyncio.to_thread(copy)
+        if program:
+            handed = {name.removeprefix("root/runner/"): blob for name, blob in built.files.items()}
+            self._attest(path, {name: blob for name, blob in handed.items() if name not in built.files}, job, record)
+        if image:
+            self.attest_images(image)
         summary = Runner(
             preset=preset,
             commit=built.commit,
@@ -181,6 +200,10 @@ class Pipeline:
             install=str(install) if install else None,
         )
         return ReadyRunner(built, summary)
+
+
+def _statement(path: Path) -> Path:
+    return path.with_name(path.name + provenance.SUFFIX)
 
 
 def summarise(journal: Iterable[StepResult]) -> tuple[StepResult, ...]:

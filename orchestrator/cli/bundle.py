@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.printing import emit, say
+from orchestrator.report.text import counted, size
+
+
+@click.group("bundle")
+def command() -> None:
+    """Carry a matched pair, or all that an offline machine needs, in one file."""
+
+
+@command.command()
+@options.manifest
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--pair", is_flag=True, help="Only each .pte and its runner, with their provenance.")
+@click.option("--restricted", is_flag=True, help="Also the images that may not be passed on, for your own machines.")
+@options.jobs
+@options.accept_eula
+def create(as_json: bool, **arguments: Any) -> None:
+    """Write FILE, such as offline.tar.zst, building first what is missing."""
+    from orchestrator import workflows
+
+    bundle = workflows.create_bundle(**arguments)
+    if as_json:
+        emit(bundle)
+    else:
+        contents = f"{counted(bundle.steps, 'step')} and {counted(len(bundle.files), 'file')}"
+        say(f"Wrote {bundle.path}: {contents} in {size(bundle.size)}.")
+
+
+@command.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="For its plain files [FILE's name].")
+@options.as_json
+def load(file: Path, out: Path | None, as_json: bool) -> None:
+    """Check a bundle, and add it to the store."""
+    from orchestrator import workflows
+
+    bundle = workflows.load_bundle(file, out=out)
+    if as_json:
+        emit(bundle)
+        return
+    say("\n".join([*bundle.files, f"Stored {counted(bundle.steps, 'step')}."]))
+    if bundle.manifest:
+        say(f"Run it with: {shlex.join(['orchestrator', 'matrix', bundle.manifest, '--offline'])}")

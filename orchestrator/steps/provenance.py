@@ -1,0 +1,103 @@
+"""in-toto statements with SLSA's provenance predicate, made from records alone. They are not signed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from orchestrator.graph.step import Job
+from orchestrator.imaging import packing
+from orchestrator.imaging.recipes import Package, Recipe
+from orchestrator.store.blobs import Blob
+from orchestrator.store.records import Record
+
+SUFFIX = ".intoto.json"
+
+_PURL_TYPES = {"debian": "deb/debian", "python": "pypi", "conda": "conda", "vendor": "generic"}
+_CONTENT = "content "
+
+
+def of_step(subjects: Mapping[str, Blob], job: Job, record: Record, images: Mapping[str, Record]) -> str:
+    """`images` has the records of images, by tag."""
+    step = job.step
+    dependencies = [
+        {"name": "executorch", "digest": {"gitCommit": job.commit}},
+        *({"name": path, "digest": {"gitCommit": commit}} for path, commit in sorted(step.sources.items())),
+        *([_image(step.image, images)] if step.image else []),
+        *(_file(f"/in/{name}", sha256) for name, sha256 in sorted(step.inputs.items())),
+        *(_file(f"/model/{name}", sha256) for name, sha256 in model_files(record).items()),
+    ]
+    external = {"commit": job.commit, "request": step.request}
+    internal = {"command": step.command, "environment": record.declared["environment"]}
+    named = {name: blob.sha256 for name, blob in subjects.items()}
+    return _statement(named, record, "native" if job.builder else "sealed", external, internal, dependencies)
+
+
+def of_image(recipe: Recipe, images: Mapping[str, Record]) -> str:
+    """Its subject's digest is the image's id."""
+    record = images[recipe.tag]
+    dependencies = [
+        *([{"name": "executorch", "digest": {"gitCommit": recipe.commit}}] if recipe.commit else []),
+        *(_image(each.tag, images) for each in recipe.parents),
+        *({**_file(each.filename, each.sha256), "uri": _purl(each)} for each in recipe.packages),
+        *(_file(name, sha256) for name, sha256 in sorted(recipe.files.items())),
+    ]
+    external = {"architecture": recipe.architecture, "dockerfile": recipe.dockerfile}
+    return _statement({recipe.tag: record.outputs[packing.CONFIG].sha256}, record, "sealed", external, {}, dependencies)
+
+
+def model_files(record: Record) -> dict[str, str]:
+    """The SHA-256 of each of the user's files that the step read."""
+    own = {name: state for name, state in sorted(record.reads.items()) if not name.startswith("/")}
+    return {name: state.removeprefix(_CONTENT) for name, state in own.items() if state.startswith(_CONTENT)}
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _statement(
+    subjects: Mapping[str, str],
+    record: Record,
+    builder: str,
+    external: Mapping[str, Any],
+    internal: Mapping[str, Any],
+    dependencies: list[Any],
+) -> str:
+    # An image that was found on the engine was built at a time that nobody noted.
+    times = {"startedOn": record.created - record.seconds, "finishedOn": record.created} if record.seconds else {}
+    statement = {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [_file(name, sha256) for name, sha256 in subjects.items()],
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": f"urn:orchestrator:build:{record.kind}:v1",
+                "externalParameters": external,
+                "internalParameters": internal,
+                "resolvedDependencies": dependencies,
+            },
+            "runDetails": {
+                "builder": {"id": f"urn:orchestrator:builder:{builder}"},
+                "metadata": {"invocationId": record.key, **{name: moment(each) for name, each in times.items()}},
+            },
+        },
+    }
+    return json.dumps(statement, indent=1) + "\n"
+
+
+def _file(name: str, sha256: str) -> dict[str, Any]:
+    return {"name": name, "digest": {"sha256": sha256}}
+
+
+def _image(tag: str, images: Mapping[str, Record]) -> dict[str, Any]:
+    """Its id is unknown if its record was collected, or never reached the cache."""
+    known = {"digest": {"sha256": images[tag].outputs[packing.CONFIG].sha256}} if tag in images else {}
+    return {"name": tag, "uri": f"docker://{tag}", **known}
+
+
+def _purl(package: Package) -> str:
+    return f"pkg:{_PURL_TYPES[package.registry]}/{quote(package.name)}@{quote(package.version, safe=':')}"

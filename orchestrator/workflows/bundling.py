@@ -1,0 +1,185 @@
+"""`bundle create` and `bundle load`: a matched pair, or all that an offline machine needs, as one file."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from orchestrator import digests, places, progress
+from orchestrator.errors import InputError, Location, from_os_error
+from orchestrator.graph.scheduler import drive
+from orchestrator.imaging import dockerfile
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.manifest.models import GivenModel, SourceModel
+from orchestrator.results.sharing import Bundle
+from orchestrator.sources import packs
+from orchestrator.sources.mirror import Mirror
+from orchestrator.steps import provenance
+from orchestrator.store import address, bundles
+from orchestrator.store.local import open_store
+from orchestrator.workflows import limits
+from orchestrator.workflows.gathering import Gathered, distinct, gather
+from orchestrator.workflows.presence import present
+from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.workspace import Workspace, open_workspace
+
+
+def create_bundle(
+    manifest: PathLike,
+    file: PathLike,
+    *,
+    pair: bool = False,
+    restricted: bool = False,
+    only: Sequence[str] = (),
+    revisions: Sequence[str] = (),
+    jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
+    presets: Sequence[PathLike] = (),
+    accept_eula: bool = False,
+) -> Bundle:
+    """With `pair`, only each .pte and its runner. With `restricted`, also the images that may not be passed on."""
+    selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
+    path = _destination(Path(file))
+
+    def taken(recipe: Recipe) -> list[Recipe]:
+        layered = [] if pair else dockerfile.stack(recipe)
+        return [each for each in layered if restricted or dockerfile.may_be_passed_on(each)]
+
+    with (
+        open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace,
+        workspace.store.scratch() as scratch,
+    ):
+        gathered = gather(workspace, scratch, slots, taken, accept_eula, as_pairs=pair)
+        for recipe in gathered.images:
+            if not pair and recipe not in taken(recipe):
+                progress.notice(f"The image {recipe.name} is left out for its licence. --restricted takes it along.")
+
+        def write() -> bundles.Index:
+            index = _of_steps(workspace, gathered)
+            if pair:
+                _add_files(index, scratch, [each for each in scratch.rglob("*") if each.is_file()], workspace)
+            else:
+                _add_project(index, workspace, gathered)
+                _add_tools(index, workspace, gathered, distinct(e for each in gathered.images for e in taken(each)))
+            bundles.write(index, workspace.store.blobs, path)
+            return index
+
+        return _summary(drive(lambda: asyncio.to_thread(write), threads=1), path, Path())
+
+
+def load_bundle(file: PathLike, *, out: PathLike | None = None) -> Bundle:
+    """Fills the store, and writes the plain files under `out`. It replaces no file, and needs no engine."""
+    path = Path(file)
+    folder = Path(out if out is not None else path.name.partition(".")[0] or "bundle").resolve()
+    try:
+        with open_store(places.home()) as store:
+            index = bundles.read(path, store.blobs)
+            _check_room(index.files, folder)
+            for commit, source in index.sources.items():
+                packs.take_in(Mirror(store), commit, source.tree, store.blobs.path(source.pack))
+            for step in index.steps:
+                store.keep(record := step.record)
+                store.mark_used(record, step.commit)
+            for sha256, commits in index.origins.items():
+                for commit in commits:
+                    store.add_origin(sha256, commit)
+            for name, each in index.files.items():
+                store.blobs.copy(each.sha256, folder / name, each.executable)
+    except OSError as error:
+        raise from_os_error(error) from error
+    return _summary(index, path, folder)
+
+
+def _destination(path: Path) -> Path:
+    """Checked before any work is done. A slip of the arguments must not cost the user a manifest or a model."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError("cannot be written", "Name a file in a folder that exists.", Location(path))
+    if path.is_file() and path.stat().st_size and not bundles.looks_like_one(path):
+        raise InputError("this file exists, and is no bundle", "Choose another name.", Location(path))
+    return path
+
+
+def _of_steps(workspace: Workspace, gathered: Gathered) -> bundles.Index:
+    given = [each.path for each in workspace.selection.manifest.models.values() if isinstance(each, GivenModel)]
+    exported = [record.outputs["model.pte"].sha256 for _, record in gathered.steps if record.kind == "export"]
+    return bundles.Index(
+        steps=[bundles.Step(text=record.dumps(), commit=job.commit) for job, record in gathered.steps],
+        origins={each: workspace.store.origins(each) for each in (*map(digests.of_file, given), *exported)},
+    )
+
+
+def _add_project(index: bundles.Index, workspace: Workspace, gathered: Gathered) -> None:
+    """Of the models' folders, only what an export read: the rest is none of the recipient's business."""
+    manifest = workspace.selection.manifest
+    own, lock = (each.parent.resolve() / each.name for each in (manifest.path, workspace.lock_path))
+    paths = {own, *([lock] if lock.exists() else []), *manifest.presets.user_files, *_model_sources(workspace)}
+    for job, record in gathered.steps:
+        paths |= {job.tree.root / name for name in provenance.model_files(record)} if job.tree else set()
+    paths = {Path(os.path.normpath(each)) for each in paths}
+    top = Path(os.path.commonpath([each.parent for each in paths]))
+    index.manifest = own.relative_to(top).as_posix()
+    _add_files(index, top, list(paths), workspace)
+
+
+def _model_sources(workspace: Workspace) -> Iterator[Path]:
+    """A manifest cannot be read without them, whichever cells are selected."""
+    for model in workspace.selection.manifest.models.values():
+        if isinstance(model, GivenModel):
+            yield model.path
+        elif isinstance(model, SourceModel):
+            yield from (model.root / each.file for each in (model.source, model.inputs) if each)
+
+
+def _add_files(index: bundles.Index, top: Path, paths: list[Path], workspace: Workspace) -> None:
+    for path in sorted(paths):
+        file = bundles.File(sha256=workspace.store.blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+        index.files[path.relative_to(top).as_posix()] = file
+
+
+def _add_tools(index: bundles.Index, workspace: Workspace, gathered: Gathered, recipes: list[Recipe]) -> None:
+    """What it takes to do the steps again, for a model that is changed there."""
+    from orchestrator.imaging import stock
+
+    store, mirror = workspace.store, workspace.history.mirror
+    for recipe in recipes:
+        index.more.append(stock.layer(recipe, workspace.engine(), store))
+        record = stock.adopt(recipe, workspace.engine(), store)
+        assert record
+        index.steps.append(bundles.Step(text=record.dumps(), commit=recipe.commit))
+    for job, _ in gathered.steps:
+        workspace.supplies.provide(job.step.inputs.values(), f"{job.step.kind} {job.label}")
+        index.more += job.step.inputs.values()
+    for commit in sorted(
+        {*mirror.consulted, *(each for job, _ in gathered.steps for each in job.step.sources.values())}
+    ):
+        with store.scratch() as scratch:
+            tree, pack = packs.write(mirror, commit, scratch)
+            index.sources[commit] = bundles.Source(tree=tree, pack=store.blobs.add_file(pack).sha256)
+
+
+def _check_room(wanted: Mapping[str, bundles.File], folder: Path) -> None:
+    for name, file in wanted.items():
+        at = Location(path := folder / name)
+        if path.resolve() != path:
+            raise InputError("a link lies on the way to this file", "Load the bundle into another --out.", at)
+        above = [each for each in path.parents if each.is_relative_to(folder)]
+        if any(each.is_file() or each.relative_to(folder).as_posix() in wanted for each in above):
+            raise InputError("a file lies where its folder should be", "Load the bundle into another --out.", at)
+        if path.exists() and not (path.is_file() and digests.of_file(path) == file.sha256):
+            raise InputError("the bundle has another file of this name", "Move it, or choose another --out.", at)
+
+
+def _summary(index: bundles.Index, path: Path, folder: Path) -> Bundle:
+    return Bundle(
+        path=str(path.resolve()),
+        size=path.stat().st_size,
+        manifest=index.manifest and str(folder / index.manifest),
+        files=tuple(str(folder / name) for name in index.files),
+        steps=len(index.steps),
+        commits=tuple(sorted({step.commit for step in index.steps if step.commit})),
+    )

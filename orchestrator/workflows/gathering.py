@@ -1,0 +1,104 @@
+"""Every export, runner and image of a selection, for the commands that check them or pass them on."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import progress
+from orchestrator.errors import Failure, InfrastructureError
+from orchestrator.graph.scheduler import drive
+from orchestrator.graph.step import Job, StepFailure
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.results import StepResult
+from orchestrator.steps import pairing, runner
+from orchestrator.store.records import Record
+from orchestrator.workflows import licence
+from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline
+from orchestrator.workflows.selection import Setup
+from orchestrator.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`images` are those that a step or a run takes place in, and the runners' own."""
+
+    steps: list[tuple[Job, Record]]
+    images: list[Recipe]
+
+
+def gather(
+    workspace: Workspace,
+    folder: Path,
+    slots: int,
+    on_the_engine: Callable[[Recipe], list[Recipe]],
+    accept_eula: bool = False,
+    as_pairs: bool = False,
+) -> Gathered:
+    """Makes what is not cached, and runs nothing. `on_the_engine` says which images each one stands for.
+
+    Those are then on the engine. With `as_pairs`, a .pte that does not suit its runner is refused.
+    """
+
+    async def work() -> Gathered:
+        gatherer = _Gatherer(workspace, folder, slots, [])
+        await asyncio.gather(*(gatherer.add(setup, as_pairs) for setup in workspace.selection.setups.values()))
+        recipes = sorted(gatherer.recipes.values(), key=lambda each: each.tag)
+        if not licence.is_accepted(accept_eula) and any(each.name == "fvp" for each in recipes):
+            progress.notice(f"The FVP's image is left out: {licence.REFUSAL}. {licence.REMEDY}")
+            recipes = [each for each in recipes if each.name != "fvp"]
+        await gatherer.obtain([each for recipe in recipes for each in on_the_engine(recipe)])
+        return Gathered(sorted(gatherer.steps.values(), key=lambda each: (each[1].kind, each[0].label)), recipes)
+
+    workspace.leave_out_unready(workspace.wants)
+    if not workspace.selection.setups:
+        raise InfrastructureError("every cell is skipped", "`orchestrator plan` says why.")
+    return workspace.renewing(workspace.wants, lambda: drive(work, slots + SPARE_THREADS))
+
+
+def distinct(recipes: Iterator[Recipe]) -> list[Recipe]:
+    return list({each.key: each for each in recipes}.values())
+
+
+class _Gatherer(Pipeline):
+    def __init__(self, workspace: Workspace, folder: Path, jobs: int, journal: list[StepResult]) -> None:
+        super().__init__(workspace, folder, jobs, journal)
+        self.steps: dict[object, tuple[Job, Record]] = {}
+        self.recipes: dict[str, Recipe] = {}
+
+    async def resolve(self, job: Job) -> Record:
+        try:
+            record = await super().resolve(job)
+        except StepFailure as failure:
+            raise Failure(f"{job.label}: {failure.message}", failure.remedy) from None
+        self.steps[job.step.key, job.tree] = job, record
+        self._note(self._workspace.catalogue.by_tag(job.step.image) if job.step.image else None)
+        return record
+
+    async def add(self, setup: Setup, as_pair: bool) -> None:
+        workspace = self._workspace
+        if want := workspace.answering_image(setup):
+            self._note(workspace.catalogue.recipe(want))
+        if name := setup.settings.target.image or workspace.adb_image(setup):
+            self._note(workspace.catalogue.image(name))
+        if not (setup.has_plain_runner or setup.hardware):
+            await self.exported(setup)
+            return
+        model, ready = await asyncio.gather(self.exported(setup), self.runner(setup))
+        self._note(runner.image(ready.built, setup.experiment.preset, workspace.routes.build(setup).platform))
+        if as_pair:
+            origins = workspace.store.origins(model.pte.sha256)
+            if note := pairing.check_origin(origins, ready.built.commit, setup.experiment.allow_mismatch):
+                progress.notice(note)
+            pairing.check_needs(model.program, ready.built, workspace.store.blobs)
+
+    async def obtain(self, recipes: list[Recipe]) -> None:
+        await asyncio.gather(*map(self._executor.image, recipes))
+        for recipe in recipes:
+            self.attest_images(recipe)
+
+    def _note(self, recipe: Recipe | None) -> None:
+        if recipe:
+            self.recipes[recipe.key] = recipe

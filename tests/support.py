@@ -105,6 +105,16 @@ class Project:
         return Outcome(self.run("matrix", manifest, "--json", *arguments, env=env))
 
 
+def findings(outcome):
+    """What a matrix found, without its paths."""
+    fields = ("status", "commit", "max_error", "sme_instructions", "operators")
+    cells = {
+        name: [*map(cell.get, fields), cell["cost"]["samples"], cell["pte"]["sha256"], cell["runner"]["sha256"]]
+        for name, cell in outcome.ran.items()
+    }
+    return cells, outcome.comparisons
+
+
 def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -34,7 +34,7 @@ class Built:
 def describe(engine: Engine, tag: str) -> dict[str, Any] | None:
     with blaming_engine("look up an image"):
         try:
-            return retry_hiccups(lambda: engine.api.inspect_image(tag))()
+            return dict(retry_hiccups(lambda: engine.api.inspect_image(tag))())
         except docker.errors.NotFound:
             return None
 
@@ -153,8 +153,9 @@ def pull(engine: Engine, reference: str) -> None:
 
 
 def name(engine: Engine, image: str, tag: str) -> None:
+    repository, _, version = tag.rpartition(":")
     with blaming_engine(f"tag {tag}"):
-        engine.api.tag(image, *tag.rsplit(":", 1), force=True)
+        engine.api.tag(image, repository, version, force=True)
 
 
 def _follow(messages: Iterable[dict[str, Any]], doing: str, remedy: str) -> str:

@@ -43,7 +43,7 @@ def _program(data: Bytes) -> Iterator[tuple[str, range | str]]:
         for field in ("inputs", "outputs", "operators", "delegates", "planned_bytes"):
             yield f"{name}, {field}", str(getattr(method, field))
         for index, value in enumerate(plan.tables(2)):
-            described, body = pte.described(value), value.table(1)
+            described, body = pte.value_of(value), value.table(1)
             scalar = {"int": "q", "bool": "B", "float": "d"}.get(described.kind)
             yield f"{name}, values[{index}]", str(body.number(0, scalar) if body and scalar else described)
             if body and described.kind == "tensor" and not body.table(6) and 0 < body.number(5, "I") < len(constants):

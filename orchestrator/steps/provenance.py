@@ -16,7 +16,11 @@ from orchestrator.store.records import Record
 
 SUFFIX = ".intoto.json"
 
-_PURL_TYPES = {"debian": "deb/debian", "python": "pypi", "conda": "conda", "vendor": "generic"}
+_PURL_TYPES = {
+    "debian": "deb/debian",
+    "python": "pypi",
+    "conda": "conda",
+}
 _CONTENT = "content "
 
 
@@ -100,4 +104,6 @@ def _image(tag: str, images: Mapping[str, Record]) -> dict[str, Any]:
 
 
 def _purl(package: Package) -> str:
-    return f"pkg:{_PURL_TYPES[package.registry]}/{quote(package.name)}@{quote(package.version, safe=':')}"
+    return (
+        f"pkg:{_PURL_TYPES.get(package.registry, 'generic')}/{quote(package.name)}@{quote(package.version, safe=':')}"
+    )

@@ -37,7 +37,7 @@ _NEWEST = 256  # Of one step's records, each for other sources. A miss must not 
 _REST_SECONDS = 300
 _LONGEST_DOCUMENT = 256 << 20
 # The outputs that people pass around, and later ask `inspect` about.
-_NOTABLE = re.compile(r"\.(pte|ptd|etrecord|etdp|elf)$|/executor_runner$")
+_NOTABLE = re.compile(r"\.(pte|bpte|ptd|etrecord|etdp|elf)$|/executor_runner$")
 _MARKER = re.compile(r"([0-9a-f]{40})\.([0-9a-f]{64})\.([0-9a-f]{64})")
 
 

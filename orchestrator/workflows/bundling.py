@@ -12,6 +12,7 @@ from orchestrator.errors import InputError, Location, from_os_error
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging import dockerfile
 from orchestrator.imaging.recipes import Recipe
+from orchestrator.manifest.assets import Folder
 from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.results.sharing import Bundle
 from orchestrator.sources import packs
@@ -133,6 +134,8 @@ def _model_sources(workspace: Workspace) -> Iterator[Path]:
             yield model.path
         elif isinstance(model, SourceModel):
             yield from (model.root / each.file for each in (model.source, model.inputs) if each)
+        if isinstance(weights := model.assets.weights, Folder):
+            yield from (weights.path / name for name in weights.files)
 
 
 def _add_files(index: bundles.Index, top: Path, paths: list[Path], workspace: Workspace) -> None:

@@ -29,6 +29,7 @@ from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
 
 SPARE_THREADS = 16  # Beside the slots, for downloads and cache look-ups.
+_ATTESTED = (".pte", ".ptd", ".bpte")
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,10 @@ class Pipeline:
                     path.unlink(missing_ok=True)
                 raise
             self._store.add_origin(exported.pte.sha256, job.commit)
-            self._attest(layout.pte(setup), {layout.pte(setup).name: exported.pte}, job, record)
+            subjects = {
+                layout.pte(setup).with_suffix(each).name: record.outputs.get(f"model{each}") for each in _ATTESTED
+            }
+            self._attest(layout.pte(setup), {name: blob for name, blob in subjects.items() if blob}, job, record)
         else:
             assert isinstance(setup.model, GivenModel)
             exported = await asyncio.to_thread(export.given, setup.model, supplies)

@@ -81,7 +81,7 @@ def _push(recipe: Recipe, place: str, workspace: Workspace) -> Image:
     engine, repository = workspace.engine(), f"{place}/{recipe.slug}"
     with progress.activity(f"push image {recipe.name}"):
         record, digest = stock.adopt(recipe, engine, workspace.store), images.push(engine, recipe.tag, repository)
-    return Image(tag=recipe.tag, id=record and packing.id_of(record), reference=f"{repository}@{digest}")
+    return Image(tag=recipe.tag, id=packing.id_of(record) if record else None, reference=f"{repository}@{digest}")
 
 
 def _pull(reference: str, engine: OnDemand) -> Image:

@@ -37,9 +37,7 @@ def share(images_present: bool = False) -> float:
             else:
                 assert images_present != (("image", "base") in outcome.executed), "the images were not as was asked"
     cold, warm = seconds[0], statistics.median(seconds[1:])
-    print(
-        f"cold {cold:.1f} s, warm {warm:.2f} s (the median of {_WARM_RUNS}): {warm / cold:.1%}, for a goal of {GOAL:.0%}"
-    )
+    print(f"cold {cold:.1f} s, warm {warm:.2f} s (median of {_WARM_RUNS}): {warm / cold:.1%}, against {GOAL:.0%}")
     return warm / cold
 
 

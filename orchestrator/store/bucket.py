@@ -121,6 +121,6 @@ def _why(error: Exception) -> str:
         return os.strerror(int(number[1])).lower()
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
-    if re.search(r"timed? ?out", text, re.IGNORECASE):
+    if re.search(r"timed out|TimedOut|Timeout\b", text):
         return "it is too slow"
     return "it does not answer" if re.search("HTTP error|request", text) else "its folder or its settings are wrong"

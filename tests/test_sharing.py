@@ -166,7 +166,7 @@ def test_a_bundle_loads_twice_but_not_once_it_is_cut_and_never_replaces_another_
 
 def test_a_commits_files_reach_a_mirror_that_cannot_fetch_them(upstream, tmp_path):
     with open_store(tmp_path / "a") as here, open_store(tmp_path / "b") as there:
-        assert Mirror(here).fetch(upstream.url, upstream.first, "a commit")
+        assert Mirror(here).fetch(str(upstream.url), upstream.first, "a commit")
         packs.take_in(Mirror(there, offline=True), upstream.first, *packs.write(Mirror(here), upstream.first, tmp_path))
         assert (content := Mirror(there).read(upstream.first, "setup.py"))
         assert content == Mirror(here).read(upstream.first, "setup.py")

@@ -12,8 +12,9 @@ from orchestrator.sources.mirror import Mirror
 def write(mirror: Mirror, commit: str, folder: Path) -> tuple[str, Path]:
     """Its tree, and the pack, which has no history."""
     tree = mirror.text("rev-parse", "--verify", f"refs/whole/{commit}^{{tree}}")
-    objects = mirror.git("rev-list", "--objects", "--no-object-names", tree)
-    return tree, folder / f"files-{mirror.text('pack-objects', '--quiet', str(folder / 'files'), given=objects)}.pack"
+    # With one thread, the same files make the same pack.
+    name = mirror.text("pack-objects", "-q", "--revs", "--threads=1", f"{folder}/files", given=f"{tree}\n".encode())
+    return tree, folder / f"files-{name}.pack"
 
 
 def take_in(mirror: Mirror, commit: str, tree: str, pack: Path) -> None:

@@ -24,7 +24,6 @@ class LocalExecutor:
     def __init__(self, depot: Depot, slots: Slots, journal: list[StepResult]) -> None:
         self._depot, self._store, self._slots, self._journal = depot, depot.store, slots, journal
         self._images: Once[None] = Once()
-        self._recalls: Once[None] = Once()
         self.image_records: dict[str, Record] = {}  # By tag.
         self._compiling = 0
 
@@ -51,9 +50,7 @@ class LocalExecutor:
 
     async def recall(self, recipe: Recipe) -> bool:
         """Whether the image was ever built, by the word of the store or its cache alone. If so it counts as used."""
-        for each in recipe.lineage():
-            if each.tag not in self.image_records:
-                await self._recalls(each.key, functools.partial(self._recall, each))
+        await asyncio.gather(*(self._recall(each) for each in recipe.lineage() if each.tag not in self.image_records))
         return recipe.tag in self.image_records
 
     async def _recall(self, recipe: Recipe) -> None:

@@ -92,7 +92,7 @@ class _Gatherer(Pipeline):
             origins = workspace.store.origins(model.pte.sha256)
             if note := pairing.check_origin(origins, ready.built.commit, setup.experiment.allow_mismatch):
                 progress.notice(note)
-            pairing.check_needs(model.program, ready.built, workspace.store.blobs)
+            pairing.check_needs(model, ready.built, workspace.store.blobs)
 
     async def obtain(self, recipes: list[Recipe]) -> None:
         await asyncio.gather(*map(self._executor.image, recipes))

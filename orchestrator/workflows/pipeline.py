@@ -168,6 +168,7 @@ class Pipeline:
         image = runner.image(built, preset, build.platform) if self.makes_images else None
         if image and (whole or self.was_executed(record) or not await self._executor.recall(image)):
             await self._executor.image(image)
+            await self._executor.recall(image)  # A worker may have built it.
         program, install = built.files.get(own), folder / "install" if whole and built.installed else None
 
         def copy() -> None:
@@ -183,8 +184,8 @@ class Pipeline:
 
         await asyncio.to_thread(copy)
         if program:
-            handed = {name.removeprefix("root/runner/"): blob for name, blob in built.files.items()}
-            self._attest(path, {name: blob for name, blob in handed.items() if name not in built.files}, job, record)
+            handed = {name: blob for name, blob in built.files.items() if name.startswith("root/runner/")}
+            self._attest(path, {name.removeprefix("root/runner/"): blob for name, blob in handed.items()}, job, record)
         if image:
             self.attest_images(image)
         summary = Runner(

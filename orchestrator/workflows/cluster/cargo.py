@@ -17,6 +17,7 @@ from pathlib import Path
 from orchestrator import digests, files
 from orchestrator.errors import InfrastructureError
 from orchestrator.graph.tree import Tree
+from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import WrongContent, chunks_of
 from orchestrator.store.local import Store
@@ -76,18 +77,13 @@ def has_commit(session: Session, commit: str) -> bool:
 
 def packed(store: Store, commit: str) -> tuple[str, str]:
     """A commit's files as a blob, and their tree. So a worker needs no git credentials, and sees uncommitted work."""
-    mirror = Mirror(store)
-    tree = mirror.text("rev-parse", f"refs/whole/{commit}^{{tree}}")
     with store.scratch() as scratch:
-        name = mirror.text("pack-objects", "-q", "--revs", "--threads=1", f"{scratch}/p", given=f"{tree}\n".encode())
-        return store.blobs.add_file(scratch / f"p-{name}.pack").sha256, tree
+        tree, pack = packs.write(Mirror(store), commit, scratch)
+        return store.blobs.add_file(pack).sha256, tree
 
 
 def unpack(session: Session, commit: str, pack: str, tree: str) -> None:
-    if not (mirror := Mirror(session.store)).has(commit):
-        with mirror.writing():
-            mirror.git("index-pack", "--stdin", given=session.store.blobs.path(pack).read_bytes())
-        mirror.mark_whole(commit, tree)
+    packs.take_in(Mirror(session.store), commit, tree, session.store.blobs.path(pack))
 
 
 def folder_of(tree: Tree) -> Folder:

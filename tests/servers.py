@@ -57,6 +57,7 @@ def seaweedfs():
         {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
         for (key, secret), actions in ((_WRITER, ["Admin", "Read", "Write", "List"]), (_READER, ["Read", "List"]))
     ]
+    identities.append({"name": "anonymous", "actions": ["Read:cache", "List:cache"]})
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s3.json").write_text(json.dumps({"identities": identities}))
         command = [

@@ -259,6 +259,19 @@ def test_keys_that_may_only_read_still_get_hits(s3, on_s3, monkeypatch):
     assert len(on_s3.notices) == 1 and "for writing: it refuses these credentials" in on_s3.notices[0]
 
 
+@pytest.mark.parametrize(("scheme", "variable"), [("s3", "AWS_ENDPOINT_URL"), ("gs", "GOOGLE_BASE_URL")])
+def test_a_fork_whose_secrets_are_empty_reads_a_public_cache(s3, on_s3, monkeypatch, scheme, variable):
+    """GCS's XML interface is close enough to S3's for this server to stand in."""
+    with on_s3() as store:
+        record = make(store)
+    for name in (*s3.environment(), "GOOGLE_APPLICATION_CREDENTIALS"):
+        monkeypatch.setenv(name, "")
+    monkeypatch.setenv(variable, s3.endpoint)
+    on_s3.url = on_s3.url.replace("s3:", f"{scheme}:")
+    with on_s3(read_only=True) as store:
+        assert (store.find(DECLARED), on_s3.notices) == (record, [])
+
+
 def test_no_record_is_shared_before_its_files(on_folder):
     (on_folder.url / "v1").mkdir()
     (on_folder.url / "v1/blobs").touch()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -49,15 +48,17 @@ def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[layers.File
     if dockerfile.only_copies(recipe):
         yield layers.of_blobs({name.removeprefix("root/"): each for name, each in recipe.files.items()}, store.blobs)
         return
+    # One name for each store, so that what a killed build left is removed by the next.
+    tag = f"{recipe.tag}-raw-{digests.of_bytes(bytes(store.folder))[:8]}"
     with ExitStack() as stack:
-        with _raw(recipe, engine, store) as tag:
+        with store.working_on(f"raw-{recipe.key}"), _raw(recipe, tag, engine, store):
             made = stack.enter_context(stock.files_of(tag, engine, store))
         yield made
 
 
 @contextmanager
-def _raw(recipe: Recipe, engine: Engine, store: Store) -> Iterator[str]:
-    tag = f"{recipe.tag}-raw-{secrets.token_hex(4)}"
+def _raw(recipe: Recipe, tag: str, engine: Engine, store: Store) -> Iterator[None]:
+    images.remove(engine, tag)
     try:
         with store.scratch() as scratch, (scratch / "context.tar").open("w+b") as archive:
             shortened = dataclasses.replace(recipe, dockerfile=dockerfile.to_build(recipe))
@@ -67,7 +68,7 @@ def _raw(recipe: Recipe, engine: Engine, store: Store) -> Iterator[str]:
             log = store.folder.parent / "logs" / f"image-{recipe.slug}.log"
             files.write_text(log, f"{built.log}\n{built.error}\n")
             raise _explain(recipe, built, f"The log is {log}.")
-        yield tag
+        yield
     finally:
         with suppress(InfrastructureError):  # It would hide why the build failed.
             images.remove(engine, tag)

@@ -24,7 +24,11 @@ T = TypeVar("T")
 PART = 8 << 20
 _PARTS_AT_ONCE = 2
 _VENDORS = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
-_CREDENTIALS = re.compile(r"KEY|TOKEN|SECRET|CREDENTIALS|SERVICE_ACCOUNT|USE_AZURE_CLI|USE_EMULATOR")
+_CREDENTIALS = re.compile(
+    r"AWS_(ACCESS_KEY_ID|WEB_IDENTITY_TOKEN_FILE|CONTAINER_CREDENTIALS_\w+)"
+    r"|GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT\w*|BEARER_TOKEN)"
+    r"|AZURE_(STORAGE_\w*(KEY|TOKEN|USE_EMULATOR)|(STORAGE_)?CLIENT_SECRET|FEDERATED_TOKEN_FILE|USE_AZURE_CLI)"
+)
 _MACHINES_OWN = "ORCHESTRATOR_CACHE_MACHINE_IDENTITY"
 
 
@@ -95,7 +99,7 @@ class Bucket:
         if any(value.startswith("http://") for value in settings.values()):
             client["allow_http"] = True
         # obstore would otherwise ask the cloud's metadata address, and wait for it on any other machine.
-        is_known = os.environ.get(_MACHINES_OWN) == "1" or any(map(_CREDENTIALS.search, settings))
+        is_known = os.environ.get(_MACHINES_OWN) == "1" or any(map(_CREDENTIALS.fullmatch, settings))
         config: Any = {} if is_known else {"skip_signature": True}
         retries: Any = {"max_retries": 3, "retry_timeout": limit}
         return from_url(address.url, config=config, client_options=client, retry_config=retries)

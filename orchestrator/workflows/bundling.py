@@ -23,7 +23,7 @@ from orchestrator.store.local import open_store
 from orchestrator.workflows import limits
 from orchestrator.workflows.gathering import Gathered, distinct, gather
 from orchestrator.workflows.presence import present
-from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.selection import PathLike, Selection, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 
@@ -65,7 +65,7 @@ def create_bundle(
             if pair:
                 _add_files(index, scratch, [each for each in scratch.rglob("*") if each.is_file()], workspace)
             else:
-                _add_project(index, workspace, gathered)
+                _add_project(index, workspace, select(manifest, (), revisions, presets), gathered)
                 _add_tools(index, workspace, gathered, distinct(e for each in gathered.images for e in taken(each)))
             bundles.write(index, workspace.store.blobs, path)
             return index
@@ -114,11 +114,11 @@ def _of_steps(workspace: Workspace, gathered: Gathered) -> bundles.Index:
     )
 
 
-def _add_project(index: bundles.Index, workspace: Workspace, gathered: Gathered) -> None:
+def _add_project(index: bundles.Index, workspace: Workspace, whole: Selection, gathered: Gathered) -> None:
     """Of the models' folders, only what an export read: the rest is none of the recipient's business."""
     manifest = workspace.selection.manifest
     own, lock = (each.parent.resolve() / each.name for each in (manifest.path, workspace.lock_path))
-    paths = {own, *([lock] if lock.exists() else []), *manifest.presets.user_files, *_model_sources(workspace)}
+    paths = {own, *([lock] if lock.exists() else []), *_named_files(whole)}
     for job, record in gathered.steps:
         paths |= {job.tree.root / name for name in provenance.model_files(record)} if job.tree else set()
     paths = {Path(os.path.normpath(each)) for each in paths}
@@ -127,15 +127,21 @@ def _add_project(index: bundles.Index, workspace: Workspace, gathered: Gathered)
     _add_files(index, top, list(paths), workspace)
 
 
-def _model_sources(workspace: Workspace) -> Iterator[Path]:
+def _named_files(whole: Selection) -> Iterator[Path]:
     """A manifest cannot be read without them, whichever cells are selected."""
-    for model in workspace.selection.manifest.models.values():
+    yield from whole.manifest.presets.user_files
+    for model in whole.manifest.models.values():
         if isinstance(model, GivenModel):
             yield model.path
         elif isinstance(model, SourceModel):
             yield from (model.root / each.file for each in (model.source, model.inputs) if each)
         if isinstance(weights := model.assets.weights, Folder):
             yield from (weights.path / name for name in weights.files)
+        yield from filter(None, [model.assets.tokenizer])
+    for setup in whole.setups.values():
+        yield from setup.own_code.files.values()
+        if isinstance(setup.model, SourceModel):
+            yield from filter(Path.is_file, (setup.model.root / name for name in setup.extras.files))
 
 
 def _add_files(index: bundles.Index, top: Path, paths: list[Path], workspace: Workspace) -> None:

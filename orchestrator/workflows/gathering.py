@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def gather(
     return workspace.renewing(workspace.wants, lambda: drive(work, slots + SPARE_THREADS))
 
 
-def distinct(recipes: Iterator[Recipe]) -> list[Recipe]:
+def distinct(recipes: Iterable[Recipe]) -> list[Recipe]:
     return list({each.key: each for each in recipes}.values())
 
 

@@ -52,8 +52,9 @@ def push_images(
         workspace.store.scratch() as scratch,
     ):
         gathered = gather(workspace, scratch, slots, lambda recipe: [*filter(dockerfile.may_be_passed_on, [recipe])])
-        recipes = gathered.images
-        return drive(lambda: asyncio.to_thread(tuple, (_push(each, place, workspace) for each in recipes)), threads=1)
+        return drive(
+            lambda: asyncio.to_thread(tuple, (_push(each, place, workspace) for each in gathered.images)), threads=1
+        )
 
 
 def pull_images(references: Sequence[str]) -> tuple[Image, ...]:

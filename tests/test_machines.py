@@ -1,20 +1,33 @@
-"""One matrix on many machines, really built and run on the stand-in upstream: as shards, and on Dask."""
+"""One matrix on many machines, as shards and on Dask.
 
+The quick tests take the shipped manifest's exports and runners from its first run. The long ones make all afresh, on
+the stand-in upstream.
+"""
+
+import glob
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator import digests, workflows
 from orchestrator.errors import InfrastructureError, InputError
+from orchestrator.graph.tree import Tree
 from orchestrator.imaging.contents import host_architecture
+from orchestrator.store.local import read_record
+from orchestrator.workflows.cluster import cargo
+from orchestrator.workflows.cluster.session import Session
 from tests.cluster import Cluster
 from tests.servers import free_ports
-from tests.support import NATIVE, Outcome, eventually
+from tests.stand_in import write
+from tests.support import NATIVE, REPO, Outcome, eventually
 
 MODEL = """
     from pathlib import Path
@@ -57,23 +70,29 @@ def project(source_project, upstream):
     return made
 
 
-def essence(outcome):
+def essence(outcome, names=None):
     """All but the folder's name, and what says whether a step was executed."""
-    text = json.dumps([outcome.document["cells"], outcome.comparisons]).replace(outcome.document["directory"], "")
-    steps = {(each["kind"], each["key"]) for each in outcome.steps if each["kind"] != "image"}
-    return json.loads(re.sub(r'"cached": \w+', '"cached": null', text)), steps
+    cells = [each for each in outcome.document["cells"] if each["id"] in (names or outcome.cells)]
+    comparisons = [each for each in outcome.comparisons if each["candidate"] in (names or outcome.cells)]
+    text = json.dumps([cells, comparisons]).replace(outcome.document["directory"], "")
+    return json.loads(re.sub(r'"cached": \w+', '"cached": null', text))
+
+
+def steps_of(outcome):
+    return {(each["kind"], each["key"]) for each in outcome.steps if each["kind"] != "image"}
 
 
 def files_of(outcome):
     folder = Path(outcome.document["directory"])
-    return {path.relative_to(folder) for path in folder.glob("main-*/**/*") if path.is_file()}
+    return {path.relative_to(folder) for path in folder.glob("*-*/out_*/**/*") if path.is_file()}
 
 
-def test_three_shards_merged_equal_the_unsharded_run(project):
-    merged = Outcome(project.run("merge", "out/m", "--out", "merged", "--json"))
-    assert [(len(each.cells), len(each.comparisons), each.status) for each in project.shards] == [(2, 1, 0)] * 3
-    assert essence(merged) == essence(project.whole) and files_of(merged) == files_of(project.whole)
-    assert [sum(step["kind"] == "export" for step in each.steps) for each in project.shards] == [1, 1, 1]
+def test_three_shards_merged_equal_the_unsharded_run(sme2):
+    shards = [sme2.matrix("--shard", f"{n}/3", "--out", f"out/shards/{n}", manifest="sme2.yaml") for n in (1, 2, 3)]
+    merged = Outcome(sme2.run("merge", "out/shards", "--out", "out/merged", "--json"))
+    assert [each.status for each in (*shards, merged)] == [0] * 4 and all(each.comparisons for each in shards)
+    assert (essence(merged), steps_of(merged)) == (essence(sme2.first), steps_of(sme2.first))
+    assert files_of(merged) == set.union(*map(files_of, shards))
 
 
 @pytest.fixture
@@ -83,43 +102,67 @@ def cluster(tmp_path):
 
 
 @pytest.fixture
-def elsewhere(project, tmp_path):
-    """A client with an empty store and no engine."""
+def elsewhere(tmp_path):
+    """A client with a store of its own and no engine."""
     return {"ORCHESTRATOR_HOME": str(tmp_path / "client"), "DOCKER_HOST": "unix:///nonexistent"}
 
 
-def test_a_dask_run_in_which_a_worker_is_killed_equals_the_local_one(project, cluster, elsewhere, s3):
+def with_a_worker_killed(kind, project, cluster, environment, s3, *arguments):
+    """Runs a matrix on two workers, and kills the first that is inside a step of this kind."""
     workers = dict(zip("ab", cluster.workers(*"ab", **project.environment, **s3.environment()), strict=True))
-    arguments = ["--cluster", cluster.address, "--cache", url := s3.new_cache(), "--out", "dask", "--json"]
+    arguments = [*arguments, "--cluster", cluster.address, "--out", cluster.folder / "out", "--json"]
+    said, path = "", cluster.folder / "stdout"
     with (
-        (project.folder / "dask.json").open("w+") as output,
-        project.start("matrix", "m.yaml", *arguments, env=elsewhere | s3.environment(), stdout=output) as process,
+        path.open("w") as output,
+        project.start("matrix", *arguments, env=environment | s3.environment(), stdout=output) as process,
     ):
-        said = ""
         for line in process.stderr:
             said += line
-            if len(workers) == 2 and (found := re.match(r"start +export .* on (\w)$", line)):
-                eventually(lambda name=found[1]: any((cluster.folder / name).glob("store/tmp/*/in/request.json")))
+            if len(workers) == 2 and (found := re.match(rf"start +{kind} .* on (\w)$", line)):
+                eventually(lambda name=found[1]: glob.glob(f"{cluster.folder}/{name}/store/tmp/*/in/request.json"))
                 workers.pop(found[1]).kill()
-    outcome = Outcome(subprocess.CompletedProcess([], process.returncode, Path(output.name).read_text(), said))
-    assert outcome.status == 0 and re.search(r"The export .* starts again, since worker \w was lost", said), said
-    assert essence(outcome) == essence(project.whole) and files_of(outcome) == files_of(project.whole)
-    assert len([each for each in outcome.executed if each[0] != "image"]) == 3 + 1 + 6
-    names = [each["path"] for each in s3.objects(url).list().collect()]
-    assert any(name.endswith(outcome.cell("triple", "once")["pte"]["sha256"]) for name in names)
-    assert not any(name.endswith(digests.of_file(project.folder / ".env")) for name in names)
+    assert re.search(rf"The {kind} .* starts again, since worker \w was lost", said), said
+    return Outcome(subprocess.CompletedProcess([], process.returncode, path.read_text(), said))
 
 
-def test_what_no_worker_can_run_is_an_error_at_once(project, cluster, tmp_path):
+def test_a_dask_run_in_which_a_worker_is_killed_equals_the_local_one(sme2, cluster, elsewhere, s3):
+    store = Path(elsewhere["ORCHESTRATOR_HOME"], "store")
+    shutil.copytree(sme2.home / "store", store, copy_function=os.link, ignore=shutil.ignore_patterns("tmp", "lock*"))
+    for path in store.glob("records/*/*"):
+        if read_record(path).kind == "run":
+            path.unlink()
+    arguments = ["sme2.yaml", "--only", "*/cnn/fp32/sme2-*", "--cache", s3.new_cache()]
+    outcome = with_a_worker_killed("run", sme2, cluster, elsewhere, s3, *arguments)
+    assert [kind for kind, _ in outcome.executed] == ["run", "run"] and steps_of(outcome) < steps_of(sme2.first)
+    local = essence(sme2.first, outcome.cells)
+    assert essence(outcome) == [[each | {"unbeaten": None} for each in local[0]], local[1]]
+
+
+def test_a_worker_gets_a_folder_that_reads_like_the_users_without_its_secrets(tmp_path):
+    root = tmp_path / "project"
+    contents = {"data/big": "x" * 9_000_000, "empty": "", ".git/config": "token", "env/pyvenv.cfg": "", "env/lib": ""}
+    write(root, contents)
+    (root / "link").symlink_to("data/big")
+    (root / "outside").symlink_to(tmp_path)
+    with closing(Session(1, None)) as session:
+        worker = SimpleNamespace(chore=lambda function, *arguments: function(session, *arguments))
+        folder = cargo.folder_of(Tree(root))
+        cargo.send_files(worker, {sha256: root / name for name, (sha256, _) in folder.files.items()})
+        copy = cargo.lay_out(session, folder)
+        reads = dict.fromkeys([".", "data", "link", "empty", "outside", "absent"], "content")
+        assert copy.now(reads) == Tree(root).now(reads) and set(folder.files) == {"data/big", "empty"}
+
+
+def test_what_no_worker_can_run_is_an_error_at_once(cluster, engine, tmp_path):
     def refusal():
         with pytest.raises(InfrastructureError) as caught:
-            workflows.matrix(project.folder / "m.yaml", cluster=cluster.address, out=tmp_path / "out")
+            workflows.matrix(REPO / "manifests/sme2.yaml", only="*/sme2-*", cluster=cluster.address, out=tmp_path / "o")
         assert not list(tmp_path.glob("*/store/records/*"))
         return caught.value.message
 
     own, other = sorted(["amd64", "arm64"], key=lambda name: name != host_architecture())
     assert refusal() == f"no worker can run this matrix, which needs {own}: the cluster has no workers"
-    cluster.workers("foreign", options=[f"--resources={other}=1"], **project.environment)
+    cluster.workers("foreign", options=[f"--resources={other}=1"], DOCKER_HOST=engine.address.url)
     assert refusal().endswith(f"needs {own}: foreign runs {other}")
 
 
@@ -130,7 +173,22 @@ def test_an_address_that_names_no_scheduler_is_refused(typed):
 
 
 @pytest.mark.long
-class TestTheRestOfACluster:
+class TestFromNothing:
+    def test_shards_that_each_make_their_own_export_equal_the_unsharded_run(self, project):
+        merged = Outcome(project.run("merge", "out/m", "--out", "merged", "--json"))
+        assert essence(merged) == essence(project.whole) and files_of(merged) == files_of(project.whole)
+        assert [sum(step["kind"] == "export" for step in each.steps) for each in project.shards] == [1, 1, 1]
+
+    def test_workers_export_and_build_as_this_host_does_though_one_is_killed(self, project, cluster, elsewhere, s3):
+        outcome = with_a_worker_killed(
+            "export", project, cluster, elsewhere, s3, "m.yaml", "--cache", url := s3.new_cache()
+        )
+        assert (essence(outcome), steps_of(outcome)) == (essence(project.whole), steps_of(project.whole))
+        assert len([each for each in outcome.executed if each[0] != "image"]) == 3 + 1 + 6
+        cached = {each["path"].rpartition("/")[2] for each in s3.objects(url).list().collect()}
+        assert outcome.cell("triple", "once")["pte"]["sha256"] in cached
+        assert digests.of_file(project.folder / ".env") not in cached
+
     @pytest.fixture
     def own(self, project, source_project):
         made = source_project("cluster")

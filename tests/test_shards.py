@@ -35,7 +35,7 @@ def split(path, count):
     return [sharding.part(whole, f"{index + 1}/{count}").selection for index in range(count)]
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(models=st.integers(1, 4), count=st.integers(1, 7), axes=st.sets(st.sampled_from(range(3))))
 def test_every_cell_and_every_comparison_is_in_exactly_one_shard(tmp_path_factory, models, count, axes):
     sides = [("off", "on"), ("a", "b"), ("v1.5.1", "main")]

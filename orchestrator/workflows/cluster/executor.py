@@ -26,6 +26,8 @@ from orchestrator.workflows.cluster.workers import Worker
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.executor import LocalExecutor
 
+_ATTEMPTS = 2
+
 
 @dataclass(frozen=True)
 class _Order:
@@ -69,20 +71,27 @@ class ClusterExecutor(LocalExecutor):
     def execute(self, job: Job) -> Record:
         if not job.step.image:
             return super().execute(job)
+        for _ in range(_ATTEMPTS):
+            record = self._execute(job)
+            if Readable(self._store, job).still(record.reads):
+                return record
+            with self._lock:  # The worker's copy of the user's folder is out of date.
+                self._folders = {tree: folder for tree, folder in self._folders.items() if tree != job.tree}
+        raise InfrastructureError(
+            f"{job.label} reads a file that keeps changing, or that workers are not sent",
+            f"Run it again. What stays behind is {cargo.LEFT_BEHIND}.",
+        )
+
+    def _execute(self, job: Job) -> Record:
         recipe, what = self._depot.catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
+        work = functools.partial(self._have_done, what=what, recipe=recipe, job=job)
         if job.reusable:
-            work = functools.partial(self._have_done, what=what, recipe=recipe, job=job)
             record = self._placer.anywhere(what, recipe.architecture, recipe.tag, work)
         else:
             assert self._timer
             self.timed_on[job.label] = self._timer.about.host
-            record = self._have_done(self._timer, what, recipe, job)
+            record = work(self._timer)
         assert record
-        if not Readable(self._store, job).still(record.reads):
-            raise InfrastructureError(
-                f"{job.label} read a file that has changed since, or that workers are not sent",
-                f"Run it again. What stays behind is {cargo.LEFT_BEHIND}.",
-            )
         return record
 
     def image(self, recipe: Recipe) -> Awaitable[None]:

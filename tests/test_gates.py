@@ -310,8 +310,10 @@ def test_a_real_model_made_a_fifth_more_costly_fails_and_the_unchanged_one_passe
     done = project.run(
         "matrix", "sme2.yaml", *one, env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(page)}
     )  # fmt: skip
-    (check,) = recorded.read(project.folder / "out/sme2").gate.regressions
-    assert (done.returncode, check.metric) == (1, "cost") and check.after / check.before == pytest.approx(1.2, abs=0.03)
+    risen = {
+        each.metric: each.after / each.before for each in recorded.read(project.folder / "out/sme2").gate.regressions
+    }
+    assert done.returncode == 1 and risen == pytest.approx({"cost": 1.2, "planned_memory": 1.2}, abs=0.03)
     assert "The gate failed" in done.stdout and page.read_text().startswith("earlier\n## ExecuTorch: failed")
     assert re.fullmatch(
         r"(?s)::group::Steps\n.*done +export.*\n::endgroup::\n::error title=Regression::.*", done.stderr

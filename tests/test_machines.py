@@ -4,7 +4,6 @@ The quick tests take the shipped manifest's exports and runners from its first r
 the stand-in upstream.
 """
 
-import glob
 import json
 import os
 import re
@@ -119,7 +118,7 @@ def with_a_worker_killed(kind, project, cluster, environment, s3, *arguments):
         for line in process.stderr:
             said += line
             if len(workers) == 2 and (found := re.match(rf"start +{kind} .* on (\w)$", line)):
-                eventually(lambda name=found[1]: glob.glob(f"{cluster.folder}/{name}/store/tmp/*/in/request.json"))
+                eventually(lambda name=found[1]: [*cluster.folder.glob(f"{name}/store/tmp/*/in/request.json")])
                 workers.pop(found[1]).kill()
     assert re.search(rf"The {kind} .* starts again, since worker \w was lost", said), said
     return Outcome(subprocess.CompletedProcess([], process.returncode, path.read_text(), said))

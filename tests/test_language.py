@@ -134,13 +134,14 @@ def test_a_pt2_with_keyword_arguments_is_a_model(first):
 def test_a_quantized_model_is_judged_on_its_logits_and_not_on_its_text(tiny):
     for name, data in stand_in.llama_files().items():
         tiny.write(f"weights/{name}", data)
-    exports = "int4: {backend: xnnpack, precision: int4}, strict: {backend: xnnpack, precision: int4, tolerance: 0.01}"
+    int4 = "backend: xnnpack, precision: int4"
+    exports = f"int4: {{{int4}, tolerance: 0.5}}, strict: {{{int4}, tolerance: 0.01}}"
     tiny.write("int4.yaml", manifest({"native": asking(count=32)}, MODEL.replace("hf:acme/tiny", "weights"), exports))
     outcome = tiny.matrix("--jobs=1", manifest="int4.yaml")
     said = outcome.passed("int4")["generation"]
     assert said["tokens"] != said["eager_tokens"] == expected(count=32)
     assert sum(map(int.__eq__, said["tokens"], said["eager_tokens"])) < said["agreeing"] < 32
-    assert "is off by" in outcome.failed("strict")["reason"]
+    assert "fed the eager model's tokens, a logit is off by" in outcome.failed("strict")["reason"]
 
 
 @pytest.mark.long

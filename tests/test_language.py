@@ -17,8 +17,8 @@ PROMPT, COUNT = "the cat sat on the", 8
 MODEL = "{source: llama.py:build, weights: hf:acme/tiny, packages: safetensors}"
 
 
-def manifest(experiments, model=MODEL, exports="fp32: {backend: xnnpack}", revision="v1.5.1"):
-    lines = [f"revisions: [{revision}]", f"models: {{tiny: {model}}}", f"exports: {{{exports}}}", "experiments:"]
+def manifest(experiments, model=MODEL, exports="fp32: {backend: xnnpack}"):
+    lines = ["revisions: [v1.5.1]", f"models: {{tiny: {model}}}", f"exports: {{{exports}}}", "experiments:"]
     return "\n".join([*lines, *(f"  {name}: {{{text}}}" for name, text in experiments.items())]) + "\n"
 
 
@@ -83,9 +83,9 @@ def test_speed_is_in_tokens_per_second_only_where_it_is_measured(first):
     assert on["per_token"] < first.cell("on")["cost"]["median"] < 2 * on["per_token"], "one token, and its tracing"
     assert first.cell("on")["sme_instructions"] > 0 == first.cell("off")["sme_instructions"]
     assert first.comparisons[0]["differences"] == ["SME2"]
-    for name in ("summary.md", "report.html"):
+    for name in ("summary.md", "report.html", "results.csv"):
         report = Path(first.document["directory"], name).read_text()
-        assert native["text"] in report and "tokens per second" in report
+        assert native["text"] in report and re.search("tokens.per.second", report)
 
 
 def test_weights_are_fetched_once_and_the_token_is_kept_nowhere(first, tiny, hub):
@@ -144,6 +144,50 @@ def test_a_quantized_model_is_judged_on_its_logits_and_not_on_its_text(tiny):
     assert "fed the eager model's tokens, a logit is off by" in outcome.failed("strict")["reason"]
 
 
+WAYS_TO_FEED = """
+import torch
+
+class Summing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.out = torch.nn.Embedding(64, 16), torch.nn.Linear(16, 64)
+        self.register_buffer("seen", torch.zeros(32, 16))
+
+    def forward(self, tokens, positions=None):
+        if positions is None:
+            return self.out(self.words(tokens).cumsum(1).sin())
+        self.seen[positions] = self.words(tokens[0])
+        return self.out(((torch.arange(32) <= positions[:, None]).float() @ self.seen).sin())
+
+def uncached(): return Summing(), (torch.tensor([[1, 2]], dtype=torch.int32),)
+def chunked(): return Summing(), (torch.tensor([[1, 2]]), torch.tensor([0, 1]))
+def no_tokens(): return torch.nn.Linear(2, 2), (torch.randn(2),)
+"""
+
+
+@pytest.mark.long
+def test_a_prompt_goes_in_as_the_model_takes_it_on_phones_and_boards_too(tiny, phone, board):
+    tiny.write("ways.py", WAYS_TO_FEED)
+    tiny.write("tokenizer.json", stand_in.llama_files()["tokenizer.json"])
+    models = {
+        "uncached": "uncached, dynamic: {n: {axes: {tokens: 1}, max: 16}}",
+        "chunked": "chunked, dynamic: {n: {axes: {tokens: 1, positions: 0}, max: 3}}",
+        "fixed": "chunked",
+        "other": "no_tokens",
+    }
+    specs = (f"{name}: {{tokenizer: tokenizer.json, source: ways.py:{rest}}}" for name, rest in models.items())
+    targets = {"phone": "adb", "board": "{kind: ssh, host: board}"}
+    experiments = {name: asking(where=f"preset: {NATIVE}, target: {each}, runs: 1") for name, each in targets.items()}
+    tiny.write("ways.yaml", manifest(experiments, "@").replace("tiny: @", ", ".join(specs)))
+    outcome = tiny.matrix("--jobs=1", manifest="ways.yaml")
+    for target in targets:
+        uncached, chunked = (outcome.passed(name, target)["generation"] for name in ("uncached", "chunked"))
+        assert uncached["tokens"] == chunked["tokens"] == chunked["eager_tokens"] and len(set(chunked["tokens"])) > 2
+        assert chunked["tokens_per_second"] > 0
+        assert "only in the shape [1, 2]" in outcome.failed("fixed", target)["reason"]
+        assert "does not take tokens" in outcome.failed("other", target)["reason"]
+
+
 @pytest.mark.long
 def test_export_llm_takes_the_hubs_weights_and_refuses_a_group_that_skips_a_layer(tiny):
     exports = (
@@ -169,10 +213,8 @@ LOCAL = "{source: net.py:build, tokenizer: tokenizer.json}"
         ({"model": "net.py:build"}, asking(), "model 'tiny' has no tokenizer"),
         ({"model": "{source: net.py:build, tokenizer: absent.json}"}, asking(), "no such tokenizer"),
         ({"model": "{source: net.py:build, tokenizer: net.py}"}, asking(), "is no tokenizer.json"),
-        ({"revision": "v1.4.1"}, asking(), "cannot take a `prompt`.*no SDK"),
-        ({"revision": "main"}, asking(), "cannot take a `prompt`.*no SDK"),
-        ({}, asking(where="preset: python, target: container"), "cannot take a `prompt`.*not built on it"),
-        ({}, asking() + ", cmake: {CMAKE_BUILD_TYPE: Debug}", "CMAKE_BUILD_TYPE needs a build from source"),
+        ({}, asking(where="preset: python, target: container"), "preset 'python' has no runner that takes a `prompt`"),
+        ({}, asking(where="target: export"), "target 'export' has no runner that takes a `prompt`"),
         ({}, asking(count=0), "max_new_tokens"),
         ({}, asking("''"), "prompt"),
         ({}, f"preset: {NATIVE}, target: container, max_new_tokens: 4", "`max_new_tokens` needs a `prompt`"),

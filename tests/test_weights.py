@@ -120,6 +120,7 @@ def test_a_lock_cannot_put_a_hubs_file_outside_the_weights(project):
         ("source: net.py:build, weights: {folder: cloned, revision: main}", "a folder has no `revision`"),
         ("source: net.py:build, weights: cloned", "Git LFS pointer"),
         ("source: net.py:build, weights: {folder: cloned, files: '*.bin'}", "matches no file of cloned"),
+        ("source: net.py:build, weights: {folder: ., files: '*.yaml'}", "holds the manifest itself"),
         ("source: net.py:plain, packages: 'two words'", "names no package"),
         ("source: net.py:plain, packages: Torch>=2", "torch comes with the revision"),
         ("source: net.py:plain, packages: 'x @ file:///x.whl'", "x is given by address"),

@@ -6,13 +6,16 @@
 
 #pragma once
 
+#ifdef ET_EVENT_TRACER_ENABLED
 #include <executorch/devtools/etdump/etdump_flatcc.h>
+#endif
 #include <executorch/extension/module/module.h>
 #include <executorch/extension/tensor/tensor.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <memory>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -26,32 +29,38 @@ using executorch::extension::TensorPtr;
 using Tokens = std::vector<int64_t>;
 using Logits = std::vector<float>;
 
-// Traces only while it is on, so that a trace holds one call for each generation.
+// It is on for one call of each generation, so that a trace holds just that.
+inline bool tracing = true;
+
+#ifdef ET_EVENT_TRACER_ENABLED
 class Tracer : public executorch::etdump::ETDumpGen {
  public:
-  bool on = true;
-
   void create_event_block(const char* name) override {
-    if (on) ETDumpGen::create_event_block(name);
+    if (tracing) ETDumpGen::create_event_block(name);
   }
   runtime::EventTracerEntry start_profiling(const char* name, runtime::ChainID chain, runtime::DebugHandle handle) override {
-    return on ? ETDumpGen::start_profiling(name, chain, handle) : runtime::EventTracerEntry{};
+    return tracing ? ETDumpGen::start_profiling(name, chain, handle) : runtime::EventTracerEntry{};
   }
   void end_profiling(runtime::EventTracerEntry entry) override {
-    if (on) ETDumpGen::end_profiling(entry);
+    if (tracing) ETDumpGen::end_profiling(entry);
   }
   runtime::EventTracerEntry start_profiling_delegate(const char* name, runtime::DelegateDebugIntId id) override {
-    return on ? ETDumpGen::start_profiling_delegate(name, id) : runtime::EventTracerEntry{};
+    return tracing ? ETDumpGen::start_profiling_delegate(name, id) : runtime::EventTracerEntry{};
   }
   void end_profiling_delegate(runtime::EventTracerEntry entry, const void* metadata, size_t size) override {
-    if (on) ETDumpGen::end_profiling_delegate(entry, metadata, size);
+    if (tracing) ETDumpGen::end_profiling_delegate(entry, metadata, size);
   }
   void log_profiling_delegate(
       const char* name, runtime::DelegateDebugIntId id, et_timestamp_t start, et_timestamp_t end, const void* metadata,
       size_t size) override {
-    if (on) ETDumpGen::log_profiling_delegate(name, id, start, end, metadata, size);
+    if (tracing) ETDumpGen::log_profiling_delegate(name, id, start, end, metadata, size);
   }
 };
+
+inline std::unique_ptr<runtime::EventTracer> tracer() { return std::make_unique<Tracer>(); }
+#else
+inline std::unique_ptr<runtime::EventTracer> tracer() { return nullptr; }
+#endif
 
 // One text on its way through a method that takes (tokens, position), or with no cache all the tokens so far.
 class Text {
@@ -121,11 +130,6 @@ class Text {
   size_t fed_ = 0;
 };
 
-struct Outcome {
-  Tokens tokens;
-  Logits logits;
-};
-
 inline Tokens tokens_of(const std::string& file) {
   Tokens tokens(file.size() / sizeof(int64_t));
   ET_CHECK_MSG(!tokens.empty(), "Could not prepare inputs: 0x12 (a file holds no token)");
@@ -133,51 +137,38 @@ inline Tokens tokens_of(const std::string& file) {
   return tokens;
 }
 
-inline void load(Module& module, const std::string& method) {
-  const runtime::Error loaded = module.load_method(method);
-  ET_CHECK_MSG(loaded == runtime::Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
+// The logits before each of `tokens`, one row after another.
+inline Logits forced(Text text, const Tokens& tokens) {
+  Logits rows;
+  for (const int64_t token : tokens) {
+    const Logits row = text.next();
+    rows.insert(rows.end(), row.begin(), row.end());
+    text.add(token);
+  }
+  return rows;
 }
 
-// Generates `count` tokens, `executions` times over. The outcome is of the first time, and only `with_logits` has any.
-inline Outcome run(
-    Module& module, const std::string& method, const std::vector<std::string>& files, int count, int executions,
-    bool with_logits) {
+// Generates `count` tokens and logs how long that took. One more call is then traced, so tracing slows no other.
+inline Tokens timed(Text text, int count, int execution, int executions) {
   using Clock = std::chrono::steady_clock;
   using Milliseconds = std::chrono::duration<double, std::milli>;
-  ET_CHECK_MSG(!files.empty(), "Could not prepare inputs: 0x12 (--max_new_tokens needs a prompt in --inputs)");
-  const Tokens prompt = tokens_of(files[0]);
-  Tracer& tracer = *static_cast<Tracer*>(module.event_tracer());
-  load(module, method);
-  Outcome outcome;
-  for (int i = 1; i <= executions; i++) {
-    Text text(module, method, prompt);
-    Tokens tokens;
-    tracer.on = false;
-    const Clock::time_point start = Clock::now();
-    Clock::time_point first;
-    for (int made = 0; made < count; made++) {
-      const Logits logits = text.next();
-      text.add(tokens.emplace_back(std::max_element(logits.begin(), logits.end()) - logits.begin()));
-      if (made == 0) first = Clock::now();
-    }
-    const Milliseconds to_first = first - start, rest = Clock::now() - first;
-    ET_LOG(Info, "Generation %d of %d: first token %f ms, the others %f ms", i, executions, to_first.count(), rest.count());
-    if (i == 1) outcome.tokens = tokens;
-    tracer.on = true;  // For one more call, so that tracing slows none of those that were timed.
-    text.next();
-  }
-  if (with_logits && files.size() > 1) {
-    tracer.on = false;
-    module.unload_method(method);  // It may keep more than a cache that each position overwrites.
-    load(module, method);
-    Text text(module, method, prompt);
-    for (const int64_t token : tokens_of(files[1])) {
-      const Logits logits = text.next();
-      outcome.logits.insert(outcome.logits.end(), logits.begin(), logits.end());
-      text.add(token);
-    }
-  }
-  return outcome;
+  Tokens tokens;
+  const auto choose = [&] {
+    const Logits logits = text.next();
+    text.add(tokens.emplace_back(std::max_element(logits.begin(), logits.end()) - logits.begin()));
+  };
+  tracing = false;
+  const auto start = Clock::now();
+  choose();
+  const auto first = Clock::now();
+  while (tokens.size() < size_t(count)) choose();
+  const auto last = Clock::now();
+  tracing = true;
+  text.next();
+  [[maybe_unused]] const Milliseconds to_first = first - start, others = last - first, traced = Clock::now() - last;
+  ET_LOG(Info, "Generation %d of %d: first token %f ms, the others %f ms", execution, executions, to_first.count(), others.count());
+  ET_LOG(Info, "Iteration %d of %d: %f ms", execution, executions, traced.count());
+  return tokens;
 }
 
 }  // namespace generation

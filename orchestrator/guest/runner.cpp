@@ -1,5 +1,5 @@
-// A runner for a release wheel's C++ SDK, which ships none, and for inputs whose size varies. It takes the flags of
-// ExecuTorch's own `executor_runner` and writes the same files and timing lines, so the host drives both alike.
+// A runner for a release wheel's C++ SDK, which ships none, for inputs whose size varies, and for prompts. It takes the
+// flags of ExecuTorch's own `executor_runner` and writes the same files and timing lines, so the host drives both alike.
 
 #ifdef ET_EVENT_TRACER_ENABLED
 #include <executorch/devtools/etdump/etdump_flatcc.h>
@@ -20,10 +20,7 @@
 #include <string>
 #include <vector>
 
-#if __has_include("generation.h")  // Only a build on the SDK is given it.
 #include "generation.h"
-#define GENERATES
-#endif
 
 // The SDK exports these but leaves out their header.
 namespace executorch::extension::threadpool {
@@ -178,30 +175,52 @@ void write_outputs(const std::vector<EValue>& outputs, const std::string& base) 
   }
 }
 
-#ifdef GENERATES
-int generate(Flags& flags) {
-  std::vector<std::string> weights;
-  if (!flags["data_path"].empty()) weights.push_back(flags["data_path"]);
-  Module module(flags["model_path"], weights, Module::LoadMode::File, std::make_unique<generation::Tracer>());
-  ET_CHECK_MSG(module.load() == Error::Ok, "Failed to parse model file %s", flags["model_path"].c_str());
-  const std::string method = flags["method_name"].empty() ? *module.program()->get_method_name(0) : flags["method_name"];
-  const std::string output = flags["output_file"];
-  const auto [tokens, logits] = generation::run(
-      module, method, read_files(flags["inputs"]), atoi(flags["max_new_tokens"].c_str()),
-      atoi(flags["num_executions"].c_str()), !output.empty());
-  if (!output.empty()) write_file(output + "-0.bin", tokens.data(), tokens.size() * sizeof tokens[0]);
-  if (!logits.empty()) write_file(output + "-1.bin", logits.data(), logits.size() * sizeof logits[0]);
-  const auto trace = static_cast<generation::Tracer*>(module.event_tracer())->get_etdump_data();
-  write_file(flags["etdump_path"], trace.buf, trace.size);
-  free(trace.buf);
-  return 0;
-}
-#else
-int generate(Flags&) {
-  ET_LOG(Error, "This runner was built without generation");
-  return 1;
-}
+// A program with one method loaded.
+struct Loaded {
+  Loaded(Flags& flags, std::unique_ptr<executorch::runtime::EventTracer> tracer)
+      : module(
+            !flags.count("data_path")
+                ? Module(flags["model_path"], Module::LoadMode::File, std::move(tracer))
+                : Module(flags["model_path"], flags["data_path"], Module::LoadMode::File, std::move(tracer))) {
+    if (module.load() != Error::Ok) {
+      ET_LOG(Error, "Failed to parse model file %s", flags["model_path"].c_str());
+      exit(1);
+    }
+    method = flags["method_name"].empty() ? *module.program()->get_method_name(0) : flags["method_name"];
+    const Error loaded = module.load_method(method);
+    ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
+  }
+
+  void write_trace([[maybe_unused]] const std::string& path) {
+#ifdef ET_EVENT_TRACER_ENABLED
+    const auto trace = static_cast<executorch::etdump::ETDumpGen*>(module.event_tracer())->get_etdump_data();
+    write_file(path, trace.buf, trace.size);
+    free(trace.buf);
 #endif
+  }
+
+  Module module;
+  std::string method;
+};
+
+void generate(Flags& flags) {
+  const std::vector<std::string> files = read_files(flags["inputs"]);
+  const std::string output = flags["output_file"];
+  ET_CHECK_MSG(!files.empty(), "Could not prepare inputs: 0x12 (--max_new_tokens needs a prompt in --inputs)");
+  const generation::Tokens prompt = generation::tokens_of(files[0]);
+  if (files.size() > 1 && !output.empty()) {
+    Loaded own(flags, nullptr);  // A model may keep more than a cache that each position overwrites.
+    const auto logits = generation::forced({own.module, own.method, prompt}, generation::tokens_of(files[1]));
+    write_file(output + "-1.bin", logits.data(), logits.size() * sizeof logits[0]);
+  }
+  Loaded loaded(flags, generation::tracer());
+  const int executions = atoi(flags["num_executions"].c_str()), count = atoi(flags["max_new_tokens"].c_str());
+  for (int i = 1; i <= executions; i++) {
+    const auto tokens = generation::timed({loaded.module, loaded.method, prompt}, count, i, executions);
+    if (i == 1 && !output.empty()) write_file(output + "-0.bin", tokens.data(), tokens.size() * sizeof tokens[0]);
+  }
+  loaded.write_trace(flags["etdump_path"]);
+}
 
 }  // namespace
 
@@ -213,22 +232,18 @@ int main(int argc, char** argv) {
     executorch::extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(threads);
   }
 #endif
-  if (flags.count("max_new_tokens")) return generate(flags);
+  if (flags.count("max_new_tokens")) {
+    generate(flags);
+    return 0;
+  }
 
   std::unique_ptr<executorch::runtime::EventTracer> tracer;
 #ifdef ET_EVENT_TRACER_ENABLED
   tracer = std::make_unique<executorch::etdump::ETDumpGen>();
 #endif
-  Module module = !flags.count("data_path")
-      ? Module(flags["model_path"], Module::LoadMode::File, std::move(tracer))
-      : Module(flags["model_path"], flags["data_path"], Module::LoadMode::File, std::move(tracer));
-  if (module.load() != Error::Ok) {
-    ET_LOG(Error, "Failed to parse model file %s", flags["model_path"].c_str());
-    return 1;
-  }
-  const std::string method = flags["method_name"].empty() ? *module.program()->get_method_name(0) : flags["method_name"];
-  const Error loaded = module.load_method(method);
-  ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
+  Loaded loaded(flags, std::move(tracer));
+  Module& module = loaded.module;
+  const std::string& method = loaded.method;
 
   const std::vector<std::string> files = read_files(flags["inputs"]);
   const auto shapes = flags.count("input_shapes") ? parse_shapes(flags["input_shapes"]) : std::vector<Shape>();
@@ -246,10 +261,6 @@ int main(int argc, char** argv) {
   }
   ET_LOG(Info, "Model executed successfully %d time(s) in %f ms.", executions, total_ms);
 
-#ifdef ET_EVENT_TRACER_ENABLED
-  const auto trace = static_cast<executorch::etdump::ETDumpGen*>(module.event_tracer())->get_etdump_data();
-  write_file(flags["etdump_path"], trace.buf, trace.size);
-  free(trace.buf);
-#endif
+  loaded.write_trace(flags["etdump_path"]);
   return 0;
 }

@@ -91,6 +91,9 @@ def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Loc
             weights = assets.Hub(named.hub, named.revision or "main", globs, at("weights"))
         elif named.folder:
             weights = assets.folder(_path(folder, named.folder), named.folder, globs, at("weights"))
+            if any(weights.path / each == folder / at("weights").file.name for each in weights.files):
+                remedy = "Choose the weights in it with `files`."  # Its lock would have to hold its own hash.
+                raise InputError(f"'{named.folder}' holds the manifest itself", remedy, at("weights"))
     packages = {*(spec.packages or ()), *(llm_configs.PACKAGES if through_export_llm else ())}
     return Assets(weights, tuple(sorted(packages)), tokenizer)
 

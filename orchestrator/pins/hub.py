@@ -65,6 +65,7 @@ class _Downloads(Transport):
 class HubClient:
     def __init__(self, store: Store) -> None:
         self._store, self.transport = store, _Downloads(store)
+        # Its warnings quote errors, too.
         logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
 
     def urls(self, package: Package) -> Iterator[str]:

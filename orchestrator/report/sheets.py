@@ -15,11 +15,12 @@ from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Ope
 _NAMES = ("id", "revision", "commit", "model", "export", "experiment", "threads", "mode", "target", "status")
 _COST = ("unit", "kind", "cached", "median", "p90", "load", "first")
 _FACTS = ("peak_memory", "max_error", "delegated_share", "sme_instructions")
+_GENERATION = ("first_token", "per_token", "tokens_per_second", "agreeing", "text")
 _MATRIX = (
     *(*_NAMES, *_COST, "samples", "processes", *_FACTS, "baseline", "baseline_cached", "ratio", "ratio_low"),
     *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
     *("runner_sha256", "uncommitted", "reason", "notes", "npu", "footprint", "flash", "ram", "dram"),
-    *("model_size", "sqnr", "score", "unbeaten"),
+    *("model_size", "sqnr", "score", "unbeaten", *_GENERATION),
 )
 
 
@@ -109,6 +110,8 @@ def _cell(cell: CellResult) -> dict[str, object]:
         row |= {"samples": len(cost.samples), "processes": len(cost.process_medians)}
     if used := cell.footprint:
         row |= {"footprint": used.kind, "flash": used.flash, "ram": used.ram, "dram": used.dram}
+    if cell.generation:
+        row |= {name: getattr(cell.generation, name) for name in _GENERATION}
     if cell.device:
         row |= {"device": cell.device.name, "device_sme2": cell.device.sme2}
     if cell.pte:

@@ -90,7 +90,6 @@ class SdkBuild:
         inputs |= own_inputs(self.own, catalogue)
         for want in self._sdks:
             inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
-        inputs |= catalogue.supplies.guests("generation.h")
         step = Step(
             kind="runner",
             image=catalogue.image("toolchain").tag,

@@ -31,7 +31,7 @@ _FOR_THE_MODULE_API = ("EXTENSION_MODULE", "EXTENSION_NAMED_DATA_MAP", "EXTENSIO
 class SourceBuild:
     """`options` are the preset's variables over those of its preset file. Without `runs`, libraries are enough.
 
-    The stock program takes inputs of one size only, so a runner that `takes_shapes` has our own in its place.
+    The stock program takes no prompt, and inputs of one size only. A runner that `needs_ours` has our own instead.
     """
 
     preset: Preset
@@ -41,7 +41,7 @@ class SourceBuild:
     toolchain: Toolchain
     runs: bool
     own: OwnCode = field(default_factory=OwnCode)
-    takes_shapes: bool = False
+    needs_ours: bool = False
     needs: Needs | None = None
     route: Route = "source"
 
@@ -76,15 +76,15 @@ class SourceBuild:
         }
         files = {name: catalogue.supplies.file(path) for name, path in self.preset.files.items()}
         guests = ["build_source.py", "rootfs.py"]
-        if self.own.files or self.takes_shapes or self.needs:
-            is_ours = self.takes_shapes and not self.own.program
+        if self.own.files or self.needs_ours or self.needs:
+            is_ours = self.needs_ours and not self.own.program
             guests += ["own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
             files |= own_inputs(self.own, catalogue)
             request |= {"own": self.own.request, "ours": is_ours, "needs": self.needs.request if self.needs else None}
         return self.toolchain.job(catalogue, "runner", label, self.parts, guests, request, files)
 
     def _defaults(self) -> dict[str, str]:
-        has_own_main = self.own.program or self.takes_shapes
+        has_own_main = self.own.program or self.needs_ours
         options = [*_FOR_THE_RUNNER, *(_FOR_THE_MODULE_API if has_own_main else ())]
         defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if self.runs or self.own.files or self.needs}
         defaults["CMAKE_BUILD_TYPE"] = "Release"  # ExecuTorch's own default is Debug, which is no use for a timing.

@@ -51,7 +51,7 @@ class Layout:
             "sources": experiment.sources,
             "program": experiment.program and experiment.program.model_dump(),
             "selected for": experiment.selective and setup.cell.experiment,
-            "shapes for": isinstance(build, SourceBuild) and build.takes_shapes and setup.cell.experiment,
+            "ours for": isinstance(build, SourceBuild) and build.needs_ours and setup.cell.experiment,
             "submodules": experiment.submodules,
             "libraries": build.route == "source" and experiment.target.kind == "none",
             "mac": build.platform.is_apple and (experiment.target.host or not name.startswith(("mac", "ios"))),

@@ -30,23 +30,14 @@ def settings(plain: run.Settings, experiment: ExperimentSpec) -> run.Settings:
     )
 
 
-def _why_not_ours(setup: Setup) -> str | None:
-    """Why a cell's runner is not the one that we build on a release's SDK."""
-    if not setup.has_plain_runner:
-        return f"target '{setup.settings.target.kind}' has no such runner"
-    if not (isinstance(setup.revision, Release) and setup.revision.sdk):
-        return "this revision has no SDK, which releases have from v1.5.1"
-    if not setup.preset or setup.preset.is_wheels:
-        return "this preset is not built on it"
-    obstacle = sdk.obstacle(setup.preset) or " and ".join(setup.replacements)
-    return f"{obstacle} needs a build from source" if obstacle else None
+def _is_on_the_sdk(setup: Setup) -> bool:
+    has_one = isinstance(setup.revision, Release) and setup.revision.sdk and not setup.replacements
+    return bool(has_one and setup.preset and not setup.preset.is_wheels and not sdk.obstacle(setup.preset))
 
 
 def check(manifest: Manifest, setup: Setup) -> None:
     cell, experiment, assets = setup.cell, setup.experiment, setup.model.assets
-    config = setup.model.llm_config if isinstance(setup.model, SourceModel) else None
-    not_ours = _why_not_ours(setup) if config or experiment.prompt else None
-    if config and not not_ours:
+    if isinstance(setup.model, SourceModel) and (config := setup.model.llm_config) and _is_on_the_sdk(setup):
         for key in filter(config.get, llm_configs.NOT_ON_THE_SDK):
             raise InputError(
                 f"{key} needs kernels that the SDK of {cell.revision} lacks, in experiment '{cell.experiment}'",
@@ -56,12 +47,9 @@ def check(manifest: Manifest, setup: Setup) -> None:
     if not experiment.prompt:
         return
     at = manifest.at("experiments", cell.experiment, "prompt")
-    if not_ours:
-        raise InputError(
-            f"{cell.id} cannot take a `prompt`: only our runner on a release's SDK generates text, and {not_ours}",
-            "Use a linux-* preset, which phones and boards run too, and narrow the experiment's `revisions`.",
-            at,
-        )
+    if not setup.has_plain_runner or (setup.preset and setup.preset.is_wheels):
+        what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
+        raise InputError(f"{what} has no runner that takes a `prompt`", "Use a preset such as linux-arm64.", at)
     if experiment.program:
         raise InputError("only our own runner takes a `prompt`", "Remove it, or `program`.", at)
     in_weights = isinstance(assets.weights, Hub) or (

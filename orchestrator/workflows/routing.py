@@ -14,6 +14,7 @@ from packaging.version import Version
 from orchestrator.errors import InputError
 from orchestrator.graph.step import Builder
 from orchestrator.imaging.contents import MACHINES, Architecture
+from orchestrator.manifest import llm_configs
 from orchestrator.manifest.models import TreeModel
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
@@ -217,8 +218,10 @@ class Routes:
             toolchain=toolchain,
             runs=setup.settings.target is not NONE,
             own=setup.own_code,
-            takes_shapes=any(
-                model.dynamic and name in (setup.experiment.models or [name])
+            needs_ours=bool(setup.experiment.prompt)
+            or any(
+                (model.dynamic or model.source.endswith(llm_configs.SUFFIXES))
+                and name in (setup.experiment.models or [name])
                 for name, model in self._manifest.spec.models.items()
             ),
         )

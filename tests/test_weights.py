@@ -62,10 +62,15 @@ def test_the_lock_holds_the_hubs_commit_and_hashes_until_it_is_updated(project, 
     [
         ("hf:acme/private", "hf_Wrong", 2, r"m.yaml:3: the hub has no model acme/private, or denies.*HF_TOKEN"),
         ("hf:acme/private", "hf_Wrong\x7fé", 3, r"could not ask the hub about acme/private.*HF_TOKEN"),
-        ("hf:acme/net@v2", "", 2, "m.yaml:3: acme/net has no revision 'v2'"),
-        ("{hub: acme/net, files: '*.pth'}", "", 2, r"'\*.pth' matches no file of acme/net.*model.bin"),
-        ("hf:acme/old", "", 2, "acme/old has no .safetensors file.*`files`.*model.bin"),
-        ("{hub: acme/old, files: '*.pt'}", "", 2, "cannot hold the file name 'a b.pt'"),
+        *(
+            pytest.param(weights, "", 2, said, marks=pytest.mark.long)
+            for weights, said in {
+                "hf:acme/net@v2": "m.yaml:3: acme/net has no revision 'v2'",
+                "{hub: acme/net, files: '*.pth'}": r"'\*.pth' matches no file of acme/net.*model.bin",
+                "hf:acme/old": "acme/old has no .safetensors file.*`files`.*model.bin",
+                "{hub: acme/old, files: '*.pt'}": "cannot hold the file name 'a b.pt'",
+            }.items()
+        ),
     ],
 )
 def test_what_the_hub_cannot_give_is_refused_without_quoting_the_token(project, hub, weights, token, status, said):

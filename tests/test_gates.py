@@ -201,6 +201,11 @@ class TestBaselines:
         gate = gating.baseline(tmp_path / "none.json", [counted()], None, True).gate([counted()], {})
         assert (gate.passed, gate.sha256, gate.checks) == (True, None, ())
 
+    def test_saving_one_never_replaces_another_kind_of_file(self, project):
+        with pytest.raises(InputError, match="other than results"):
+            workflows.matrix(path := project.manifest(), save_baseline=path)
+        assert path.read_text() == MANIFEST
+
     def test_the_cache_keeps_only_good_results_and_only_if_it_may(self, tmp_path):
         def keep(cost, read_only=False):
             saving.save_results(results := gated(tmp_path / "out", [counted()], [counted(cost)]))
@@ -262,9 +267,9 @@ class TestTheLeadOfABisect:
 
     @pytest.fixture
     def settle(self, project, tmp_path):
-        def call(before, after, metric=None, only=(), commit=self.NEW):
+        def call(before, after, metric=None, only=(), commit=self.NEW, revision="main"):
             then = saved(tmp_path / "then", *(at("main", each, self.OLD) for each in before))
-            cells = (at("main", each, commit) for each in after)
+            cells = (at(revision, each, commit) for each in after)
             now = saved(tmp_path / "now", *cells, manifest=str(project.manifest()))
             return lead.settle(lead.Typed(None, None, None, metric, only), now, then, None, False, (), None)[1:]
 
@@ -276,6 +281,23 @@ class TestTheLeadOfABisect:
         assert settle(before, after, metric="cost")[2:] == ("cost", ["*/net/fp32/on/t1"])
         assert settle(before, after, only=["*b]*"])[2:] == ("cost", ["*/[[]b]/fp32/on/t1"])
         assert settle(before, [after[0], cell("[b]", "on", "failed")])[2:] == (None, ["*/[[]b]/fp32/on/t1"])
+
+    @pytest.mark.parametrize(
+        ("revision", "where"),
+        [("pr/7", ""), ("owner:fix", "owner:"), ("git@host:fork#fix", "git@host:fork#"), ("/", "/#")],
+    )
+    def test_a_commit_is_sought_where_its_revision_was(self, settle, revision, where):
+        assert settle([counted()], [counted(2000)], revision=revision)[:2] == (self.OLD, where + self.NEW)
+
+    def test_the_baseline_beside_the_results_serves_only_if_it_is_theirs(self, project, tmp_path):
+        results = gated(tmp_path / "then", [at("main", counted(), self.OLD)], [at("main", counted(2000), self.NEW)])
+        now = saved(tmp_path / "now", *results.cells, gate=results.gate)
+        arguments = (lead.Typed(project.manifest(), None, None, None, ()), now, None, None, False, (), None)
+        (now / gating.COPY).write_bytes((tmp_path / "then/results.json").read_bytes())
+        assert lead.settle(*arguments).good == self.OLD
+        (now / gating.COPY).write_bytes((now / "results.json").read_bytes())
+        with pytest.raises(InputError, match="no baseline of these results"):
+            lead.settle(*arguments)
 
     def test_there_is_none_without_a_regression_between_two_commits(self, settle):
         with pytest.raises(InputError, match="no regression to bisect"):

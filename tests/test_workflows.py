@@ -63,7 +63,7 @@ def scripts(project, service):
     documents = [yaml.safe_load(each.read_text()) for each in project.folder.glob(".github/workflows/*.yml")]
     documents.sort(key=lambda each: each["name"])
     runs = [step.get("run", "") for each in documents for job in each["jobs"].values() for step in job["steps"]]
-    return [each for each in runs if re.search(r"(?m)^orchestrator ", each)], documents[-1]["env"]
+    return [each for each in runs if re.search(r"(?m)^orchestrator (?!verify)", each)], documents[-1]["env"]
 
 
 @pytest.fixture

@@ -71,6 +71,17 @@ class Shelf:
             raise InputError(f"{name[:60]} is too short or too long a name", f"Write one such as {_IN_CACHE}main.")
         return shelf
 
+    @classmethod
+    def to_fill(cls, typed: PathLike, cache: Address | None) -> Shelf:
+        """A file that holds anything but results is never replaced."""
+        if not (shelf := cls.named(typed, cache)).cache and (content := shelf.read()):
+            try:
+                recorded.parse(content, shelf.path)
+            except InputError as error:
+                message = "this holds something other than results, and was left as it is"
+                raise InputError(message, "Choose another --save-baseline.", Location(shelf.path)) from error
+        return shelf
+
     @property
     def path(self) -> Path:
         return Path(self.typed) if self.cache else recorded.file_of(self.typed)
@@ -139,7 +150,7 @@ def thresholds(manifest: Manifest) -> dict[str, Thresholds]:
     for name, experiment in manifest.spec.experiments.items():
         typed = manifest.spec.gate.model_dump(exclude_none=True) | experiment.gate.model_dump(exclude_none=True)
         values = {key: fraction(each) if isinstance(each, str) else each for key, each in typed.items()}
-        if TARGETS[experiment.target.kind].unit == "ms":
+        if (target := TARGETS.get(experiment.target.kind)) and target.unit == "ms":
             values.setdefault("cost", _WALL_TIME)
         found[name] = Thresholds(**values)  # type: ignore[arg-type]
     return found

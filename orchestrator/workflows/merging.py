@@ -23,6 +23,7 @@ from orchestrator.workflows.selection import PathLike
 
 T = TypeVar("T")
 _SHOWN = 10
+_IMAGES = "images"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def merge(
     parts = _complete([each for name in typed for each in _shards_at(Path(name))])
     first, cells = parts[0], _in_order((each.shard.cells, each.results.cells) for each in parts)
     shared = address.parse(cache, cache_read_only)
-    keeping = gating.Shelf.named(save_baseline, shared) if save_baseline is not None else None
+    keeping = gating.Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
     against = gating.baseline(baseline, cells, shared, allow_no_baseline) if baseline is not None else None
     gate = against.gate(cells, first.shard.thresholds) if against else _joined_gate(parts, cells)
     folder = made_folder(Path("out", Path(first.results.manifest or "merged").stem), out)
@@ -161,12 +162,13 @@ def _moved(cell: CellResult, part: _Found, folder: Path) -> CellResult:
 
 
 def _copy_files(part: _Found, folder: Path) -> None:
-    """The folder of each of its revisions, with no links."""
+    """The folder of each of its revisions and that of its images, with no links."""
     here, old = part.path.parent, part.results.directory
     own = [Path(os.path.normpath(cell.directory)).relative_to(old) for cell in part.results.cells if cell.directory]
     for each in own:
         saving.clear_cell(folder / each)
-    for top in sorted({each.parts[0] for each in own if each.parts}):
+    provenance = [_IMAGES] if (here / _IMAGES).is_dir() else []
+    for top in [*sorted({each.parts[0] for each in own if each.parts}), *provenance]:
         if (here / top).is_symlink() or not (here / top).is_dir():
             progress.notice(f"Shard {part.shard.index} came without its folder {top}, so its traces and logs are lost.")
             continue

@@ -56,7 +56,7 @@ def matrix(
     limits.memory()
     if shard is not None and save_baseline is not None:
         raise InputError("one shard is no baseline", "Pass --save-baseline to `merge`.")
-    keeping = gating.Shelf.named(save_baseline, shared) if save_baseline is not None else None
+    keeping = gating.Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
     journal: list[StepResult] = []
     with ExitStack() as stack:
         workers = stack.enter_context(_joined(cluster, shared, offline)) if cluster is not None else None

@@ -27,6 +27,24 @@ env:
   AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
 
 jobs:
+  # Rebuilds what the cache holds for the manifest's own revisions, and compares.
+  verify:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: pip install "${ORCHESTRATOR_INSTALL:?Set this repository variable.}"
+      - name: Verify
+        env:
+          AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_READ_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_READ_KEY }}
+        run: orchestrator verify "$MANIFEST" --locked --cache-read-only
+
   nightly:
     runs-on: ubuntu-latest
     steps:

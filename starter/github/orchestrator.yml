@@ -48,8 +48,8 @@ jobs:
       - name: Run
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-          AWS_ACCESS_KEY_ID: ${{ secrets[github.event_name == 'push' && 'CACHE_WRITE_ID' || 'CACHE_READ_ID'] }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets[github.event_name == 'push' && 'CACHE_WRITE_KEY' || 'CACHE_READ_KEY'] }}
+          AWS_ACCESS_KEY_ID: ${{ github.event_name == 'push' && secrets.CACHE_WRITE_ID || secrets.CACHE_READ_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ github.event_name == 'push' && secrets.CACHE_WRITE_KEY || secrets.CACHE_READ_KEY }}
         run: orchestrator matrix "$MANIFEST" --locked --shard "$SHARD" --out out/shard
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}

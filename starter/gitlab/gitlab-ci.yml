@@ -62,6 +62,15 @@ orchestrator-gate:
     reports:
       junit: out/merged/junit.xml
 
+# Rebuilds what the cache holds for the manifest's own revisions, and compares.
+orchestrator-verify:
+  extends: .orchestrator
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - !reference [.orchestrator-engine, script]
+    - orchestrator verify "$MANIFEST" --locked --cache-read-only
+
 # To accept today's figures as the new baseline, run a pipeline by hand with ACCEPT set to true.
 orchestrator-nightly:
   extends: .orchestrator
@@ -70,7 +79,7 @@ orchestrator-nightly:
   variables:
     BASELINE: cache:nightly
   rules:
-    - if: $CI_PIPELINE_SOURCE == "schedule" || $CI_PIPELINE_SOURCE == "web"
+    - if: $CI_PIPELINE_SOURCE =~ /^(schedule|web)$/ && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - !reference [.orchestrator-engine, script]
     - |

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import fnmatch
 import glob
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator import progress
+from orchestrator import digests, progress
+from orchestrator.analysis.regressions import counterparts
 from orchestrator.errors import InputError, Location
+from orchestrator.manifest import reader, revisions
+from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import revision_name
 from orchestrator.report import gate as wording
 from orchestrator.results import CellResult, Results
 from orchestrator.results.gate import Thresholds
 from orchestrator.store.address import Address
 from orchestrator.workflows import gating, recorded
-from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.selection import PathLike
 
 
 class Typed(NamedTuple):
@@ -69,11 +73,10 @@ def _from_gate(
     only, metric = typed.only, typed.metric
     now = recorded.read(path := recorded.file_of(results))
     manifest = typed.manifest or _manifest_of(now, path)
-    if baseline is None and not (now.gate and now.gate.sha256):
-        raise InputError("these results were held against no baseline", "Pass --baseline.", Location(path))
-    against = gating.baseline(path.with_name(gating.COPY) if baseline is None else baseline, now.cells, cache)
-    # Only the thresholds are wanted, and the manifest may name no revision of its own.
-    limits = gating.thresholds(select(manifest, (), [*{cell.revision: None for cell in now.cells}], presets).manifest)
+    against = _baseline(now, path, baseline, cache)
+    # The manifest may name no revision of its own.
+    spec = reader.load(Path(manifest), [*{cell.revision: None for cell in now.cells}], [*map(Path, presets)])
+    limits = gating.thresholds(spec)
     globs = [only] if isinstance(only, str) else only or ["*"]
     cells = {c.id: c for c in now.cells if any(c.id == each or fnmatch.fnmatchcase(c.id, each) for each in globs)}
     gate = against.gate([*cells.values()], {cell.experiment: Thresholds() for cell in now.cells} | limits)
@@ -93,11 +96,22 @@ def _from_gate(
     progress.notice(f"Bisecting {wording.regression(check)}.{others}")
     return Lead(
         manifest=manifest,
-        good=_end(before, releases),
-        bad=_end(after, releases),
+        good=_end(before, releases, spec),
+        bad=_end(after, releases, spec),
         metric=metric or (None if check.metric == "outcome" else check.metric),
         only=[f"*/{glob.escape(after.id.removeprefix(f'{after.revision}/'))}"],
     )
+
+
+def _baseline(now: Results, path: Path, typed: PathLike | None, cache: Address | None) -> gating.Baseline:
+    shelf = gating.Shelf.named(path.with_name(gating.COPY) if typed is None else typed, cache)
+    content = shelf.read()
+    if typed is None and not (content and now.gate and now.gate.sha256 == digests.of_bytes(content)):
+        raise InputError("no baseline of these results lies beside them", "Pass --baseline.", Location(path))
+    if content is None:
+        raise InputError("there is no such baseline", "Check the name.", Location(shelf.path))
+    before = recorded.parse(content, shelf.path).cells
+    return gating.Baseline(shelf.typed, content, counterparts(now.cells, before))
 
 
 def _manifest_of(results: Results, path: Path) -> Path:
@@ -106,11 +120,15 @@ def _manifest_of(results: Results, path: Path) -> Path:
     return Path(results.manifest)
 
 
-def _end(cell: CellResult, releases: bool) -> str:
+def _end(cell: CellResult, releases: bool, manifest: Manifest) -> str:
     """A branch has moved on since, so its commit stands for it."""
     if cell.uncommitted or not cell.commit:
         raise InputError(f"{cell.id} ran on uncommitted changes, and a bisect searches commits", "Commit them.")
     if releases:
         return revision_name(cell.revision)
-    fork, sign, _ = cell.revision.rpartition("#")
-    return f"{fork}{sign}{cell.commit}"
+    if fork := re.match(r".*#|\w[\w-]*:", cell.revision, re.ASCII):
+        return fork[0] + cell.commit
+    if re.match(r"(\.\.?|~\w*)(/|$)|/", cell.revision):  # Its commits may be nowhere else.
+        folder = manifest.path.parent if manifest.revision_at(cell.revision) else Path()
+        return f"{revisions.address(cell.revision, folder, None)}#{cell.commit}"
+    return cell.commit

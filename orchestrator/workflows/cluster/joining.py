@@ -52,7 +52,7 @@ class Cluster:
         workspace.cluster = self
         if workspace.selection.setups:  # Before the lock is resolved for nothing.
             self._placer.able("this matrix", workspace.host)
-        workspace.fill_lock(workspace.wants)
+        workspace.renewing(workspace.wants, lambda: None)
         for setup in workspace.selection.distinct:
             for want in [] if setup.experiment.optional else workspace.wants([setup]):
                 if want.image:

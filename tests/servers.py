@@ -74,8 +74,13 @@ def seaweedfs():
             *("-s3.port.iceberg=0", "-volume.max=64", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=1024"),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
-        # The first upload of an administrator makes the bucket.
-        with _running(command, folder, lambda: obstore.put(server.objects("s3://cache"), "ready", b"ready" * 1000)):
+
+        def write():
+            """An administrator's first upload makes the bucket. The second waits some seconds for its volumes."""
+            for name in ("first", "second"):
+                obstore.put(server.objects("s3://cache"), name, b"ready")
+
+        with _running(command, folder, write):
             yield server
 
 

@@ -36,10 +36,11 @@ def adopt(recipe: Recipe, engine: Engine, store: Store) -> Record | None:
     """An image's tag holds its key, so one that the engine has is the right one, whoever built it."""
     if not (hashes := hashes_in(engine, recipe)):
         return None
-    for known in store.candidates(recipe.declared):
-        if store.blobs.intact(known.outputs[packing.CONFIG].sha256) and packing.hashes_of(known, store.blobs) == hashes:
-            return known
-    store.keep(record := packing.record(recipe, hashes, store.blobs))
+    record = packing.record(recipe, hashes, store.blobs)
+    # One that is known already also says when it was built.
+    if known := next((each for each in store.candidates(recipe.declared) if each.outputs == record.outputs), None):
+        return known
+    store.keep(record)
     return record
 
 

@@ -223,7 +223,7 @@ def test_debug_sees_through_int8_folded_norms_and_operators_that_work_in_place(n
                 self.next = nn.Sequential(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8))
                 self.next[1].running_mean -= 2
             def forward(self, x):
-                return torch.sin(self.next(self.stem(x)) * 2).max(1).values
+                return torch.sin(self.next(self.stem(x)) * 2).topk(2).values
         def build():
             return Net(), (3 * torch.randn(2, 3, 8, 8),)
         """,

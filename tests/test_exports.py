@@ -75,7 +75,7 @@ def project(new_project):
     made.write("bad.py", "import torch\ndef nothing(): return []\ndef huge(): torch.empty(1 << 50)\n")
     made.write("data/._0.npy", b"What a Mac leaves beside a file.")
     for seed in range(4):
-        np.save(made.folder / f"data/{seed}.npy", 4 * np.random.default_rng(seed).standard_normal((16, 64), "float32"))
+        np.save(made.folder / f"data/{seed}.npy", 4 * np.random.default_rng(seed).standard_normal((16, 64)))
     made.first = made.matrix("--jobs", "1")
     return made
 
@@ -232,7 +232,7 @@ def test_debug_sees_through_int8_folded_norms_and_operators_that_work_in_place(n
         "m.yaml",
         f"""\
         revisions: v1.5.1
-        models: {{net: {{source: net.py:build, dynamic: {{n: {{axes: {{x: 0}}, max: 4, sizes: 4}}}}}}}}
+        models: {{net: {{source: net.py:build, dynamic: {{n: {{axes: {{x: 0}}, max: 4, multiple_of: 2}}}}}}}}
         exports:
           fp32: &spoilt {{backend: xnnpack, passes: custom/passes.py:SineBySmallAngles}}
           int8: {{<<: *spoilt, precision: int8}}

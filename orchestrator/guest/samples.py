@@ -29,9 +29,9 @@ class Sample:
     label: Any = None
 
 
-def read(what: str, data: Mapping[str, Any], limit: int | None = None) -> list[Sample]:
+def read(what: str, data: Mapping[str, Any], example: tensors.Inputs, limit: int | None = None) -> list[Sample]:
     """`data` has `files`, or a function's `file` and `name`. No more is loaded than `limit` asks for."""
-    samples = [_sample(*each) for each in itertools.islice(_items(what, data), limit)]
+    samples = [_sample(*each, example) for each in itertools.islice(_items(what, data), limit)]
     if not samples:
         raise protocol.Failure(f"the {what} set is empty: {data['name']}() gave no sample", _FORMS)
     return samples
@@ -66,15 +66,21 @@ def _load(name: str) -> Any:
         ) from error
 
 
-def _sample(origin: str, item: Any) -> Sample:
+def _sample(origin: str, item: Any, example: tensors.Inputs) -> Sample:
     label = None
     if isinstance(item, Mapping) and "inputs" in item:
         item, label = item["inputs"], item.get("label")
     inputs = tuple(map(_tensor, item if isinstance(item, tuple | list) else [item]))
-    return Sample(origin, tensors.mapped(tensors.in_runtime_layout, inputs), _tensor(label))
+    if not any(getattr(each, "dtype", None) == torch.float64 for each in tensors.leaves(example)):
+        inputs = tensors.cast(inputs, torch.float64, torch.float32)  # It is what NumPy saves unless told.
+    # A label that is a view would be saved with all that it is a view of.
+    (label,) = tensors.copied((_tensor(label),))
+    return Sample(origin, tensors.mapped(tensors.in_runtime_layout, inputs), label)
 
 
 def _tensor(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray | np.generic):
         return value
+    if (value := np.asarray(value)).dtype.kind == "U":
+        return value.tolist()
     return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))

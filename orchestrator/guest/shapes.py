@@ -54,7 +54,8 @@ class Shapes:
                 found.setdefault(name, size)
         if _signature(inputs) != (wanted := _signature(self.resized(self._example, found))):
             raise protocol.Failure(
-                f"{origin} is {', '.join(_signature(inputs))}, but the model's example inputs are {', '.join(wanted)}"
+                f"{origin} is {', '.join(_signature(inputs))}, but the model's example inputs are {', '.join(wanted)}",
+                "Give it the example's dtypes and shapes, or name what varies in the model's `dynamic`.",
             )
         return found
 
@@ -78,9 +79,10 @@ class Shapes:
         return tuple(changed)
 
     def to_trace(self, example: tensors.Inputs) -> tensors.Inputs:
-        """torch.export takes a size of 1 for a constant."""
-        small = {name for (position, axis), name in self._axes.items() if example[position].shape[axis] < 2}
-        return self.resized(example, dict.fromkeys(small, 2))
+        """torch.export takes a size of 1, or of one multiple, for a constant."""
+        least = {name: 2 * limits["multiple_of"] for name, limits in self._ranges.items()}
+        sizes = {name: example[position].shape[axis] for (position, axis), name in self._axes.items()}
+        return self.resized(example, {name: least[name] for name, size in sizes.items() if size < least[name]})
 
     def declared(self, example: tensors.Inputs) -> Any:
         """`dynamic_shapes` for torch.export, which finds the tensors of this very `example` by their identity."""

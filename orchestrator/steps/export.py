@@ -27,7 +27,8 @@ from orchestrator.store.records import Record
 
 # All of them for any export, so that one warm container serves every kind.
 _GUESTS = (
-    *("export.py", "bundling.py", "delegation.py", "lowering.py", "lowering_qnn.py", "lowering_vendors.py"),
+    *("export.py", "bundling.py", "cases.py", "delegation.py"),
+    *("lowering.py", "lowering_qnn.py", "lowering_vendors.py"),
     *("nodes.py", "probing.py", "quantizing.py", "samples.py", "shapes.py", "tensors.py", "user_code.py"),
     *("greedy.py", "llm_export.py", *WATCHERS["export"]),
 )

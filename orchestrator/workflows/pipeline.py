@@ -108,13 +108,12 @@ class Pipeline:
 
     async def _export(self, setup: Setup) -> export.Exported:
         supplies, layout = self._workspace.supplies, self.layout
-        for suffix in (".ptd", ".bpte"):  # An earlier export's would pass for this one's.
-            layout.pte(setup).with_suffix(suffix).unlink(missing_ok=True)
         if job := self._workspace.export_job(setup):
             try:
                 exported = export.exported(record := await self.resolve(job), self._store.blobs)
             except OrchestratorError:  # An earlier export's files would pass for this one's.
-                for path in (_statement(layout.pte(setup)), layout.pte(setup), layout.etrecord(setup)):
+                beside = [layout.pte(setup).with_suffix(each) for each in (".etrecord", ".ptd", ".bpte")]
+                for path in (_statement(layout.pte(setup)), layout.pte(setup), *beside):
                     path.unlink(missing_ok=True)
                 raise
             self._store.add_origin(exported.pte.sha256, job.commit)
@@ -135,6 +134,8 @@ class Pipeline:
         for suffix, blob in made.items():
             if blob:
                 await asyncio.to_thread(self._store.blobs.copy, blob.sha256, layout.pte(setup).with_suffix(suffix))
+            elif job:
+                layout.pte(setup).with_suffix(suffix).unlink(missing_ok=True)
         if tokenizer := weights.tokenizer(setup.model.assets, self._workspace.catalogue):
             await asyncio.to_thread(supplies.provide, [tokenizer], setup.cell.model)
             await asyncio.to_thread(self._store.blobs.copy, tokenizer, layout.tokenizer(setup))

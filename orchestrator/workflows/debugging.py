@@ -116,6 +116,9 @@ class _Debugger:
             return so_far
         if not run.written:
             return dataclasses.replace(so_far, notes=("It gave no outputs, so there is nothing to compare.",))
+        if setup.export and setup.export.passes:
+            note = "Its `passes` may have replaced the operator, and so be at fault in the place of what ran it."
+            so_far = dataclasses.replace(so_far, notes=(note,))
         case = next((number for number, each in enumerate(run.result.cases) if each.fault), 0)
         whole = await self._probe(setup, case, None)
         if whole.wrong:
@@ -124,7 +127,9 @@ class _Debugger:
         why = (
             whole.reason or "they are all right, so the fault needs operators that are fused, or memory that is reused"
         )
-        so_far = dataclasses.replace(so_far, notes=(f"With every intermediate value as an output, {why}.",))
+        so_far = dataclasses.replace(
+            so_far, notes=(*so_far.notes, f"With every intermediate value as an output, {why}.")
+        )
         return await self._lower_less(so_far, setup, case, whole.taps)
 
     async def _lower_less(self, so_far: Diagnosis, setup: Setup, case: int, taps: int | None) -> Diagnosis:

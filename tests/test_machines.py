@@ -56,14 +56,17 @@ def write_manifest(project, upstream, **changes):
     project.write("m.yaml", json.dumps(document | changes))
 
 
-@pytest.fixture(scope="module")
-def project(source_project, upstream):
-    made = source_project("many machines")
+def with_a_model(made):
     made.write("scale.py", MODEL)
     made.write("data/factor.txt", "5")
     made.write(".env", "TOKEN=not-for-the-cache")
     (made.folder / "linked.txt").symlink_to("data/factor.txt")
-    write_manifest(made, upstream)
+    return made
+
+
+@pytest.fixture(scope="module")
+def project(source_project, upstream):
+    write_manifest(made := with_a_model(source_project("many machines")), upstream)
     made.shards = [made.matrix("--shard", f"{index}/3") for index in (1, 2, 3)]
     made.whole = made.matrix("--out", "whole")
     return made
@@ -189,10 +192,8 @@ class TestFromNothing:
         assert digests.of_file(project.folder / ".env") not in cached
 
     @pytest.fixture
-    def own(self, project, source_project):
-        made = source_project("cluster")
-        shutil.copytree(project.folder, made.folder, symlinks=True, dirs_exist_ok=True)
-        return made
+    def own(self, source_project):
+        return with_a_model(source_project("cluster"))
 
     def test_timings_go_to_one_worker_and_a_phone_to_the_one_that_has_it(
         self, own, upstream, cluster, elsewhere, phone, monkeypatch
@@ -209,7 +210,8 @@ class TestFromNothing:
         timed = {"preset": NATIVE, "runs": 2, "budget": 0, "target": "container"}
         absent = timed | {"target": {"kind": "adb", "serial": "absent"}}
         experiments = {"once": timed, "twice": timed, "phone": timed | {"target": "adb"}, "absent": absent}
-        models = {"mine": "scale.py:build", "broken": "scale.py:absent"}
+        models = {"mine": "scale.py:build", "broken": "broken.py:build"}
+        own.write("broken.py", "def build(): raise ValueError")
         write_manifest(own, upstream, experiments=experiments, models=models)
         arguments = ["--cluster", cluster.address, "--cache", "s3://cache/down", "--only", "*/xnn/*"]
         outcome = own.matrix(*arguments, env=elsewhere | down)
@@ -221,9 +223,10 @@ class TestFromNothing:
         assert "cannot be used" in outcome.stderr
 
     @pytest.mark.parametrize(("victim", "status"), [("interrupt", 130), ("client", -9), ("scheduler", 3)])
-    def test_a_step_dies_with_its_client_or_scheduler(self, own, cluster, elsewhere, engine, victim, status):
+    def test_a_step_dies_with_its_client_or_scheduler(self, own, upstream, cluster, elsewhere, engine, victim, status):
         cluster.workers("a", **own.environment)
-        own.write("scale.py", "import time\ntime.sleep(600)\n")
+        own.write("scale.py", "import time\ndef build(): time.sleep(600)\n")
+        write_manifest(own, upstream, experiments={"only": {"target": "export"}}, compare=[])
 
         def running():
             mounts = (mount["Source"] for each in engine.api.containers() for mount in each["Mounts"])

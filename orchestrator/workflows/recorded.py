@@ -61,7 +61,7 @@ def _document(data: bytes, path: Path) -> Any:
         raise InputError(f"not valid JSON: {cause}", _REMEDY, Location(path, line)) from None
     if not isinstance(document, dict) or "cells" not in document:
         raise InputError("these are not the results of a matrix", _REMEDY, Location(path))
-    if (version := document.get("version", VERSION)) != VERSION:
+    if str(version := document.get("version", VERSION)) != str(VERSION):
         message = f"these results have format {version!r:.20}, and this version reads format {VERSION}"
         raise InputError(message, "Upgrade orchestrator.", Location(path))
     return document

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from orchestrator import workflows
 from orchestrator.results import Results
-from orchestrator.workflows import gating, saving, sharding
+from orchestrator.workflows import saving
+from orchestrator.workflows.ci import gating, sharding
 from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 

@@ -15,7 +15,7 @@ from orchestrator.devices.local import LocalLink
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InputError
 from orchestrator.results import Conditions
-from orchestrator.workflows import attached
+from orchestrator.workflows.machines import attached
 
 THERMAL_SERVICE = """\
 Thermal Status: 2

@@ -15,8 +15,9 @@ from orchestrator.results import Artifact, Footprint, Results, Runner
 from orchestrator.results.exports import Arena
 from orchestrator.results.gate import Thresholds
 from orchestrator.store import address
-from orchestrator.workflows import gating, recorded, saving
+from orchestrator.workflows import saving
 from orchestrator.workflows.bisecting import lead
+from orchestrator.workflows.ci import gating, recorded
 from orchestrator.workflows.selection import select
 from tests.sample_results import FORMULA, PHONE, SCRIPT, cell, costed, varied
 from tests.support import MANIFEST

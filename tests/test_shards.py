@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from orchestrator import workflows
 from orchestrator.errors import InputError
 from orchestrator.results import Results
-from orchestrator.workflows import saving, sharding
+from orchestrator.workflows import saving
+from orchestrator.workflows.ci import sharding
 from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 from tests.support import REPO, Project

@@ -18,7 +18,7 @@ from orchestrator.graph.tree import Tree
 from orchestrator.imaging import building
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.workflows.selection import select
-from orchestrator.workflows.verifying import SecondBuild
+from orchestrator.workflows.sharing.verifying import SecondBuild
 from orchestrator.workflows.workspace import open_workspace
 
 DATED = """

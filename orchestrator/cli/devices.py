@@ -11,7 +11,7 @@ from orchestrator.cli.printing import emit, say
 @options.as_json
 def command(ssh: tuple[str, ...], as_json: bool) -> None:
     """List the phones, Macs and boards within reach, and whether each has SME2."""
-    from orchestrator.workflows.attached import survey
+    from orchestrator.workflows.machines.attached import survey
 
     found = survey(ssh)
     if as_json:

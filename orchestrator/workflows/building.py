@@ -20,10 +20,11 @@ from orchestrator.results import Builds, Locked, Package, RenderedImage, Runner,
 from orchestrator.steps import package, products, runner
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.store import address
-from orchestrator.workflows import licence, limits, sealing
+from orchestrator.workflows import limits, sealing
+from orchestrator.workflows.embedded import licence
 from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 

@@ -20,9 +20,10 @@ from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.targets import EXPORT
-from orchestrator.workflows import judging, on_device, saving
-from orchestrator.workflows.answers import Answers
+from orchestrator.workflows import judging, saving
+from orchestrator.workflows.embedded.answers import Answers
 from orchestrator.workflows.generating import Prompt
+from orchestrator.workflows.machines import on_device
 from orchestrator.workflows.pipeline import Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace

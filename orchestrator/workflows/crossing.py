@@ -16,11 +16,12 @@ from orchestrator.manifest.cells import Cell
 from orchestrator.results import StepResult
 from orchestrator.results.bisection import Compatibility, Pairing
 from orchestrator.store import address
-from orchestrator.workflows import limits, timing
+from orchestrator.workflows import limits
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.machines import timing
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 

@@ -19,11 +19,12 @@ from orchestrator.manifest.schema import Budgets
 from orchestrator.results import StepResult
 from orchestrator.results.debugging import Debugged, Diagnosis, Value
 from orchestrator.store import address
-from orchestrator.workflows import judging, limits, timing
+from orchestrator.workflows import judging, limits
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.machines import timing
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 

@@ -14,8 +14,9 @@ from orchestrator.imaging import dockerfile, packing
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.store.records import Record
-from orchestrator.workflows import limits, natively, sealing
+from orchestrator.workflows import limits, sealing
 from orchestrator.workflows.depot import Depot
+from orchestrator.workflows.machines import natively
 
 
 class LocalExecutor:

@@ -36,7 +36,8 @@ from orchestrator.steps.source import SourceBuild
 from orchestrator.steps.toolchains import Toolchain
 from orchestrator.steps.tools import Tool
 from orchestrator.targets import NONE
-from orchestrator.workflows import experiments, firmware_routes
+from orchestrator.workflows import experiments
+from orchestrator.workflows.embedded import firmware_routes
 from orchestrator.workflows.selection import Selection, Setup
 
 _CMAKE = ">=3.29,<4"  # It serves every release.
@@ -281,7 +282,7 @@ class Routes:
 
     def _builder(self, mac: str | None) -> Builder:
         """A Mac, or with None this host for Android."""
-        from orchestrator.workflows import natively
+        from orchestrator.workflows.machines import natively
 
         if mac not in self._builders:
             if mac and self._history.reach == "nothing":

@@ -16,13 +16,15 @@ from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.cells import Cell
 from orchestrator.results import CellResult, Comparison, Results, StepResult
 from orchestrator.store import address
-from orchestrator.workflows import gating, limits, saving, sharding, timing
+from orchestrator.workflows import limits, saving
 from orchestrator.workflows.cell_runs import CellRun
+from orchestrator.workflows.ci import gating, sharding
 from orchestrator.workflows.crossing import own_folder
-from orchestrator.workflows.hosts import is_this_host, this_host
 from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.machines import timing
+from orchestrator.workflows.machines.hosts import is_this_host, this_host
+from orchestrator.workflows.machines.presence import Place, present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
-from orchestrator.workflows.presence import Place, present
 from orchestrator.workflows.selection import PathLike, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 

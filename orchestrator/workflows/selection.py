@@ -29,7 +29,8 @@ from orchestrator.sources.parts import Replacement
 from orchestrator.steps import run
 from orchestrator.steps.firmware import Hardware
 from orchestrator.targets.target import Target
-from orchestrator.workflows import boards, experiments, features, prompts
+from orchestrator.workflows import experiments, features, prompts
+from orchestrator.workflows.embedded import boards
 
 PathLike = str | os.PathLike[str]
 

@@ -20,7 +20,7 @@ from orchestrator.steps import export, run, runner
 from orchestrator.store import address
 from orchestrator.store.records import Record
 from orchestrator.workflows.generating import Prompt
-from orchestrator.workflows.presence import present
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.routing import MacNotAsked
 from orchestrator.workflows.selection import PathLike, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace

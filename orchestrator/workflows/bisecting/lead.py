@@ -19,7 +19,7 @@ from orchestrator.report import gate as wording
 from orchestrator.results import CellResult, Results
 from orchestrator.results.gate import Thresholds
 from orchestrator.store.address import Address
-from orchestrator.workflows import gating, recorded
+from orchestrator.workflows.ci import gating, recorded
 from orchestrator.workflows.selection import PathLike
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from orchestrator.analysis import comparison, sequential
 from orchestrator.bisection.questions import Reading, amount
 from orchestrator.errors import InfrastructureError
-from orchestrator.workflows import crossing, timing
+from orchestrator.workflows import crossing
 from orchestrator.workflows.bisecting.trials import Trial
+from orchestrator.workflows.machines import timing
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
 

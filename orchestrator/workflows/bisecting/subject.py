@@ -15,7 +15,7 @@ from orchestrator.pins.releases import Release
 from orchestrator.targets import NONE
 from orchestrator.workflows import experiments
 from orchestrator.workflows.crossing import without_revision
-from orchestrator.workflows.presence import present
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, Setup, select
 
 _SHOWN = 6

@@ -17,7 +17,7 @@ from orchestrator.store.blobs import Blob
 from orchestrator.workflows.cluster import cargo
 from orchestrator.workflows.cluster.session import Session
 from orchestrator.workflows.cluster.workers import Lost, Worker
-from orchestrator.workflows.presence import Place
+from orchestrator.workflows.machines.presence import Place
 
 
 class WorkersLink:

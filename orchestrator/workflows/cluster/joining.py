@@ -17,7 +17,7 @@ from orchestrator.workflows.cluster import devices, workers
 from orchestrator.workflows.cluster.executor import ClusterExecutor
 from orchestrator.workflows.cluster.placing import Placer
 from orchestrator.workflows.cluster.workers import Worker
-from orchestrator.workflows.presence import THIS_MAC, Place
+from orchestrator.workflows.machines.presence import THIS_MAC, Place
 from orchestrator.workflows.selection import Selection
 from orchestrator.workflows.workspace import Workspace
 

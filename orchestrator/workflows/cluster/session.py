@@ -25,7 +25,7 @@ from orchestrator.imaging.contents import MACHINES, host_architecture
 from orchestrator.store.address import Address
 from orchestrator.store.local import open_store
 from orchestrator.workflows.depot import Depot
-from orchestrator.workflows.hosts import this_host
+from orchestrator.workflows.machines.hosts import this_host
 from orchestrator.workflows.pipeline import SPARE_THREADS
 
 T = TypeVar("T")

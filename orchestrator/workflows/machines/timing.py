@@ -13,7 +13,7 @@ from orchestrator.devices.bench import Bench
 from orchestrator.errors import OrchestratorError
 from orchestrator.steps.runner import SME2
 from orchestrator.workflows.cell_runs import CellRun
-from orchestrator.workflows.presence import THIS_MAC, Place, place_of
+from orchestrator.workflows.machines.presence import THIS_MAC, Place, place_of
 from orchestrator.workflows.workspace import Workspace
 
 Sides = tuple[CellRun, CellRun]

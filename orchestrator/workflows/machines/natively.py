@@ -18,7 +18,7 @@ from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.graph.step import Builder, Job
 from orchestrator.pins.wants import Interpreter
-from orchestrator.workflows.presence import Place
+from orchestrator.workflows.machines.presence import Place
 
 _CHORE_SECONDS = 1800
 _MACOS = "14.0"  # The oldest that the locked wheels may need.

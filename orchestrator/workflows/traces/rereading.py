@@ -15,7 +15,8 @@ from orchestrator.formats import identify, legend
 from orchestrator.formats.etdump import Trace
 from orchestrator.formats.legend import Legend
 from orchestrator.results import AnalyzedCell, CellResult, LeftOut
-from orchestrator.workflows import old_runs, saving
+from orchestrator.workflows import saving
+from orchestrator.workflows.traces import old_runs
 
 _ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=TICKS_PER_UNIT["ms"])
 _ASSUMED_NOTE = (

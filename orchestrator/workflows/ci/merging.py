@@ -16,7 +16,8 @@ from orchestrator.errors import InputError, Location
 from orchestrator.results import Artifact, CellResult, Results, Runner
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address
-from orchestrator.workflows import gating, recorded, saving
+from orchestrator.workflows import saving
+from orchestrator.workflows.ci import gating, recorded
 from orchestrator.workflows.layout import made_folder
 from orchestrator.workflows.pipeline import summarise
 from orchestrator.workflows.selection import PathLike

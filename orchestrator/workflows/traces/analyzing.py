@@ -13,9 +13,10 @@ from orchestrator import files
 from orchestrator.analysis import comparison, tables
 from orchestrator.errors import InputError, Location
 from orchestrator.results import Analysis, AnalyzedCell, Comparison, LeftOut
-from orchestrator.workflows import old_runs, saving
-from orchestrator.workflows.rereading import reread
+from orchestrator.workflows import saving
 from orchestrator.workflows.selection import PathLike
+from orchestrator.workflows.traces import old_runs
+from orchestrator.workflows.traces.rereading import reread
 
 _OFF = re.compile(r"(?<![a-z])off(?![a-z])", re.IGNORECASE)
 _ON = {"OFF": "ON", "Off": "On"}

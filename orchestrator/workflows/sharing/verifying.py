@@ -26,10 +26,10 @@ from orchestrator.store.records import Record
 from orchestrator.workflows import limits
 from orchestrator.workflows.crossing import own_folder
 from orchestrator.workflows.executor import LocalExecutor
-from orchestrator.workflows.gathering import distinct, gather
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS
-from orchestrator.workflows.presence import present
 from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.sharing.gathering import distinct, gather
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 _RESULTS, _DIFFERENCES = "verify.json", "differences"

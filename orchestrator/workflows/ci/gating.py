@@ -18,7 +18,8 @@ from orchestrator.results.gate import Gate, Thresholds
 from orchestrator.store.address import Address
 from orchestrator.store.local import open_store
 from orchestrator.targets import TARGETS
-from orchestrator.workflows import recorded, saving
+from orchestrator.workflows import saving
+from orchestrator.workflows.ci import recorded
 from orchestrator.workflows.selection import PathLike
 
 COPY = "gate-baseline.json"

@@ -20,8 +20,8 @@ from orchestrator.results import Advised, StepResult
 from orchestrator.store import address
 from orchestrator.store.local import open_store
 from orchestrator.store.records import Record
-from orchestrator.workflows import licence, verdicts
 from orchestrator.workflows.depot import Depot
+from orchestrator.workflows.embedded import licence, verdicts
 from orchestrator.workflows.executor import LocalExecutor
 from orchestrator.workflows.pipeline import SPARE_THREADS, summarise
 from orchestrator.workflows.selection import PathLike

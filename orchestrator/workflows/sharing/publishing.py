@@ -15,9 +15,9 @@ from orchestrator.imaging.recipes import Recipe
 from orchestrator.results.sharing import Image
 from orchestrator.store import address
 from orchestrator.workflows import limits
-from orchestrator.workflows.gathering import gather
-from orchestrator.workflows.presence import present
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.selection import PathLike, select
+from orchestrator.workflows.sharing.gathering import gather
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 # An engine takes a name with no dot or port in its first part for one of Docker Hub's.

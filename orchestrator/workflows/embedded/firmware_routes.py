@@ -15,7 +15,7 @@ from orchestrator.sources import corstone, parts, pinned, zephyr
 from orchestrator.sources.history import History
 from orchestrator.sources.trees import Tree
 from orchestrator.steps.firmware import FirmwareBuild
-from orchestrator.workflows import boards
+from orchestrator.workflows.embedded import boards
 from orchestrator.workflows.selection import Selection, Setup
 
 _NEEDS_A_NEWER_PYTHON = (4, 4)  # This Zephyr and later ones need 3.12.

@@ -21,9 +21,9 @@ from orchestrator.steps import provenance
 from orchestrator.store import address, bundles
 from orchestrator.store.local import open_store
 from orchestrator.workflows import limits
-from orchestrator.workflows.gathering import Gathered, distinct, gather
-from orchestrator.workflows.presence import present
+from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, select
+from orchestrator.workflows.sharing.gathering import Gathered, distinct, gather
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.report.text import counted
-from orchestrator.workflows.presence import place_of
+from orchestrator.workflows.machines.presence import place_of
 from orchestrator.workflows.selection import Setup
 
 

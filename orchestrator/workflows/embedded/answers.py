@@ -15,7 +15,8 @@ from orchestrator.graph.step import StepFailure
 from orchestrator.results import CellResult
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
-from orchestrator.workflows import boards, saving, verdicts
+from orchestrator.workflows import saving
+from orchestrator.workflows.embedded import boards, verdicts
 from orchestrator.workflows.pipeline import Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace

@@ -15,7 +15,7 @@ from orchestrator.imaging.recipes import Recipe
 from orchestrator.results import StepResult
 from orchestrator.steps import pairing, runner
 from orchestrator.store.records import Record
-from orchestrator.workflows import licence
+from orchestrator.workflows.embedded import licence
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace

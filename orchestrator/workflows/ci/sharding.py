@@ -10,7 +10,7 @@ from orchestrator import digests, progress
 from orchestrator.manifest import cells, shards
 from orchestrator.results import Comparison
 from orchestrator.results.gate import Shard
-from orchestrator.workflows import gating
+from orchestrator.workflows.ci import gating
 from orchestrator.workflows.selection import Selection
 
 

@@ -19,7 +19,7 @@ from orchestrator.manifest.cells import Cell
 from orchestrator.results import Device
 from orchestrator.sources.history import blaming
 from orchestrator.targets import NONE
-from orchestrator.workflows import boards, licence
+from orchestrator.workflows.embedded import boards, licence
 from orchestrator.workflows.experiments import NO_MAC, mac_of
 from orchestrator.workflows.selection import Selection, Setup
 

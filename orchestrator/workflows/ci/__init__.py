@@ -1,0 +1,1 @@
+"""A matrix in CI: held against a baseline, split into shards and joined again."""

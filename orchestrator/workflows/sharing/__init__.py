@@ -1,0 +1,1 @@
+"""Checking what was built, and passing it on."""

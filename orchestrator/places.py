@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).resolve().parent
 def home() -> Path:
     """The folder of the store and the private engine."""
     chosen = os.environ.get("ORCHESTRATOR_HOME")
-    return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("orchestrator")).resolve()
+    return (expanded(chosen) if chosen else platformdirs.user_cache_path("orchestrator")).resolve()
 
 
 def shipped(name: str) -> Path:
@@ -25,3 +25,8 @@ def shipped(name: str) -> Path:
 def guest(name: str) -> Path:
     """A program that runs inside containers. The host reads it as bytes and never imports it."""
     return _PACKAGE / "guest" / name
+
+
+def expanded(typed: str) -> Path:
+    """With `~` replaced. An unknown `~name` stays as it is, where Path.expanduser would raise."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111

@@ -247,6 +247,30 @@ def test_a_cache_that_lets_us_down_costs_one_warning_with_no_secret_in_it(tmp_pa
     assert machine.notices == [f"The cache {url} cannot be used for reading: {why}. Work goes on without it."]
 
 
+def test_a_bucket_that_does_not_exist_is_not_taken_for_an_empty_one(on_s3):
+    on_s3.url = "s3://mistyped/prefix"
+    with on_s3(read_only=True) as store:
+        assert store.remote.fetch("baseline") is None
+        assert store.remote.troubles == {"reading": "there is no such bucket"}
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "why"),
+    [
+        ("AWS_ACCESS_KEY_ID", "{}\r\n", None),
+        ("AWS_ENDPOINT_URL", " {}\n", None),
+        ("AWS_ACCESS_KEY_ID", "{}\nmore", "AWS_ACCESS_KEY_ID holds a space"),
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1", "AWS_ENDPOINT_URL is no address"),
+    ],
+)
+def test_settings_as_people_paste_them(s3, on_s3, monkeypatch, name, spoil, why):
+    monkeypatch.setenv(name, spoil.format(s3.environment()[name]))
+    with on_s3() as store:
+        make(store)
+        assert store.remote.flush() == (why is None)
+    assert [why in each for each in on_s3.notices] == ([True] if why else [])
+
+
 def test_keys_that_may_only_read_still_get_hits(s3, on_s3, monkeypatch):
     with on_s3() as store:
         record = make(store)
@@ -297,6 +321,7 @@ def test_addresses_as_people_type_them(tmp_path, monkeypatch):
     assert {address.parse(each).url for each in ("s3://b/p", " S3://b/p/\n")} == {"s3://b/p"}
     assert address.parse("") is address.parse("s3://b", offline=True) is None
     assert address.parse("folder", offline=True)
+    assert address.parse("~nobody-here/x").url == f"{tmp_path}/~nobody-here/x"
 
 
 TRANSFER = """

@@ -141,6 +141,11 @@ class TestTimings:
         check = verdicts(timed(10, host="a"), after)["cost"]
         assert check.verdict == "held" and "raise `runs`" in check.reason
 
+    def test_a_single_process_is_no_excuse(self):
+        after = timed(100, pte=501, host="a")
+        after = dataclasses.replace(after, cost=dataclasses.replace(after.cost, process_medians=(100,)))
+        assert moved(timed(10, host="a"), after) == {"cost": "regressed"}
+
 
 @pytest.mark.parametrize(
     ("then", "now", "expected"),
@@ -223,6 +228,13 @@ class TestBaselines:
         for each in (cache, address.parse(tmp_path / "unmounted", read_only=True)):
             with pytest.raises(InfrastructureError, match="cache:main cannot be read"):
                 gating.baseline("cache:main", [counted()], each, may_be_absent=True)
+
+    def test_one_that_the_cache_will_not_take_is_an_error(self, tmp_path):
+        saving.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
+        (tmp_path / "cache").mkdir()
+        (tmp_path / "cache/v1").touch()
+        with pytest.raises(InfrastructureError, match="cache:main was not saved"):
+            gating.Shelf.named("cache:main", address.parse(tmp_path / "cache")).keep_if_good(results)
 
 
 class TestWhatIsTold:

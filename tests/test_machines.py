@@ -21,7 +21,7 @@ from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.graph.tree import Tree
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.store.local import read_record
-from orchestrator.workflows.cluster import cargo
+from orchestrator.workflows.cluster import cargo, workers
 from orchestrator.workflows.cluster.session import Session
 from tests.cluster import Cluster
 from tests.servers import free_ports
@@ -166,6 +166,17 @@ def test_what_no_worker_can_run_is_an_error_at_once(cluster, engine, tmp_path):
     assert refusal() == f"no worker can run this matrix, which needs {own}: the cluster has no workers"
     cluster.workers("foreign", options=[f"--resources={other}=1"], DOCKER_HOST=engine.address.url)
     assert refusal().endswith(f"needs {own}: foreign runs {other}")
+
+
+def test_a_worker_that_comes_back_under_its_old_address_takes_part_again(cluster):
+    fixed = [f"--worker-port={free_ports(1)[0]}"]
+    (first,) = cluster.workers("before", options=fixed)
+    with workers.connected(cluster.address, None) as joined:
+        assert [each.name for each in joined.living] == ["before"]
+        first.kill()
+        eventually(lambda: not joined.living)
+        cluster.workers("after", options=fixed)
+        eventually(lambda: [each.name for each in joined.living] == ["after"], 30)
 
 
 @pytest.mark.parametrize("typed", ["", "scheduler", "http://127.0.0.1:1", "tcp://127.0.0.1:99999"])

@@ -64,6 +64,11 @@ def test_where_runners_are_compiled_each_is_built_once(project):
     assert [{cell.experiment for cell in each.cells} for each in parts] == [{"a"}, {"b"}, {"c"}]
 
 
+def test_the_cells_of_a_selective_runner_stay_together(project):
+    path = manifest(project, experiments={"small": QEMU | {"selective": True}}, compare=[])
+    assert [len(each.cells) for each in split(path, 2)] == [3, 0]
+
+
 def test_a_kernel_trace_stays_with_the_timings_that_it_is_evidence_for(project):
     phone = {"preset": "android-arm64-v9a", "target": "adb"}
     experiments = {"timed": phone, "traced": phone | {"preset": "android-arm64-v9a-xnnlog", "mode": "xnntrace"}}

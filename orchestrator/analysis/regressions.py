@@ -138,7 +138,7 @@ def _noise(metric: Gated, figure: Figure, before: CellResult, after: CellResult)
             each > 0 for cost in (before.cost, after.cost) for each in (cost.median, *cost.process_medians)
         )
         bounds = comparison.confidence(before.cost, after.cost) if is_positive else None
-        if bounds is None or bounds[0] <= 1 <= bounds[1]:
+        if bounds and bounds[0] <= 1 <= bounds[1]:  # One process shows no spread, so the threshold alone decides.
             return "its processes are too few or differ too much to tell: raise `runs`"
     return None
 

@@ -11,11 +11,12 @@ from orchestrator.results import CellResult
 
 
 def rivals(cells: Sequence[CellResult]) -> list[list[CellResult]]:
-    """The groups of checked, costed cells that differ only in their export."""
+    """The groups of checked, costed cells that differ only in their export. Shards may have timed them elsewhere."""
     groups: dict[object, list[CellResult]] = defaultdict(list)
     for cell in cells:
         if cell.status == "passed" and cell.cost and cell.pte and cell.max_error is not None:
-            groups[cell.revision, cell.model, cell.experiment, cell.threads].append(cell)
+            place = cell.cost.kind == "measured" and (cell.host, cell.device and cell.device.name)
+            groups[cell.revision, cell.model, cell.experiment, cell.threads, place].append(cell)
     return [group for group in groups.values() if len(group) > 1]
 
 

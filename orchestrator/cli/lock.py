@@ -13,6 +13,7 @@ from orchestrator.report.text import counted
 @options.manifest
 @click.option("--update", is_flag=True, help="Resolve again what is already locked.")
 @click.option("--update-revisions", is_flag=True, help="Move the branches, and keep the packages that are locked.")
+@click.option("--architecture", metavar="amd64|arm64", help="Add what a host of this kind needs, such as CI's.")
 def command(as_json: bool, **arguments: Any) -> None:
     """Write NAME.lock: every commit, package and hash that the cells need."""
     from orchestrator import workflows

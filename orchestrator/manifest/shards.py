@@ -37,7 +37,7 @@ def split(
     manifest: Manifest, cells: Sequence[Cell], pairs: Iterable[tuple[Cell, Cell]], count: int
 ) -> list[list[Cell]]:
     """Each cell is in one shard, and both sides of a pair are in the same. None is empty while another can be split."""
-    groups = _groups(cells, [*pairs, *_traced(manifest, cells)])
+    groups = _groups(cells, [*pairs, *_traced(manifest, cells), *_selective(manifest, cells)])
     works = [dict(step for cell in group for step in _work(manifest, cell)) for group in groups]
 
     def line_up(key: Callable[[Cell], tuple[object, ...]]) -> list[list[int]]:
@@ -85,6 +85,13 @@ def _traced(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[tuple[Cell, C
 
     traces = {program(cell): cell for cell in cells if manifest.spec.experiments[cell.experiment].mode == "xnntrace"}
     return ((traces[program(cell)], cell) for cell in cells if program(cell) in traces)
+
+
+def _selective(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+    """Such a runner is made for all of its cells, and would be another with only some."""
+    last = {(cell.revision, cell.experiment): cell for cell in cells}
+    sharing = (cell for cell in cells if manifest.spec.experiments[cell.experiment].selective)
+    return ((last[cell.revision, cell.experiment], cell) for cell in sharing)
 
 
 def _work(manifest: Manifest, cell: Cell) -> Iterator[tuple[Hashable, int]]:

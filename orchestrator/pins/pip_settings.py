@@ -8,8 +8,8 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import InfrastructureError
 from orchestrator.pins.transport import Transport
 
@@ -52,7 +52,7 @@ def _default_index() -> str:
 
 
 def _as_url(place: str) -> str:
-    return place if re.match(r"\w+:", place) else Path(place).expanduser().resolve().as_uri()
+    return place if re.match(r"\w+:", place) else places.expanded(place).resolve().as_uri()
 
 
 def _pip(*arguments: str) -> str:

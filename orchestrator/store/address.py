@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from orchestrator import progress
+from orchestrator import places, progress
 from orchestrator.errors import InputError, Location
 
 _SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
@@ -47,7 +47,7 @@ def _url(text: str) -> str:
     if not is_url and re.match(rf"({'|'.join(_SERVICES)}):", text, re.IGNORECASE):
         raise InputError("the cache's address lacks its //", _FORMS)
     if not is_url:
-        return _folder(Path(text).expanduser())
+        return _folder(places.expanded(text))
     if (scheme := scheme.lower()) == "file" and re.match(r"(localhost)?/", rest):
         return _folder(Path(unquote(urlsplit(text).path)))
     if scheme not in _SERVICES:

@@ -29,6 +29,9 @@ _CREDENTIALS = re.compile(
     r"|GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT\w*|BEARER_TOKEN)"
     r"|AZURE_(STORAGE_\w*(KEY|TOKEN|USE_EMULATOR)|(STORAGE_)?CLIENT_SECRET|FEDERATED_TOKEN_FILE|USE_AZURE_CLI)"
 )
+_ENDPOINTS = re.compile(r"AWS_ENDPOINT(_URL(_S3)?)?|GOOGLE_BASE_URL|AZURE_(STORAGE_)?ENDPOINT")
+_IN_HEADERS = re.compile(r"\w+_(ACCESS_KEY_ID|TOKEN|REGION|ACCOUNT_NAME)")
+_NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _MACHINES_OWN = "ORCHESTRATOR_CACHE_MACHINE_IDENTITY"
 
 
@@ -79,8 +82,8 @@ class Bucket:
         context = contextvars.copy_context()
         try:
             return cancellation.abandonable(lambda: context.run(request))
-        except FileNotFoundError:
-            raise Absent from None
+        except FileNotFoundError as error:
+            raise (Unusable(_why(error)) if _NO_BUCKET.search(str(error)) else Absent()) from None
         except (BaseError, OSError, ValueError) as error:
             cancellation.check()
             raise Unusable(_why(error)) from None  # A traceback, too, must not show what the server echoed.
@@ -106,10 +109,21 @@ class Bucket:
 
 
 def _settings(prefix: str) -> dict[str, str]:
-    """CI gives a fork's pull request its secrets as empty text, which obstore would take for values."""
-    for name in [name for name, value in os.environ.items() if name.startswith(prefix) and not value]:
-        os.environ.pop(name, None)
-    return {name: value for name, value in os.environ.items() if name.startswith(prefix)}
+    """Tidies the environment, which obstore reads for itself, and panics at what no request can hold.
+
+    CI gives a fork's pull request its secrets as empty text, and a pasted secret often ends in a line break.
+    """
+    settings = {name: value.strip() for name, value in os.environ.items() if name.startswith(prefix)}
+    for name, value in settings.items():
+        if not value:
+            os.environ.pop(name, None)
+            continue
+        os.environ[name] = value
+        if _ENDPOINTS.fullmatch(name) and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./%~-]*)?", value, re.ASCII):
+            raise Unusable(f"{name} is no address like https://HOST")
+        if _IN_HEADERS.fullmatch(name) and not re.fullmatch(r"[!-~]+", value):
+            raise Unusable(f"{name} holds a space or a character that cannot be sent")
+    return {name: value for name, value in settings.items() if value}
 
 
 def _why(error: Exception) -> str:
@@ -117,7 +131,7 @@ def _why(error: Exception) -> str:
     text = str(error)
     if isinstance(error, PermissionDeniedError | UnauthenticatedError) or re.search(r"status code: 40[13]", text):
         return "it refuses these credentials"
-    if "NoSuchBucket" in text or "ContainerNotFound" in text:
+    if _NO_BUCKET.search(text):
         return "there is no such bucket"
     if status := re.search(r"status code: (\d{3})", text):
         return "it is full" if status[1] == "507" or "Quota" in text else f"it answers with HTTP {status[1]}"

@@ -214,9 +214,8 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
     boards.check_keys(manifest, cell.experiment, target, preset)
     if preset and preset.is_wheels and not release:
         message = f"preset '{preset.name}' is a release wheel's own runtime, and '{cell.revision}' is no release"
-        raise InputError(
-            message, "Use a preset such as linux-x86_64.", manifest.at("experiments", cell.experiment, "preset")
-        )
+        remedy = "Use a preset such as linux-x86_64, or keep the experiment to releases with its `revisions`."
+        raise InputError(message, remedy, manifest.at("experiments", cell.experiment, "preset"))
     replacements = {}
     for name in ("xnnpack", "kleidiai"):
         if typed := getattr(pins, name):

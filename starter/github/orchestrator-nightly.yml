@@ -67,7 +67,7 @@ jobs:
           orchestrator lock "$MANIFEST" --revision main --update-revisions
           status=0
           orchestrator matrix "$MANIFEST" --revision main --locked --out out/nightly "${gate[@]}" --save-baseline "$BASELINE" || status=$?
-          if [ "$status" = 1 ]; then
+          if [ "$status" = 1 ] && [ "${ACCEPT:-}" != true ]; then
             orchestrator bisect "$MANIFEST" --from out/nightly/results.json --baseline "$BASELINE" --out out/bisect
             cat out/bisect/bug-report.md >> "$GITHUB_STEP_SUMMARY"
           fi

@@ -88,7 +88,7 @@ orchestrator-nightly:
       orchestrator lock "$MANIFEST" --revision main --update-revisions
       status=0
       orchestrator matrix "$MANIFEST" --revision main --locked --out out/nightly "${gate[@]}" --save-baseline "$BASELINE" || status=$?
-      if [ "$status" = 1 ]; then
+      if [ "$status" = 1 ] && [ "${ACCEPT:-}" != true ]; then
         orchestrator bisect "$MANIFEST" --from out/nightly/results.json --baseline "$BASELINE" --out out/bisect
       fi
       exit "$status"

@@ -119,9 +119,13 @@ class Shelf:
                 partial.write_bytes(content)
             return
         with open_store(places.home(), cache=self.cache) as store:
-            if not (store.remote and store.remote.keep(self._name, content)):
-                why = "is read-only" if self.cache.read_only else "did not take it"
-                progress.notice(f"The baseline {self.typed} was not saved, since the cache {why}.")
+            assert store.remote
+            if self.cache.read_only:
+                progress.notice(f"The baseline {self.typed} was not saved, since the cache is read-only.")
+            elif not store.remote.keep(self._name, content):  # Later gates would pass for want of it.
+                why = next(iter(store.remote.troubles.values()), "the cache did not take it")
+                remedy = f"Mend the cache, and run again. The results are in {results.directory}."
+                raise InfrastructureError(f"the baseline {self.typed} was not saved: {why}", remedy)
 
 
 def baseline(

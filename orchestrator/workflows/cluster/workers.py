@@ -140,6 +140,8 @@ class Workers:
         for each in self.living:
             if each.address not in self._present:
                 each.give_up()
+        # One that is restarted on a fixed port comes back under the same address.
+        self._greetings = {address: each for address, each in self._greetings.items() if address in self._present}
         for address in self._present - self._greetings.keys():
             self._greetings[address] = _in_background(self._greet, address)
 

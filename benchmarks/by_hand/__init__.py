@@ -56,7 +56,7 @@ class Script:
         """Once: the emulator's switch turns SME2 off."""
         include = "/out/executorch/include"
         command = [
-            *("aarch64-linux-gnu-g++", "-std=c++17", "-O2", "/script/runner.cpp", "-o", "/out/runner"),
+            *("aarch64-linux-gnu-g++", "-std=c++17", "-O2", "-w", "/script/runner.cpp", "-o", "/out/runner"),
             *("-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED"),
             *(f"-I{include}", f"-I{include}/executorch/runtime/core/portable_type/c10"),
             *("-L/out/executorch/lib", "-Wl,-rpath,/out/executorch/lib,--no-as-needed"),

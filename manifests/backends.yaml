@@ -10,11 +10,12 @@ exports:
   coreml: {backend: coreml, precision: fp16}
   vulkan: {backend: [vulkan, xnnpack]}
   mps: {backend: mps}
+  vgf: {backend: vgf}
   # Qualcomm's SDK is yours to download:
   # qnn: {backend: qnn, precision: int8, soc: SM8750, qnn_sdk: qairt/2.37.0.250724}
 
 experiments:
-  new: {target: export, revisions: v1.5.1, exports: [coreml, vulkan]}
+  new: {target: export, revisions: v1.5.1, exports: [coreml, vulkan, vgf]}
   old: {target: export, revisions: v1.4.1, exports: mps} # The last release that has MPS.
   mac: {preset: mac-arm64-coreml, target: mac, revisions: v1.5.1, exports: coreml, optional: true}
   phone: {preset: android-arm64-vulkan, target: adb, revisions: v1.5.1, exports: vulkan, optional: true}

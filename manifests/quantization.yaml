@@ -6,7 +6,7 @@ revisions: [v1.5.1]
 models:
   tagger:
     source: models/tagger.py:build
-    calibration: models/tagger.py:calibration
+    calibration: models/tagger.py:calibration # Or files, such as samples/*.npy.
     evaluation: models/tagger.py:evaluation
     metric: models/tagger.py:agreement
 

@@ -60,6 +60,7 @@ def manifest(project, model="", export="backend: xnnpack", experiment=QEMU):
         ("export", "backend: xnnpack, budgets: {model_size: big}", "'big' is not a size"),
         ("export", "backend: xnnpack, budgets: {flash: 1 MB}", "does not measure `flash`"),
         ("experiment", f"{QEMU}, budgets: {{peak_memory: 1 GB}}", "does not measure `peak_memory`"),
+        ("experiment", "preset: linux-arm64, target: none, budgets: {model_size: 1 MB}", "does not measure `model_"),
         ("experiment", f"{QEMU}, sources: kk.cpp", "Did you mean 'k.cpp'"),
         ("experiment", f"{QEMU}, program: net.py", "not a C or C\\+\\+ source"),
         ("experiment", "preset: python, target: container, sources: k.cpp", "builds no runner that takes `sources`"),
@@ -83,9 +84,22 @@ def test_a_release_whose_runner_takes_one_method_is_refused_by_name(project):
         select(manifest(project, "methods: {encode: net.py:build}"), revisions=["v1.2.0"])
 
 
-@pytest.mark.parametrize("name", ["quantization", "shapes", "backends", "custom", "small", "debug"])
-def test_each_example_is_a_sound_manifest(name):
-    assert workflows.plan(REPO / f"manifests/{name}.yaml")
+def test_int4_of_a_pt2_is_refused(project):
+    path = manifest(project, export="backend: xnnpack, precision: int4")
+    path.write_text(path.read_text().replace("net.py:build", f"'{REPO}/manifests/models/mlp.pt2'"))
+    with pytest.raises(InputError, match=r"m\.yaml:3: int4 is put into nn\.Linear modules"):
+        select(path)
+
+
+def test_a_partitioner_of_the_users_is_not_taken_for_the_backend_of_its_name(project):
+    project.write("mine.py", "def vgf(): ...\n")
+    (setup,) = select(manifest(project, export="backend: mine.py:vgf")).setups.values()
+    assert setup.export.lowering["backend"] != "vgf"
+
+
+@pytest.mark.parametrize("path", sorted(REPO.glob("manifests/*.yaml")), ids=lambda path: path.stem)
+def test_each_example_is_a_sound_manifest(path):
+    assert select(path, host="amd64").setups
 
 
 def test_a_sources_headers_come_with_it_and_nothing_else_does(project):
@@ -100,7 +114,14 @@ def test_a_sources_headers_come_with_it_and_nothing_else_does(project):
 
 @pytest.mark.parametrize(
     ("typed", "size"),
-    [("4096", 4096), ("1.5 MB", 1_500_000), ("512KiB", 524_288), ("2m", 2_000_000), ("1,024 B", 1024)],
+    [
+        ("4096", 4096),
+        ("1.5 MB", 1_500_000),
+        ("512KiB", 524_288),
+        ("1\xa0kB", 1000),
+        ("2m", 2_000_000),
+        ("1,024 B", 1024),
+    ],
 )
 def test_a_size_is_read_as_people_write_it(typed, size):
     assert values.size(typed) == size
@@ -138,6 +159,11 @@ def test_an_export_is_beaten_only_by_one_that_is_no_worse_in_anything():
     cells = [rival("exact", 40, 9, None), rival("int8", 10, 5, 30), rival("twin", 10, 5, 30), rival("worse", 10, 5, 29)]
     cells += [rival("small", 5, 6, 10), rival("alone", 1, 1, 99, experiment="y")]
     assert [each.unbeaten for each in tradeoffs.marked(cells)] == [True, True, True, False, True, None]
+
+
+def test_timings_of_different_machines_are_not_ranked():
+    cells = [dataclasses.replace(rival(host, 10, cost, 30), host=host) for host, cost in (("a", 1), ("b", 2))]
+    assert [each.unbeaten for each in tradeoffs.marked(cells)] == [None, None]
 
 
 def test_the_users_metric_decides_in_the_place_of_sqnr():

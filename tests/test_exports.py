@@ -30,9 +30,11 @@ models:
   too-long: {{{TAGGER}, dynamic: {{length: {{axes: {{frames: 0}}, max: 8}}}}}}
   no-input: {{{TAGGER}, dynamic: {{length: {{axes: {{frame: 0}}, max: 32}}}}}}
   too-big: bad.py:huge
+  no-weights: {{source: bad.py:imported, weights: data}}
   no-method: {{{TAGGER}, methods: {{decode: models/tagger.py:frames}}}}
 exports:
   fp32: {{backend: xnnpack, weights: external, models: [tagger, sizes, too-long, no-input, no-method, too-big]}}
+  weighted: {{backend: portable, models: no-weights}}
   int8: {{backend: xnnpack, precision: int8, granularity: per-tensor, bundle: true, models: [tagger, no-samples]}}
   mixed:
     backend: xnnpack
@@ -72,7 +74,15 @@ def edit(path, old, new):
 def project(new_project):
     made = examples(new_project)
     made.write("m.yaml", MANIFEST)
-    made.write("bad.py", "import torch\ndef nothing(): return []\ndef huge(): torch.empty(1 << 50)\n")
+    made.write(
+        "bad.py",
+        """\
+        import torch
+        from models.tagger import build as imported
+        def nothing(): return []
+        def huge(): torch.empty(1 << 50)
+        """,
+    )
     made.write("data/._0.npy", b"What a Mac leaves beside a file.")
     for seed in range(4):
         np.save(made.folder / f"data/{seed}.npy", 4 * np.random.default_rng(seed).standard_normal((16, 64)))
@@ -115,6 +125,23 @@ def test_weights_lie_in_a_ptd_and_a_bundle_holds_the_checked_cases(project):
     assert apart["pte"]["size"] < 10_000 < 130_000 < Path(apart["weights"]["path"]).stat().st_size
     bundle = read_bundle(Path(bundled["bundle"]["path"]))
     assert (bundle.sha256, bundle.cases) == (bundled["pte"]["sha256"], {"forward": 3})
+
+
+def test_a_given_pte_runs_with_the_ptd_beside_it(project):
+    made = project.first.passed("tagger", "fp32")
+    for key, suffix in (("pte", "pte"), ("weights", "ptd")):
+        project.write(f"given/net.{suffix}", Path(made[key]["path"]).read_bytes())
+    project.write("given/m.lock", (project.folder / "m.lock").read_bytes())
+    project.write("given/m.yaml", f"revisions: v1.5.1\nmodels: {{net: net.pte}}\nexperiments: {{here: {{{HERE}}}}}")
+    assert project.matrix(manifest="given/m.yaml").passed("net")["weights"]["sha256"] == made["weights"]["sha256"]
+
+
+def test_a_runner_that_is_only_built_is_held_to_its_budget(project):
+    small = f"{{preset: {NATIVE}, target: none, budgets: {{runner_size: 1 kB}}}}"
+    project.write("built.lock", (project.folder / "m.lock").read_bytes())
+    project.write("built.yaml", MANIFEST.partition("experiments:")[0] + f"experiments: {{small: {small}}}")
+    done = project.run("build", "built.yaml")
+    assert done.returncode == 1 and "over its budget `runner_size` of 1,000" in done.stderr
 
 
 def test_a_custom_operator_pass_and_delegate_run_on_the_users_own_program(project):
@@ -169,6 +196,7 @@ def test_an_export_only_cell_has_no_runner_and_says_that_it_is_unchecked(project
         ("no-input", "the model has no input 'frame'", "frames"),
         ("idle-rule", "`operators` sets 'relu' to int4, which applies to nothing", "Linear"),
         ("too-big", "ran out of memory", "ORCHESTRATOR_MEMORY"),
+        ("no-weights", "imported() takes no weights", "weights: Path"),
         ("no-method", "`methods` names 'decode'", ""),
     ],
 )

@@ -235,6 +235,8 @@ def test_a_prompt_that_cannot_be_answered_is_refused_before_any_work(project, ch
         ({"model": {"use_sdpa_with_kv_cache": True}}, "", "use_sdpa_with_kv_cache needs kernels that the SDK"),
         ({"quantization": {"qmode": "8da4w"}}, "", "sets quantization.qmode to 8da4w, and this export is fp32"),
         ({"quantization": {"group_size": 64}}, "precision: int4, group_size: 32", "in groups of 32"),
+        ({"model": {"dtype_override": "fp32"}}, "precision: fp16", "to fp32, and this export is fp16"),
+        ({"backend": {"xnnpack": {"enabled": False}}}, "", "to false, and this export is for xnnpack"),
         ({}, "precision: int8", "no calibrated int8"),
         ({}, "bundle: true", "takes no `bundle`"),
     ],

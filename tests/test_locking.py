@@ -72,6 +72,16 @@ def manifest(project, mirror):
     return path
 
 
+def test_a_lock_can_be_made_for_a_host_of_another_architecture(project, mirror):
+    other = "arm64" if HOST == "amd64" else "amd64"
+    version = {"executorch/version.py": f"git_version = '{COMMIT}'"}
+    mirror.publish_wheel("executorch", "1.5.1", TAG.replace(MACHINES[HOST], MACHINES[other]), [], version)
+    project.manifest(MANIFEST.partition("experiments")[0] + "experiments: {only: {target: export}}")
+    sections = project.json("lock", "m.yaml", "--architecture", other)["sections"]
+    assert {name.partition("/")[0] for name in sections} == {other}
+    assert "Did you mean 'amd64'" in project.run("lock", "m.yaml", "--architecture", "amd").stderr
+
+
 def versions(manifest, section):
     return {each.name: each.version for each in lockfile.read(manifest.with_suffix(".lock")).sections[section].packages}
 

@@ -137,7 +137,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(project, how):
         ("net.py:build", "models\\net.py:build", 3, "no such model file", "'/'"),
         ("net.py:build", "{source: net.py:build, inputs: net.py:data}", 3, "has no function 'data'", "build"),
         ("net.py:build", "gone.pte", 3, "no such model file", ""),
-        ("net.py:build", "m.yaml", 3, "not a .pte", "Check the path"),
+        ("net.py:build", "m.yaml", 3, "m.yaml is no config of export_llm", "`base`"),
         ("  net:", "  ../up:", 3, "cannot be a name", "no '/'"),
         ("  fp32:", "  given:", 5, "kept for .pte models", "Rename"),
         ("baseline: off", "baseline: of", 10, "'of' is no experiment, export or revision", "Did you mean 'off'?"),

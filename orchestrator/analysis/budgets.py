@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from orchestrator.analysis import tradeoffs
-from orchestrator.results import CellResult
+from orchestrator.results import CellResult, Runner
+
+REMEDY = "Make it smaller, or change `budgets`."
 
 
 def _planned(cell: CellResult) -> int | None:
@@ -36,5 +38,19 @@ def breach(cell: CellResult, budgets: Mapping[str, int], is_over: bool) -> str |
             if is_over:
                 return f"the budget `{key}` cannot be checked: this cell does not measure {name}"
         elif figure > allowed:
-            return f"{name} takes {figure:,} bytes, {figure - allowed:,} over its budget `{key}` of {allowed:,}"
+            return _excess(key, figure, allowed)
     return None
+
+
+def breach_by_runner(runner: Runner, budgets: Mapping[str, int]) -> str | None:
+    """For one that is only built."""
+    used = runner.footprint
+    figures = {"runner_size": runner.stripped_size, "flash": used and used.flash, "ram": used and used.ram}
+    over = (
+        _excess(key, figure, allowed) for key, allowed in budgets.items() if (figure := figures.get(key) or 0) > allowed
+    )
+    return next(over, None)
+
+
+def _excess(key: str, figure: int, allowed: int) -> str:
+    return f"{_FIGURES[key][0]} takes {figure:,} bytes, {figure - allowed:,} over its budget `{key}` of {allowed:,}"

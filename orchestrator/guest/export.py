@@ -53,7 +53,10 @@ def _settle() -> None:
 
 def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
     if function["name"]:
-        built = user_code.function(function["file"], function["name"])()
+        build = user_code.function(function["file"], function["name"])
+        if user_code.WEIGHTS.is_dir() and not user_code.takes_weights(build):
+            raise protocol.Failure(f"{function['name']}() takes no weights", "Give it a parameter `weights: Path`.")
+        built = build()
     else:  # The convention of Arm's compiler.
         built = [user_code.function(function["file"], name) for name in ("ModelUnderTest", "ModelInputs")]
     if not (isinstance(built, tuple | list) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):

@@ -70,9 +70,16 @@ def function(file: str, name: str) -> Callable[..., Any]:
     if file.endswith(".pt2"):
         return functools.partial(_archived, ROOT / file)
     found = _imported(file, name)
-    if WEIGHTS.is_dir() and inspect.isfunction(found) and "weights" in inspect.signature(found).parameters:
+    if WEIGHTS.is_dir() and takes_weights(found):
         return functools.update_wrapper(functools.partial(found, weights=WEIGHTS), found)
     return found
+
+
+def takes_weights(found: Any) -> bool:
+    try:
+        return not inspect.isclass(found) and "weights" in inspect.signature(found).parameters
+    except (TypeError, ValueError):
+        return False
 
 
 def _archived(path: Path) -> tuple[Any, tuple[Any, ...]]:

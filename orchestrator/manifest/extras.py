@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator import places
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest import backends, llm_configs, models
 from orchestrator.manifest.document import Key
@@ -38,6 +39,12 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
     if isinstance(found := manifest.models[model], SourceModel) and (config := found.llm_config):
         overrides = llm_configs.overrides(config, lowering, manifest.at("exports", export))
         return Extras({"export_llm": config.text, "overrides": overrides})
+    if isinstance(found, SourceModel) and found.source.file.endswith(".pt2") and "int4" in lowering.precisions:
+        raise InputError(
+            f"int4 is put into nn.Linear modules, and the .pt2 of model '{model}' has only a graph",
+            "Use int8 or int8-dynamic, or give the model as a function.",
+            manifest.at("exports", export),
+        )
     for key in (each for each in ("methods", "dynamic") if getattr(spec, each)):
         if lacking := backends.lacking(lowering.backends, key):
             raise InputError(
@@ -83,11 +90,11 @@ class _Finder:
         """A function's, or those of a file, a folder or a glob."""
         if text.rpartition(":")[0].endswith(".py") or text.endswith(".py"):
             return self.function(text, *keys)
-        at, path = self._manifest.at(*keys), self._folder / os.path.expanduser(text)  # noqa: PTH111
+        at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
         if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
             matches = [*path.iterdir()] if path.is_dir() else [path]
         else:
-            names = glob.glob(os.path.expanduser(text), root_dir=self._folder, recursive=True)  # noqa: PTH111, PTH207
+            names = glob.glob(str(places.expanded(text)), root_dir=self._folder, recursive=True)  # noqa: PTH207
             matches = [self._folder / each for each in names]
         # A Mac leaves `._NAME` beside each file that it copies.
         found = sorted(each for each in matches if each.suffix.lower() in _SAMPLES and not each.name.startswith("."))
@@ -100,7 +107,7 @@ class _Finder:
         return {"files": [self._inside(each.resolve(), at) for each in found]}
 
     def qnn_sdk(self, text: str, *keys: Key) -> str:
-        at, path = self._manifest.at(*keys), self._folder / os.path.expanduser(text)  # noqa: PTH111
+        at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
         if not os.path.isfile(path / backends.QNN_LIBRARIES / "libQnnHtp.so"):  # noqa: PTH113
             raise InputError(
                 f"'{text}' is not Qualcomm's SDK: it has no {backends.QNN_LIBRARIES}/libQnnHtp.so",

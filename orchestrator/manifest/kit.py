@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from orchestrator import progress
+from orchestrator import places, progress
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.document import Document, Key
 from orchestrator.manifest.presets import Presets, UnknownPreset
@@ -124,7 +124,7 @@ def _texts(value: Any, keys: tuple[Key, ...]) -> Iterator[tuple[tuple[Key, ...],
 
 
 def _in_kit(typed: str, kit: Path) -> Path:
-    return kit / os.path.expanduser(typed.strip().removeprefix("./").removeprefix(f"{_FOLDER}/"))  # noqa: PTH111
+    return kit / places.expanded(typed.strip().removeprefix("./").removeprefix(f"{_FOLDER}/"))
 
 
 def _locate(typed: str, folder: Path, at: Location) -> tuple[Path, Path]:
@@ -133,7 +133,7 @@ def _locate(typed: str, folder: Path, at: Location) -> tuple[Path, Path]:
         for kit in (root / _FOLDER, root):
             if os.path.isfile(model := _in_kit(typed, kit)) and (kit.is_dir() or model.is_absolute()):  # noqa: PTH113
                 above = [each for each in (folder, *folder.parents) if each.name == _FOLDER]
-                return model, (above or [folder])[0] if Path(typed).expanduser().is_absolute() else kit
+                return model, (above or [folder])[0] if places.expanded(typed).is_absolute() else kit
     raise InputError(f"no such model file: {typed}", "Write the path of a .pte, from the kit's folder.", at)
 
 

@@ -33,7 +33,8 @@ _SETTINGS: dict[str, dict[str, object]] = {
     "int8-dynamic": {"quantization.pt2e_quantize": "xnnpack_dynamic"},
     "int4": {"quantization.qmode": "8da4w"},
 }
-_UNSET = ("", "~", "null", "false", "no", "off")
+_FALSE = ("false", "no", "off")
+_UNSET = ("", "~", "null", *_FALSE)
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,16 @@ class LlmConfig:
     text: str
     document: Document = field(compare=False)
 
-    def get(self, key: str) -> Any:
-        """The value at a dotted key. None where it is absent, null or false."""
-        value = functools.reduce(
+    def written(self, key: str) -> Any:
+        return functools.reduce(
             lambda inside, part: inside.get(part) if isinstance(inside, dict) else None,
             key.split("."),
             self.document.data,
         )
+
+    def get(self, key: str) -> Any:
+        """The value at a dotted key. None where it is absent, null or false."""
+        value = self.written(key)
         return None if not value or str(value).lower() in _UNSET else value
 
     def at(self, key: str) -> Location:
@@ -60,7 +64,7 @@ def read(path: Path, model: ModelSpec, at: Callable[[str], Location]) -> LlmConf
     text = read_text(path)
     config = LlmConfig(text, parse_yaml(text, path))
     if not isinstance(config.document.data, dict) or "models" in config.document.data:
-        raise InputError("this is no config of export_llm", "It has sections such as `base`.", Location(path))
+        raise InputError(f"{path.name} is no config of export_llm", "One has sections such as `base`.", at("source"))
     for key, remedy in _REFUSED.items():
         if config.get(key):
             raise InputError(f"{key} cannot be used here", remedy, config.at(key))
@@ -83,7 +87,7 @@ def overrides(config: LlmConfig, export: ExportSpec, at: Location) -> dict[str, 
         raise InputError("export_llm has no calibrated int8", "Use int8-dynamic or int4.", at)
 
     def disagree(key: str, what: str) -> InputError:
-        message = f"{config.at(key)} sets {key} to {config.get(key)}, and this export is {what}"
+        message = f"{config.at(key)} sets {key} to {config.written(key)}, and this export is {what}"
         return InputError(message, "Make them agree, or remove it from the config.", at)
 
     key, precision = _precision(config)
@@ -95,6 +99,10 @@ def overrides(config: LlmConfig, export: ExportSpec, at: Location) -> dict[str, 
         raise disagree(key, f"in groups of {export.group_size}")
     if export.backend == "portable" and config.get(key := "backend.xnnpack.enabled"):
         raise disagree(key, "portable")
+    if export.backend == "xnnpack" and str(config.written(key := "backend.xnnpack.enabled")).lower() in _FALSE:
+        raise disagree(key, "for xnnpack")
+    if export.precision == "fp16" and config.get(key := "model.dtype_override") == "fp32":
+        raise disagree(key, "fp16")
 
     chosen: dict[str, object] = {}
     if export.backend == "xnnpack" and not config.get("backend.xnnpack.enabled"):

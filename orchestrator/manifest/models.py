@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.formats.identify import read_pte, zip_members
 from orchestrator.manifest import assets, llm_configs
@@ -43,8 +44,11 @@ class SourceModel:
 
 @dataclass(frozen=True)
 class GivenModel:
+    """`weights` is the .ptd of the same name beside it."""
+
     path: Path
     assets: Assets = field(default_factory=Assets)
+    weights: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,7 @@ def _given(path: Path, at: Location) -> GivenModel:
         read_pte(path)
     except InputError as error:
         raise InputError(error.message, error.remedy, at) from error
-    return GivenModel(path)
+    return GivenModel(path, weights=beside if (beside := path.with_suffix(".ptd")).is_file() else None)
 
 
 def _archive(folder: Path, text: str, at: Location) -> tuple[Path, str]:
@@ -185,7 +189,7 @@ def _parsed(path: Path, at: Location) -> ast.Module | None:
 
 
 def _path(folder: Path, text: str) -> Path:
-    return folder / os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name.
+    return folder / places.expanded(text)
 
 
 def _existing(folder: Path, text: str, at: Location) -> Path:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest.reader import Manifest
 
@@ -64,7 +65,7 @@ def of(manifest: Manifest, name: str) -> OwnCode:
 
 def _path(base: Path, text: str) -> Path:
     """Links are kept, since a compiler looks for a header beside the name that it was given."""
-    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111
+    return Path(os.path.normpath(base / places.expanded(text)))
 
 
 def _in_folder(folder: Path, text: str, at: Location) -> Iterator[Path]:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator import places
 from orchestrator.errors import InputError, Location
 
 FORMS = "a release, tag, branch, commit, pr/123, pr/123^base, OWNER:BRANCH, URL#BRANCH or ./checkout"
@@ -60,4 +61,4 @@ def address(typed: str, folder: Path, at: Location | None) -> str:
 
 
 def _path(typed: str, folder: Path) -> Path:
-    return folder / os.path.expanduser(typed)  # noqa: PTH111 - Path.expanduser raises on an unknown ~name.
+    return folder / places.expanded(typed)

@@ -348,7 +348,7 @@ class ExportSpec(Section):
         changed = self._changed
         return {
             # A partitioner of the user's goes by its name, since its path depends on where the manifest lies.
-            "backend": "+".join(each.rpartition(":")[2] for each in self.backends),
+            "backend": "+".join(re.sub(r".*:(.*)", r"your \1", each) for each in self.backends),
             "precision": self.precision,
             "quantizes": any(each in backends.QUANTIZED for each in self.precisions)
             or bool(self.modules or self.operators),

@@ -125,9 +125,8 @@ def method(typed: str) -> str:
 
 def size(typed: Any) -> int:
     """In bytes. A kB is 1,000 of them, and a KiB 1,024."""
-    found = re.fullmatch(
-        r"(\d[\d,_]{0,20}(?:\.\d{1,20})?) *(?:([kmg])(i?)b?|b|bytes)?", str(typed).strip().lower(), re.ASCII
-    )
+    text = " ".join(str(typed).lower().split())  # A pasted one may have a space that does not break.
+    found = re.fullmatch(r"(\d[\d,_]{0,20}(?:\.\d{1,20})?) ?(?:([kmg])(i?)b?|b|bytes)?", text, re.ASCII)
     if not found or not re.fullmatch(r"\d+([,_]\d{3})*(\.\d+)?", found[1]):
         raise Refusal(f"'{typed}' is not a size", "Write one such as 512 KiB or 1.5 MB.")
     unit = (1024 if found[3] else 1000) ** (" kmg".index(found[2] or " "))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Failure, InputError
@@ -180,8 +181,12 @@ def exported(record: Record, blobs: Blobs) -> Exported:
 
 
 def given(model: GivenModel, supplies: Supplies) -> Exported:
+    def blob(path: Path) -> Blob:
+        return Blob(supplies.file(path), path.stat().st_size)
+
     return Exported(
-        pte=Blob(supplies.file(model.path), model.path.stat().st_size),
+        pte=blob(model.path),
+        weights=blob(model.weights) if model.weights else None,
         program=read_pte(model.path),
         arenas=read_arenas(model.path),
     )

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from orchestrator import files, progress
+from orchestrator.analysis import budgets
 from orchestrator.errors import Failure, InputError, suggest
 from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import Job, StepFailure
 from orchestrator.imaging import context
+from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import lockfile, locking
 from orchestrator.pins.wants import Want
@@ -43,11 +45,17 @@ def lock(
     cache: PathLike | None = None,
     cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
+    architecture: Architecture | None = None,
 ) -> Locked:
-    """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use, branches included."""
+    """Adds what the lock lacks. With `update`, resolves afresh all that the selected cells use, branches included.
+
+    `architecture` is that of the host that is to use the lock, by default this one's.
+    """
+    if architecture and architecture not in MACHINES:
+        raise InputError(f"unknown architecture '{architecture}'", suggest(architecture, MACHINES))
     if locked and update_revisions:
         raise InputError("--update-revisions changes the lock, which --locked forbids", "Leave out one of them.")
-    selection = present(select(manifest, only, revisions, presets), "build")
+    selection = present(select(manifest, only, revisions, presets, architecture), "build")
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         before = lockfile.read(workspace.lock_path)
         workspace.leave_out_unready(workspace.wants)
@@ -135,7 +143,10 @@ def build(
 
 async def _runner(workspace: Workspace, pipeline: Pipeline, setup: Setup) -> Runner:
     log = pipeline.layout.runner(setup) / "build.log"
-    return (await _with_log(pipeline.runner(setup, whole=True), log, workspace)).summary
+    built = (await _with_log(pipeline.runner(setup, whole=True), log, workspace)).summary
+    if reason := budgets.breach_by_runner(built, setup.budgets):
+        raise Failure(f"{setup.cell.revision}/{setup.cell.experiment}: {reason}", budgets.REMEDY)
+    return built
 
 
 async def _package(workspace: Workspace, pipeline: Pipeline, setup: Setup, kind: str) -> Package:

@@ -82,7 +82,10 @@ class CellRun:
             exporting, building = self._pipeline.exported(self._exported_by), self._pipeline.runner(setup)
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
             model = self._learn_of(await exporting)
-            model = self._prompt.applied_to(model) if self._prompt else model
+            if self._prompt:
+                if len(model.cases) > 1:
+                    self.learn("Only the prompt is checked here, and no further sample, size or method.")
+                model = self._prompt.applied_to(model)
             with self.owning_faults("build.log"):
                 ready = await building
                 self.learn(*ready.built.notes, runner=ready.summary)
@@ -108,6 +111,7 @@ class CellRun:
             self.learn("It was only exported, so its outputs are unchecked.", status="passed")
             self._check_budgets(is_over=True)
             return
+        self._check_budgets()
         with self.owning_faults("build.log"):
             if setup.hardware:
                 ready = await self._pipeline.runner(setup)
@@ -181,10 +185,13 @@ class CellRun:
             with self.owning_faults("metric.log"):
                 if job := self._workspace.metric_job(self.setup, self.model, self.written):
                     self.learn(score=scoring.score(await self._pipeline.resolve(job), self._blobs))
+        elif is_checked and self.setup.extras.metric:
+            where = "under a prompt" if self._prompt else f"on target '{self.result.target}'"
+            self.learn(f"The model's metric is not computed {where}.")
 
     def _check_budgets(self, is_over: bool = False) -> None:
         if self.result.status != "failed" and (reason := budgets.breach(self.result, self.setup.budgets, is_over)):
-            raise Failure(reason, "Make it smaller, or change `budgets`.")
+            raise Failure(reason, budgets.REMEDY)
 
     def learn(self, *notes: str, **facts: object) -> None:
         known = tuple(dict.fromkeys([*self.result.notes, *notes]))

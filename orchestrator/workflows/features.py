@@ -8,10 +8,12 @@ from orchestrator.errors import InputError
 from orchestrator.imaging.contents import Architecture
 from orchestrator.manifest.reader import Manifest
 from orchestrator.pins.releases import Release
+from orchestrator.targets import NONE
 
 if TYPE_CHECKING:
     from orchestrator.workflows.selection import Setup
 
+_OF_AN_EXPORT = ("model_size", "planned_memory")
 _ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}
 
 
@@ -53,9 +55,12 @@ def _check_runner(manifest: Manifest, setup: Setup) -> None:
 def _check_budgets(manifest: Manifest, setup: Setup) -> None:
     target = setup.settings.target
     has_footprint = bool(setup.hardware) or target.kind == "vela"
+    is_timed = target is not NONE and target.cost_kind == "measured" and setup.experiment.mode == "timing"
     is_measured = {
+        # An export's own are checked wherever else it is made.
+        **{key: target is not NONE or getattr(setup.experiment.budgets, key) is None for key in _OF_AN_EXPORT},
         "runner_size": _is_compiled(setup),
-        "peak_memory": setup.has_plain_runner and target.cost_kind == "measured" and setup.experiment.mode == "timing",
+        "peak_memory": setup.has_plain_runner and is_timed,
         "flash": has_footprint,
         "ram": has_footprint,
     }

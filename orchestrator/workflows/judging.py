@@ -58,7 +58,9 @@ def checked(
         notes.append(f"Nothing was quantized: the model has no operator that {asked} applies to, so this is fp32.")
     elif left := model.unquantized:
         names = ", ".join(left[:3]) + f" and {len(left) - 3} more" * (len(left) > 3)
-        notes.append(f"These layers stayed in fp32, since {setup.export.precision} does not apply to them: {names}.")
+        notes.append(
+            f"These layers stayed in fp32, since the precision that they were given does not apply to them: {names}."
+        )
     if len(model.cases) > len(further) + 1:
         notes.append(f"This target runs one set of inputs, so {len(model.cases) - 1} further cases are unchecked.")
 

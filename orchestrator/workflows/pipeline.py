@@ -124,7 +124,8 @@ class Pipeline:
         else:
             assert isinstance(setup.model, GivenModel)
             exported = await asyncio.to_thread(export.given, setup.model, supplies)
-            await asyncio.to_thread(supplies.provide, [exported.pte.sha256], setup.cell.model)
+            given = [each.sha256 for each in (exported.pte, exported.weights) if each]
+            await asyncio.to_thread(supplies.provide, given, setup.cell.model)
         made = {
             ".pte": exported.pte,
             ".etrecord": exported.etrecord,

@@ -166,9 +166,9 @@ class Workspace(Depot):
         """`written` holds the outputs of each case. None for a model with no metric."""
         if not (setup.extras.metric and (exporting := self.export_job(setup))):
             return None
-        return scoring.job(
-            setup.extras.metric, exporting, model, written, self.store.blobs, self.supplies, setup.cell.id
-        )
+        blobs, label = self.store.blobs, setup.cell.id
+        job = scoring.job(setup.extras.metric, exporting, model, written, blobs, self.supplies, label)
+        return weights.given_to(job, setup.model.assets.weights, self.catalogue)
 
     def runner_wants(self, setups: Sequence[Setup] = ()) -> list[Want]:
         needed: list[Want] = []

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator import files, places
 from orchestrator.devices.flashing import Board
 from orchestrator.errors import InputError, Location
 from orchestrator.formats.identify import read_pte
@@ -128,7 +128,7 @@ def flashed(manifest: Manifest, experiment: ExperimentSpec) -> Board:
 
 
 def path_of(manifest: Manifest, typed: str, at: Location | None = None) -> Path:
-    if not os.path.isfile(path := manifest.path.resolve().parent / os.path.expanduser(typed)):  # noqa: PTH111, PTH113
+    if not os.path.isfile(path := manifest.path.resolve().parent / places.expanded(typed)):  # noqa: PTH113
         raise InputError(f"no such file: {path}", "Write a path relative to the manifest.", at)
     return path
 

@@ -132,7 +132,7 @@ def _named_files(whole: Selection) -> Iterator[Path]:
     yield from whole.manifest.presets.user_files
     for model in whole.manifest.models.values():
         if isinstance(model, GivenModel):
-            yield model.path
+            yield from filter(None, [model.path, model.weights])
         elif isinstance(model, SourceModel):
             yield from (model.root / each.file for each in (model.source, model.inputs) if each)
         if isinstance(weights := model.assets.weights, Folder):

@@ -28,7 +28,7 @@ def move(folder, size):
         store.blobs.copy(blob.sha256, model)
     shutil.rmtree(folder / "other")
     with closing(LocalLink(folder / "device")) as link:
-        link.push(model, "model.pte", blob.sha256)
+        link.push(model, f"{link.workspace()}/model.pte", blob.sha256)
     assert (folder / "device/model.pte").stat().st_size == size
 
 

@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.speed [PART...]
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -144,6 +145,7 @@ PARTS = {each.__name__: each for each in (sme2, exports, scale, large_file, help
 
 
 def main():
+    compileall.compile_dir(HERE.parent / "orchestrator", quiet=1)  # As pip does, and has done for the baseline.
     # The engine is the usual one, with the images that it has. The store is new.
     with connect(places.home()) as engine, tempfile.TemporaryDirectory(dir=places.home()) as scratch:
         os.environ |= {"DOCKER_HOST": engine.address.url, "ORCHESTRATOR_HOME": f"{scratch}/home"}

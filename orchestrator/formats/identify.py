@@ -1,17 +1,22 @@
-"""Says what a file is, and opens it as that or explains why not."""
+"""Says what a file is, and opens it as that or explains why not.
+
+A reader is imported when it is needed, since that takes longer than most files take to read.
+"""
 
 from __future__ import annotations
 
 import mmap
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.errors import InputError, Location
-from orchestrator.formats import bundle, etdump, etrecord, memory_plan, pte
+from orchestrator.formats import etdump
 from orchestrator.formats.flatbuffer import Bytes, Damaged
-from orchestrator.results.exports import Arena
+
+if TYPE_CHECKING:
+    from orchestrator.formats import bundle, etrecord, pte
+    from orchestrator.results.exports import Arena
 
 T = TypeVar("T")
 
@@ -52,6 +57,8 @@ def identify(path: Path) -> str:
 
 def zip_members(path: Path) -> list[str]:
     """Names only: an ETRecord holds pickles, which the host never loads."""
+    import zipfile
+
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.namelist()
@@ -60,14 +67,20 @@ def zip_members(path: Path) -> list[str]:
 
 
 def read_pte(path: Path) -> pte.Program:
+    from orchestrator.formats import pte
+
     return _read(path, "pte", pte.parse)
 
 
 def read_arenas(path: Path) -> tuple[Arena, ...]:
+    from orchestrator.formats import memory_plan
+
     return _read(path, "pte", memory_plan.parse)
 
 
 def read_bundle(path: Path) -> bundle.Bundle:
+    from orchestrator.formats import bundle
+
     return _read(path, "bpte", bundle.parse)
 
 
@@ -76,6 +89,8 @@ def read_etdump(path: Path) -> etdump.Trace:
 
 
 def read_etrecord(path: Path) -> dict[str, dict[int, etrecord.Instruction]]:
+    from orchestrator.formats import etrecord
+
     return _read(path, "etrecord", lambda _: etrecord.parse(path))
 
 

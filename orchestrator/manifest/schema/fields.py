@@ -1,0 +1,72 @@
+"""The kinds of value that a key takes, and what all sections share."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    model_validator,
+)
+
+from orchestrator.manifest import npus, values
+from orchestrator.manifest.schema import descriptions
+
+T = TypeVar("T")
+
+
+def revision_name(typed: str) -> str:
+    """`1.5.1` and `v1.5.1` are one revision, shown as `v1.5.1`. Anything else stays as typed."""
+    release = re.fullmatch(r"[vV]?(\d+\.\d+\.\d+)", typed.strip(), re.ASCII)
+    return f"v{release[1]}" if release else typed.strip()
+
+
+class Also:
+    """Tells editors of the shorter spelling that a BeforeValidator accepts: by default, one bare item."""
+
+    def __init__(self, schema: dict[str, Any] | None = None) -> None:
+        self.schema = schema
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        full = handler(core)
+        return {"anyOf": [full, self.schema or full["items"]]}
+
+
+def short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+TEXT = Also({"type": "string"})
+
+Name = Annotated[str, AfterValidator(values.usable_name)]
+PathText = Annotated[str, AfterValidator(values.path)]
+# An editor's YAML takes `1.10` and `ON` for a number and a boolean. Our reader keeps them as typed.
+Scalar = Annotated[str, Also({"type": ["number", "boolean"]})]
+Revision = Annotated[Scalar, AfterValidator(revision_name)]
+Several = Annotated[list[T], Field(min_length=1), AfterValidator(values.no_repeats), LISTED, Also()]
+VersionText = Annotated[Scalar, AfterValidator(values.version)]
+NpuName = Annotated[str, AfterValidator(npus.name)]
+Seconds = Annotated[float, Field(gt=0, le=1_000_000)]
+Size = Annotated[int, BeforeValidator(values.size), TEXT]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=descriptions.add)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, data: Any) -> Any:
+        """A key whose entries are all commented out is left with no value."""
+        if not isinstance(data, dict):
+            return data
+        optional = {field.alias or name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {key: value for key, value in data.items() if value is not None or key not in optional}

@@ -1,0 +1,49 @@
+"""`budgets`, which are fixed, and `gate`, which is relative to a baseline."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from orchestrator.manifest import thresholds
+from orchestrator.manifest.schema.fields import Scalar, Section, Size
+
+
+class Budgets(Section):
+    """Sizes such as 512 KiB or 1.5 MB. A cell that goes over one fails."""
+
+    model_size: Size | None = None
+    """The .pte, with its .ptd."""
+    planned_memory: Size | None = None
+    """The arenas of the method that plans the most."""
+    runner_size: Size | None = None
+    """The stripped runner, with its own libraries."""
+    peak_memory: Size | None = None
+    """The runner's largest resident size, on real hardware."""
+    flash: Size | None = None
+    """Of firmware as it is linked, or as vela estimates it."""
+    ram: Size | None = None
+    """Of firmware as it is linked, or as vela estimates it."""
+
+
+_Threshold = Annotated[Scalar, AfterValidator(thresholds.percentage)]
+
+
+class GateSpec(Section):
+    """How far each figure may rise over that of `--baseline`: a percentage such as 5%, or `off`."""
+
+    cost: _Threshold | None = None
+    """By default 5%, and 10% for wall time."""
+    pte_size: _Threshold | None = None
+    """The .pte, with its .ptd. By default 5%."""
+    runner_size: _Threshold | None = None
+    """The program with its libraries, or firmware's flash. By default 5%."""
+    planned_memory: _Threshold | None = None
+    """The arenas of the method that plans the most. By default 5%."""
+    memory: _Threshold | None = None
+    """Peak memory, or firmware's RAM. By default 10%."""
+    max_error: _Threshold | None = None
+    """By default 100%."""
+    error_floor: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """A `max_error` up to this is never a regression. By default 1e-5."""

@@ -1,0 +1,90 @@
+"""An entry of `models`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from orchestrator.manifest import assets, values
+from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.schema.fields import TEXT, Count, PathText, Scalar, Section, Several
+
+
+class WeightsSpec(Section):
+    hub: Annotated[str, AfterValidator(assets.repository)] | None = None
+    """OWNER/NAME on the Hugging Face hub."""
+    revision: Annotated[Scalar, AfterValidator(values.path)] | None = None
+    """For `hub`: a branch, tag or commit. By default main. The lock holds its commit."""
+    folder: PathText | None = None
+    """A folder of your own, relative to the manifest."""
+    files: Several[PathText] | None = None
+    """Globs. By default all of a folder, or the .safetensors and .json files at the top of a repository."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> WeightsSpec:
+        if bool(self.hub) == bool(self.folder):
+            raise Refusal("weights come from either `hub` or `folder`", "Give one of them.")
+        if self.folder and self.revision:
+            raise Refusal("a folder has no `revision`", "Remove it.")
+        return self
+
+
+class DimensionSpec(Section):
+    axes: Annotated[dict[Scalar, Several[int]], Field(min_length=1)]
+    """For each input that has this dimension, by its name or position: the axis."""
+    min: Count = 1
+    max: Count
+    multiple_of: Count = 1
+    """Its sizes are multiples of this, as a strided convolution may need."""
+    sizes: Several[int] | None = None
+    """The sizes to check at, beside the example's. By default the least, one in the middle and the greatest."""
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> DimensionSpec:
+        low, step = self._least, self.multiple_of
+        if self.max <= low:
+            raise Refusal(f"its range of {low} to {self.max} leaves nothing to vary", "Raise `max`.")
+        for size in (low, self.max, *(self.sizes or ())):
+            if not low <= size <= self.max:
+                raise Refusal(f"size {size} is outside its range of {low} to {self.max}", "Widen `min` or `max`.")
+            if size % step:
+                raise Refusal(f"{size} is no multiple of {step}", "Change it, or `multiple_of`.")
+        return self
+
+    @property
+    def _least(self) -> int:
+        return self.multiple_of if self.min == 1 else self.min
+
+    @property
+    def request(self) -> dict[str, Any]:
+        middle = (self._least + self.max) // 2 // self.multiple_of * self.multiple_of
+        sizes = self.sizes or sorted({self._least, middle, self.max})
+        return self.model_dump() | {"min": self._least, "sizes": sizes}
+
+
+class ModelSpec(Section):
+    source: PathText
+    """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte or .pt2.
+    A FILE alone defines ModelUnderTest and ModelInputs. A .yaml file is a config of export_llm.
+    executorch:FILE:FUNCTION is a file of the revision's own tree."""
+    inputs: PathText | None = None
+    """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
+    calibration: PathText | None = None
+    """Samples for static int8: FILE:FUNCTION, which yields them, or a folder or glob of .npy, .npz or .pt files."""
+    evaluation: PathText | None = None
+    """Samples to check and to measure the error on, given like `calibration`."""
+    metric: PathText | None = None
+    """FILE:FUNCTION, which takes (outputs, expected) and returns a number of which more is better."""
+    methods: dict[Annotated[str, AfterValidator(values.method)], PathText] = Field(default={})
+    """Further methods of the module, each with the FILE:FUNCTION that returns its example inputs."""
+    dynamic: dict[Annotated[str, AfterValidator(values.identifier)], DimensionSpec] = Field(default={})
+    """The dimensions whose size varies, by names of your choice."""
+    root: PathText | None = None
+    """The folder that the model may import and read from. By default, the manifest's."""
+    weights: Annotated[WeightsSpec, BeforeValidator(assets.short_form), TEXT] | None = None
+    """hf:OWNER/NAME[@REVISION], or a folder. A function that has a parameter `weights` is given their path."""
+    packages: Several[Annotated[str, AfterValidator(assets.requirement)]] | None = None
+    """Further Python packages that the model imports, as pip names them."""
+    tokenizer: PathText | None = None
+    """A tokenizer.json, for experiments with a `prompt`. By default the one in `weights`, or beside a .pte."""

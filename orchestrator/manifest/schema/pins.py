@@ -1,0 +1,35 @@
+"""A manifest's `pins`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from orchestrator.manifest import values
+from orchestrator.manifest.schema.fields import Scalar, Section, VersionText
+
+
+class Pins(Section):
+    torch: VersionText | None = None
+    """The torch version, in place of the revision's own."""
+    torchao: VersionText | None = None
+    """The torchao version to export with."""
+    cmake: VersionText | None = None
+    """The CMake version, for builds from source."""
+    ndk: Annotated[str, AfterValidator(values.ndk)] | None = None
+    """The Android NDK release, such as r28c."""
+    xnnpack: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A commit, tag or branch of XNNPACK, URL#REF for a fork, or ./folder."""
+    kleidiai: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A commit, tag or branch of KleidiAI, URL#REF for a fork, or ./folder."""
+    vela: VersionText | None = None
+    """The version of ethos-u-vela."""
+    tosa_tools: VersionText | None = Field(default=None, alias="tosa-tools")
+    """The version of tosa-tools."""
+    model_converter: VersionText | None = Field(default=None, alias="model-converter")
+    """The version of Arm's ML SDK model converter, for VGF."""
+    zephyr: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    """A tag, branch or commit of Zephyr, or URL#REF for a fork."""
+    zephyr_sdk: VersionText | None = Field(default=None, alias="zephyr-sdk")
+    """The version of the Zephyr SDK."""

@@ -19,6 +19,7 @@ from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 
 SHARDS, EXPORTS = 3, 5
+MOST = 20  # Work that grew with the square would take 100 times as long.
 
 
 def measure(folder, cells):
@@ -72,7 +73,8 @@ def main():
         print(
             f"{name}: {large:.1f} CPU seconds for 10,000 cells, {large / taken[1000][name]:.1f} times those for 1,000"
         )
+    return any(large > MOST * taken[1000][name] for name, large in taken[10_000].items())
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -84,6 +84,11 @@ def test_a_release_whose_runner_takes_one_method_is_refused_by_name(project):
         select(manifest(project, "methods: {encode: net.py:build}"), revisions=["v1.2.0"])
 
 
+def test_firmware_takes_no_ptd(project):
+    with pytest.raises(InputError, match=r"m\.yaml:4: .* has its weights in a \.ptd"):
+        select(manifest(project, "", "backend: portable, weights: external", "preset: zephyr, target: qemu-cortex-m"))
+
+
 def test_int4_of_a_pt2_is_refused(project):
     path = manifest(project, export="backend: xnnpack, precision: int4")
     path.write_text(path.read_text().replace("net.py:build", f"'{REPO}/manifests/models/mlp.pt2'"))

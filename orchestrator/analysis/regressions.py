@@ -41,11 +41,11 @@ def counterparts(cells: Iterable[Named], baseline: Sequence[CellResult]) -> dict
     kin: dict[str, list[CellResult]] = defaultdict(list)
     replaced: dict[str, list[CellResult]] = defaultdict(list)
     for cell in baseline:
-        kin[_without_revision(cell)].append(cell)
+        kin[without_revision(cell)].append(cell)
         if cell.id not in ours:
-            replaced[_without_revision(cell)].append(cell)
+            replaced[without_revision(cell)].append(cell)
     for name, each in ours.items():
-        likely = replaced[_without_revision(each)] or kin[_without_revision(each)]
+        likely = replaced[without_revision(each)] or kin[without_revision(each)]
         if name not in found and len(likely) == 1:
             found[name] = likely[0]
     return found
@@ -180,5 +180,5 @@ def _place(cell: CellResult) -> str:
     return cell.host or (cell.device.name if cell.device else "an unknown device")
 
 
-def _without_revision(cell: Named) -> str:
+def without_revision(cell: Named) -> str:
     return cell.id.removeprefix(f"{cell.revision}/")

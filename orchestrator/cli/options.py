@@ -22,7 +22,7 @@ presets = click.option(
     metavar="FILE",
     help="A further file of presets. Repeatable.",
 )
-out = click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The output folder [out/NAME].")
+out = click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="The output folder [one under out/].")
 jobs = click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="Steps at a time [one a core].")
 locked = click.option("--locked", is_flag=True, help="Refuse a stale lock instead of changing it.")
 offline = click.option("--offline", is_flag=True, help="Use no network.")

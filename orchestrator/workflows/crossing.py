@@ -7,18 +7,17 @@ import dataclasses
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator import files
+from orchestrator.analysis.regressions import without_revision
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.graph.scheduler import drive
-from orchestrator.manifest.cells import Cell
 from orchestrator.results import StepResult
 from orchestrator.results.bisection import Compatibility, Pairing
 from orchestrator.store import address
 from orchestrator.workflows import limits
 from orchestrator.workflows.cell_runs import CellRun
-from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.layout import own_folder
 from orchestrator.workflows.machines import timing
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
@@ -26,16 +25,6 @@ from orchestrator.workflows.selection import PathLike, Selection, Setup, select
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
 RESULTS = "compat.json"
-
-
-def without_revision(cell: Cell) -> str:
-    return cell.id.removeprefix(f"{cell.revision}/")
-
-
-def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
-    """By default beside the results of `matrix`, which it leaves alone."""
-    folder = output_folder(out, selection)
-    return folder if out is not None else output_folder(folder / name, selection)
 
 
 def crossed(setup: Setup, exported_by: Setup, workspace: Workspace) -> Setup:

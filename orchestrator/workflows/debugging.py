@@ -21,7 +21,7 @@ from orchestrator.results.debugging import Debugged, Diagnosis, Value
 from orchestrator.store import address
 from orchestrator.workflows import judging, limits
 from orchestrator.workflows.cell_runs import CellRun
-from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.layout import own_folder
 from orchestrator.workflows.machines import timing
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS, Pipeline, summarise
@@ -42,13 +42,13 @@ def debug(
     cache_read_only: bool = False,
     presets: Sequence[PathLike] = (),
 ) -> Debugged:
-    """Checks each cell, and looks into those whose outputs are off. Its files go to `debug` in the output folder."""
+    """Checks each cell, and looks into those whose outputs are off."""
     selection, slots = _plainly(select(manifest, only, revisions, presets)), limits.jobs(jobs)
     limits.memory()
     selection = present(selection, "run")
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
-        folder = output_folder(out, selection) / "debug"
+        folder = own_folder(out, selection, "debug")
         workspace.leave_out_unready(workspace.wants)
         cells = workspace.renewing(
             workspace.wants, lambda: drive(lambda: _all(workspace, folder, slots, journal), slots + SPARE_THREADS)

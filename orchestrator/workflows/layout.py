@@ -108,3 +108,9 @@ def _check_names(selection: Selection) -> None:
         if other != cell:
             at = selection.manifest.at("experiments", cell.experiment)
             raise InputError(f"{other.id} and {cell.id} would share the folder {_run(setup)}", "Rename one.", at)
+
+
+def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
+    """By default beside the results of `matrix`, which it leaves alone."""
+    folder = output_folder(out, selection)
+    return folder if out is not None else output_folder(folder / name, selection)

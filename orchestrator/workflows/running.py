@@ -19,8 +19,7 @@ from orchestrator.store import address
 from orchestrator.workflows import limits, saving
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.ci import gating, sharding
-from orchestrator.workflows.crossing import own_folder
-from orchestrator.workflows.layout import output_folder
+from orchestrator.workflows.layout import output_folder, own_folder
 from orchestrator.workflows.machines import timing
 from orchestrator.workflows.machines.hosts import is_this_host, this_host
 from orchestrator.workflows.machines.presence import Place, present

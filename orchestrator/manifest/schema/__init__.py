@@ -25,32 +25,17 @@ from orchestrator.manifest.schema.model import ModelSpec
 from orchestrator.manifest.schema.pins import Pins
 
 __all__ = [
-    "ANY_CASE",
     "Budgets",
     "CompareSpec",
-    "Count",
     "ExperimentSpec",
     "ExportSpec",
     "ManifestSpec",
     "ModelSpec",
-    "NpuName",
     "PathText",
     "Pins",
-    "Refusal",
-    "Seconds",
     "Section",
-    "Several",
-    "Size",
-    "VersionText",
-    "assets",
-    "backends",
-    "descriptions",
     "json_schema",
-    "npus",
     "revision_name",
-    "suggest",
-    "thresholds",
-    "values",
 ]
 
 

@@ -27,7 +27,7 @@ from orchestrator.workflows.bisecting.hunt import Hunt
 from orchestrator.workflows.bisecting.notebook import Notebook
 from orchestrator.workflows.bisecting.probing import Prober
 from orchestrator.workflows.bisecting.subject import Subject, chosen
-from orchestrator.workflows.crossing import own_folder
+from orchestrator.workflows.layout import own_folder
 from orchestrator.workflows.selection import PathLike
 from orchestrator.workflows.workspace import Workspace, open_workspace
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator.analysis.regressions import without_revision
 from orchestrator.bisection.questions import Needs
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.manifest.revisions import Checkout, Ref
 from orchestrator.pins.releases import Release
 from orchestrator.targets import NONE
 from orchestrator.workflows import experiments
-from orchestrator.workflows.crossing import without_revision
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, Setup, select
 

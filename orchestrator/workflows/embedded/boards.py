@@ -74,7 +74,11 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
             "Set `npu`, `system_config` or `memory_mode` there.",
             at("cmake", variable),
         )
-    cpu = spec.cpu if (spec := manifest.spec.exports.get(export)) else None
+    spec = manifest.spec.exports.get(export)
+    if (spec and spec.weights == "external") or (isinstance(model, GivenModel) and model.weights):
+        message = f"{whose} has its weights in a .ptd, and the firmware of experiment '{name}' holds only a .pte"
+        raise InputError(message, _NARROW, at())
+    cpu = spec.cpu if spec else None
     if cpu not in (None, *_WITH_HELIUM) and (preset.firmware != "zephyr" or experiment.board in (None, *arm().boards)):
         message = f"{whose} plans its kernels' memory for {cpu}, and the board has a {' or '.join(_WITH_HELIUM)}"
         raise InputError(message, f"Change its `cpu`, or name your own `board`. {_NARROW}", at())

@@ -24,8 +24,8 @@ from orchestrator.store import address
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.records import Record
 from orchestrator.workflows import limits
-from orchestrator.workflows.crossing import own_folder
 from orchestrator.workflows.executor import LocalExecutor
+from orchestrator.workflows.layout import own_folder
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.pipeline import SPARE_THREADS
 from orchestrator.workflows.selection import PathLike, select

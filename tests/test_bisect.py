@@ -185,6 +185,7 @@ class TestMetrics:
         points = ElementTree.parse(folder / "plot.svg").findall(".//{*}circle")
         assert len(points) == len(json.loads((folder / "bisect.json").read_text())["tested"]) >= 3
 
+    @pytest.mark.long
     def test_a_commit_is_timed_beside_an_end_unless_its_bytes_have_been_timed(self, project, history):
         found = bisect(project, history.start, history.after_globbed, *HOST, "--metric", "cost")
         assert (found["first"], found["unit"], found["side"]) == (history.slower, "measured ms", "runtime")

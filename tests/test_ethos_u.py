@@ -96,6 +96,7 @@ def more(ethos_u):
     return ethos_u.matrix()
 
 
+@pytest.mark.long
 def test_what_stays_on_the_cpu_is_named_with_its_reason_and_the_delegates_around_it_add_up(more):
     cell = more.passed("split", "estimate")
     (stayed,) = [each for each in cell["on_cpu"] if "quantize" not in each["name"]]
@@ -106,6 +107,7 @@ def test_what_stays_on_the_cpu_is_named_with_its_reason_and_the_delegates_around
     assert 0 < more.passed("split", "reference")["max_error"] < 0.1
 
 
+@pytest.mark.long
 def test_model_explorers_files_hold_the_graph_and_the_cycles_of_its_layers(more):
     folder = Path(more.passed("explore")["directory"], "model-explorer-1")
     (graph,) = json.loads((folder / "graph.json").read_text())["graphs"]
@@ -115,6 +117,7 @@ def test_model_explorers_files_hold_the_graph_and_the_cycles_of_its_layers(more)
     assert {each["value"] for each in values.values()} <= {int(each["Op Cycles"]) for each in layers}
 
 
+@pytest.mark.long
 def test_a_vgf_export_succeeds_and_its_graph_gives_the_right_numbers(more):
     cell = more.passed("vgf")
     assert read_pte(Path(cell["pte"]["path"])).backends == ["VgfBackend"] and cell["max_error"] < 1e-5
@@ -143,6 +146,7 @@ class TestAMeasuredRun:
             run.pte, run.out = pte, ethos_u.folder / "out/mlia"
             yield run
 
+    @pytest.mark.long
     def test_the_method_and_companion_are_passed_on_and_warnings_are_shown(self, measured):
         done = measured("--method", "decode", "--companion-model", measured.pte, "--model-explorer")
         assert done.returncode == 0, done.stderr
@@ -155,6 +159,7 @@ class TestAMeasuredRun:
     @pytest.mark.parametrize(
         ("method", "said"), [("partial", "is 'partial'"), ("predicted", "estimated, and not measured")]
     )
+    @pytest.mark.long
     def test_it_fails_unless_the_results_are_ok_and_measured(self, measured, method, said):
         done = measured("--method", method)
         assert done.returncode == 1 and said in done.stderr

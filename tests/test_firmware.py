@@ -98,6 +98,7 @@ class TestTheZephyrPagesCase:
         assert (again.status, again.executed) == (0, [])
         assert [cell["cached"] for cell in page.json("plan", "m.yaml")["cells"]] == [True]
 
+    @pytest.mark.long
     def test_the_simulators_image_is_marked_and_is_not_rendered_without_the_licence(self, page, engine):
         (tag,) = [each["label"] for each in page.json("store", "ls")["records"] if "/fvp:" in each["label"]]
         assert engine.api.inspect_image(tag)["Config"]["Labels"]["orchestrator.redistributable"] == "no"
@@ -147,6 +148,7 @@ class TestUnderQemu:
 
 
 @pytest.mark.parametrize("revision", ["v1.5.1", "two-builds"])
+@pytest.mark.long
 def test_the_bare_metal_runner_gives_npu_cycles_and_a_trace(lab, revision):
     experiment = "bare: {preset: arm-baremetal, target: fvp, allow_mismatch: true}"
     cell = (

@@ -214,6 +214,7 @@ class TestTheCacheNeverLies:
         undone = reader.matrix()
         assert (undone.executed, undone.cell("reader")["pte"]) == ([], reader.first.cell("reader")["pte"])
 
+    @pytest.mark.long
     def test_a_file_removed_while_an_export_runs_starts_it_again(self, new_project):
         project = new_project("moving")
         project.write("setting", "")
@@ -263,7 +264,7 @@ class TestAResultIsChecked:
         assert not (folder / "operator_stats.csv").exists()
 
     def test_a_runner_that_aborts_fails_with_its_complaint_and_the_meaning_of_its_code(self, cnn):
-        with_changed_guest(cnn, "launch.py", "/inputs/{index}.bin", "/request.json")
+        with_changed_guest(cnn, "launch.py", "/{folder}/{index}.bin", "/request.json")
         reason = cnn.matrix("--only", "*/cnn/fp32/sme2-on/*").failed("cnn")["reason"]
         assert "killed by SIGABRT" in reason and "Could not prepare inputs" in reason and "InvalidArgument" in reason
 

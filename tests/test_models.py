@@ -144,7 +144,7 @@ def test_a_comparison_whose_sides_differ_in_two_things_says_so(zoo):
         (["does_not_export"], "the model does not export: zoo.py:", "export.log"),
         (["crashes"], "killed by SIGSEGV", "export.log"),
         (["hangs"], "time limit of 1 s", "`timeout`"),
-        (["lacks_a_kernel"], "lacks the operator zoo::double.out", "No build option"),
+        (["lacks_a_kernel"], "lacks the operator zoo::double.out", "`sources`"),
         (["bare", "xnnpack"], "lacks the backend XnnpackBackend", "EXECUTORCH_BUILD_XNNPACK=ON"),
         (["bare", "quantized"], "quantized_decomposed::quantize_per_tensor.out", "KERNELS_QUANTIZED=ON"),
     ],

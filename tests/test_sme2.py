@@ -107,6 +107,7 @@ def test_moving_the_project_and_renaming_things_executes_nothing(sme2, new_proje
     )
 
 
+@pytest.mark.long
 def test_two_empty_stores_give_the_same_bytes_and_counts(sme2, new_project, tmp_path):
     other = new_project("other", home=tmp_path / "a second home")
     shutil.copytree(REPO / "manifests", other.folder, dirs_exist_ok=True)

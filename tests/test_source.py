@@ -231,6 +231,7 @@ class TestAndroid:
         for each in (on, stock):
             assert Path(each["install"], "lib/libexecutorch.a").read_bytes().startswith(b"!<arch>")
 
+    @pytest.mark.long
     def test_render_gives_the_revisions_ndk_with_its_checksum_and_a_runner_that_builds_alike(
         self, android, engine, upstream
     ):
@@ -269,6 +270,7 @@ class TestAndroid:
         refused = re.search(r"SHA-256 is (\w+)", error["message"])[1]
         assert not list(android.home.glob(f"store/blobs/*/{refused}"))
 
+    @pytest.mark.long
     def test_an_ndk_too_old_for_sme2_fails_before_compiling(self, android):
         error = android.json("build", "m.yaml", "--only", "*/old/*", status=1)["error"]
         assert "silently lost SME2" in error["message"] and "NDK r27" in error["remedy"]

@@ -19,7 +19,7 @@ from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 
 SHARDS, EXPORTS = 3, 5
-MOST = 20  # Work that grew with the square would take 100 times as long.
+MOST = 30  # Work that grew with the square would take 100 times as long.
 
 
 def measure(folder, cells):

@@ -12,8 +12,8 @@ from tests.support import REPO
 
 LAYERS = [
     "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "bisection", "analysis", "graph",
-    "sources", "pins", "imaging", "store", "engine", "manifest", "formats", "results", "files", "places", "digests",
-    "cancellation", "progress", "errors", "__init__", "__version__",
+    "sources", "pins", "imaging", "store", "engine", "manifest", "formats", "results", "costs", "files", "places",
+    "digests", "cancellation", "progress", "errors", "__init__", "__version__",
 ]  # fmt: skip
 
 

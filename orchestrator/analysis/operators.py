@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from orchestrator.costs import Operator
 from orchestrator.formats.etdump import Block, Event
-from orchestrator.results import Operator
 
 OVERHEAD = "Overhead"
 DELEGATE_OVERHEAD = "(in the delegate, outside its operators)"

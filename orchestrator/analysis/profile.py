@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from orchestrator.analysis import operators
 from orchestrator.analysis.evidence import TICKS_PER_INSTRUCTION, Evidence, Readings
+from orchestrator.costs import Cost, CostKind, Operator, Unit
 from orchestrator.errors import Failure
 from orchestrator.formats.etdump import Block, Event, Trace
-from orchestrator.results import Cost, CostKind, Operator, Unit
 
 TICKS_PER_UNIT: dict[Unit, int] = {"ms": 1_000_000, "instructions": TICKS_PER_INSTRUCTION, "cycles": 1}
 

@@ -6,8 +6,10 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from orchestrator.results import CellResult
+if TYPE_CHECKING:
+    from orchestrator.results import CellResult
 
 
 def rivals(cells: Sequence[CellResult]) -> list[list[CellResult]]:

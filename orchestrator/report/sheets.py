@@ -6,11 +6,14 @@ import csv
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis import tradeoffs
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import printable
-from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Results
+
+if TYPE_CHECKING:
+    from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Results
 
 _NAMES = ("id", "revision", "commit", "model", "export", "experiment", "threads", "mode", "target", "status")
 _COST = ("unit", "kind", "cached", "median", "p90", "load", "first")

@@ -6,6 +6,10 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.costs import Cost as Cost
+from orchestrator.costs import CostKind as CostKind
+from orchestrator.costs import Operator as Operator
+from orchestrator.costs import Unit as Unit
 from orchestrator.results.exports import Arena, CheckedCase, Score, Share
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.results.generation import Generation
@@ -13,8 +17,6 @@ from orchestrator.results.generation import Generation
 VERSION = 1
 
 Status = Literal["passed", "failed", "error", "skipped"]
-Unit = Literal["ms", "instructions", "cycles"]
-CostKind = Literal["measured", "emulated", "estimated"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 Mode = Literal["timing", "xnntrace"]
 Route = Literal["sdk", "source", "python"]
@@ -25,21 +27,6 @@ class Artifact:
     path: str
     sha256: str
     size: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cost:
-    """Per inference, after warm-up. `load` and `first` are medians over the processes, in the same unit."""
-
-    unit: Unit
-    kind: CostKind
-    median: float
-    samples: tuple[float, ...]
-    process_medians: tuple[float, ...]
-    cached: bool
-    p90: float | None = None
-    load: float | None = None
-    first: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,19 +94,6 @@ class Advice:
     producer: str
     metrics: tuple[Metric, ...]
     findings: tuple[Finding, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Operator:
-    """One row of the median inference. A cell's rows add up to its `cost.median`. `sram` is vela's."""
-
-    name: str
-    category: str
-    cost: float
-    delegated: bool
-    sme_instructions: int | None = None
-    kernels: tuple[str, ...] = ()
-    sram: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

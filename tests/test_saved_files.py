@@ -5,6 +5,7 @@ import runpy
 
 import pytest
 
+from orchestrator.errors import InputError
 from orchestrator.pins import lockfile
 from orchestrator.workflows.selection import select
 from tests.support import MANIFEST, REPO
@@ -45,6 +46,14 @@ def lock(project, save=plainly):
 @pytest.mark.parametrize("read", [preset, kit_settings, lock])
 def test_a_file_reads_the_same_whatever_saved_it(project, read, how):
     assert read(project, EDITORS[how]) == read(project)
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_complaint_names_the_same_line_with_any_line_ending(project, ending):
+    project.manifest()
+    path = project.write("m.yaml", MANIFEST.replace("  net:", "\tnet:").replace("\n", ending).encode())
+    with pytest.raises(InputError, match=r"m\.yaml:3: indented with a tab"):
+        select(path)
 
 
 @pytest.mark.parametrize("typed", [{"inherits": "linux-arm64"}, {"cacheVariables": {"A": 1}}], ids=str)

@@ -84,6 +84,12 @@ def test_a_record_with_any_byte_flipped_is_refused_or_reads_the_same(stored):
     assert store.candidates(old.declared) == [old]
 
 
+def test_a_record_that_lies_under_another_steps_key_is_refused(stored):
+    store, old, new = stored
+    store.record_file(new).write_bytes(store.record_file(old).read_bytes())
+    assert store.candidates(new.declared) == []
+
+
 def test_a_store_of_a_later_format_is_left_alone(project, stored):
     (project.home / "store/format").write_text("2\n")
     assert "Upgrade" in project.json("store", "gc", "--older-than", "0", status=2)["error"]["remedy"]

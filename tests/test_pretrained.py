@@ -40,6 +40,7 @@ def test_smollm2_generates_the_eager_models_tokens_in_fp32_and_runs_in_int4(exam
     assert fp32["runner"]["route"] == "sdk" and said["tokens_per_second"] > 0
 
     assert int4["pte"]["size"] < fp32["pte"]["size"] / 3
-    assert int4["max_error"] > 100 * fp32["max_error"] and int4["sqnr"] > 5
+    # torchao's int4 gives 3.2 dB in torch itself, on the same tokens.
+    assert int4["max_error"] > 100 * fp32["max_error"] and int4["sqnr"] == pytest.approx(3.2, abs=1.5)
     assert int4["generation"]["agreeing"] >= 24
     assert outcome.passed("sme2-on")["sme_instructions"] > 0 == outcome.passed("sme2-off")["sme_instructions"]

@@ -148,9 +148,10 @@ def test_ctrl_c_leaves_no_container_and_loses_no_finished_step(engine, hanging):
     assert [cell["cached"] for cell in hanging.json("plan", "m.yaml")["cells"]] == [True, False]
 
 
-def test_a_container_dies_with_its_caller_and_the_next_command_clears_it(engine, hanging):
-    hanging.write("m.yaml", HANGS % 1)
-    process = hanging.start("matrix", "m.yaml", "--only", "*/hangs/*")
+@pytest.mark.parametrize("model", ["cnn", "hangs"], ids=["a run", "an export in a warm container"])
+def test_a_container_dies_with_its_caller_and_the_next_command_clears_it(engine, hanging, model):
+    hanging.write("m.yaml", HANGS % 99_999)
+    process = hanging.start("matrix", "m.yaml", "--only", f"*/{model}/*")
     eventually(lambda: [each for each in containers_of(engine, hanging) if each["State"] == "running"])
     process.kill()
     process.communicate()

@@ -20,13 +20,15 @@ def newcomer():
         if os.getuid():
             yield pwd.getpwuid(os.getuid()), Path(home)
             return
-        install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", "podman", "uidmap", "python3-venv"]
+        packages = ["podman", "uidmap", "procps", "python3-venv"]
+        install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", *packages]
         subprocess.run(install, check=True, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
         subprocess.run(["useradd", "--home-dir", home, name := f"newcomer{os.getpid()}"], check=True)
         try:
             shutil.chown(home, name)
             yield pwd.getpwnam(name), Path(home)
         finally:
+            subprocess.run(["pkill", "--uid", name])  # Podman keeps a process that holds the user's namespace.
             subprocess.run(["userdel", "--force", name], check=True)
 
 

@@ -89,7 +89,9 @@ def main() -> NoReturn:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     gc.set_threshold(50_000)  # Nearly all that is made stays to the end, so looking for garbage often is a waste.
-    sys.exit(_run(arguments, as_json))
+    status = _run(arguments, as_json)
+    gc.freeze()  # Python's own search for garbage as it exits is a tenth of a cached run.
+    sys.exit(status)
 
 
 def _run(arguments: list[str], as_json: bool) -> int:

@@ -18,6 +18,7 @@ VERSION = 1
 
 Status = Literal["passed", "failed", "error", "skipped"]
 Verdict = Literal["better", "worse", "same", "inconclusive"]
+Strength = Literal["full", "weak", "none"]
 Mode = Literal["timing", "xnntrace"]
 Route = Literal["sdk", "source", "python"]
 
@@ -135,6 +136,11 @@ class PlannedCell(CellName):
 
 @dataclass(frozen=True, kw_only=True)
 class CellResult(CellName):
+    """`check` is the strength of the output check, and `weaknesses` says why it is not `full`.
+
+    `raised_tolerance` is the export's `tolerance`, where that allows more than the default would.
+    """
+
     status: Status
     reason: str | None = None
     remedy: str | None = None
@@ -171,6 +177,9 @@ class CellResult(CellName):
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
     generation: Generation | None = None
+    check: Strength = "none"
+    weaknesses: tuple[str, ...] = ()
+    raised_tolerance: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

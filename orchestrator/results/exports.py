@@ -18,12 +18,16 @@ class CheckedCase:
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """The user's own metric, of which more is better: on the runner's outputs, and on the `eager` model's."""
+    """The user's own metric, of which more is better: on the runner's outputs, and on the `eager` model's.
+
+    `minimum` is the model's `min_score`.
+    """
 
     name: str
     value: float
     eager: float | None
     samples: int
+    minimum: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,6 +99,8 @@ def checked(
         max_error=max(errors) if len(errors) == len(checks) else None,
         sqnr=outputs.sqnr([check for case, check in zip(cases, checks, strict=False) if case.is_scored] or checks),
         cases=tuple(verdicts) if further else (),
+        check="none" if not model.references else "weak" if model.weak else "full",
+        weaknesses=tuple(_about_the_check(model)),
         notes=tuple(dict.fromkeys(notes)),
     )
     if wrong := next((each for each in verdicts if each.fault), None):

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.urls import without_secrets
+
 
 @dataclass(frozen=True)
 class Location:
@@ -20,11 +22,12 @@ class Location:
 
 
 class OrchestratorError(Exception):
-    """A failure with a known cause. It is shown as one message, never as a traceback."""
+    """A failure with a known cause. It is shown as one message, never as a traceback, and with no URL's secret."""
 
     exit_status: int
 
     def __init__(self, message: str, remedy: str, at: Location | None = None) -> None:
+        message, remedy = without_secrets(message), without_secrets(remedy)
         self.message = f"{at}: {message}" if at else message
         self.cause, self.remedy, self.at = message, remedy, at
         super().__init__(self.message)

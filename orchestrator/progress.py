@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from orchestrator.urls import without_secrets
+
 
 @dataclass(eq=False)
 class Activity:
@@ -58,7 +60,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def activity(label: str, total_bytes: int | None = None) -> Iterator[Activity]:
-    listener, current = _listener.get(), Activity(label, total_bytes)
+    listener, current = _listener.get(), Activity(without_secrets(label), total_bytes)
     listener.started(current)
     try:
         yield current
@@ -71,4 +73,4 @@ def activity(label: str, total_bytes: int | None = None) -> Iterator[Activity]:
 
 def notice(text: str) -> None:
     """Say something that the user must not miss."""
-    _listener.get().notice(text)
+    _listener.get().notice(without_secrets(text))

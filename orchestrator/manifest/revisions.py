@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import places
+from orchestrator import places, urls
 from orchestrator.errors import InputError, Location
 
 FORMS = "a release, tag, branch, commit, pr/123, pr/123^base, OWNER:BRANCH, URL#BRANCH or ./checkout"
@@ -32,14 +32,14 @@ class Checkout:
 def parse(typed: str, folder: Path, at: Location | None) -> Ref | Checkout:
     """Paths are relative to `folder`."""
     if not typed.isprintable() or len(typed.encode()) > 400:
-        raise InputError(f"{typed[:60]!r} is no revision", f"Write {FORMS}.", at)
+        raise InputError(f"{urls.without_secrets(typed)[:60]!r} is no revision", f"Write {FORMS}.", at)
     if re.match(r"(\.\.?|~\w*)(/|$)|/", typed) and (os.path.isdir(_path(typed, folder)) or "#" not in typed):  # noqa: PTH112
         if not os.path.isdir(path := _path(typed, folder)):  # noqa: PTH112 - Path.is_dir raises on a long name.
             raise InputError(f"no such checkout: {path}", "Check the path.", at)
         return Checkout(path.resolve())
     url, owner, name = None, None, typed
     if fork := re.fullmatch(r"([^#]*(?:://|@.*:)[^#]*|[./~][^#]*)#(.*)", typed):
-        if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", typed):
+        if urls.holds_secret(fork[1]) or re.search(r"://.*\?", fork[1]):
             message = "a revision's address cannot hold credentials, since it is shown in results and in the lock"
             raise InputError(message, "Give them to git's credential helper.", at)
         url, name = address(fork[1], folder, at), fork[2]
@@ -56,7 +56,7 @@ def parse(typed: str, folder: Path, at: Location | None) -> Ref | Checkout:
 def address(typed: str, folder: Path, at: Location | None) -> str:
     """A git URL as it is, or a path made absolute."""
     if typed.startswith("-") or not typed.isprintable() or re.match(r"\w+::|\w+://-", typed):
-        raise InputError(f"{typed[:60]!r} is no git address", "Write a URL or a path.", at)
+        raise InputError(f"{urls.without_secrets(typed)[:60]!r} is no git address", "Write a URL or a path.", at)
     return typed if ":" in typed.partition("/")[0] else str(_path(typed, folder).resolve())
 
 

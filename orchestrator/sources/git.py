@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError
+from orchestrator.urls import without_secrets as without_secrets
 
 # A hook or `git bisect run` sets these, and they would point our commands at the user's repository.
 _REPOSITORY = re.compile(
@@ -57,7 +58,3 @@ def text(folder: Path, *arguments: str, given: bytes = b"", environment: Mapping
 def is_local(url: str) -> bool:
     """By git's own rule, a colon before the first slash makes an address remote."""
     return url.startswith("file://") or ":" not in url.partition("/")[0]
-
-
-def without_secrets(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)

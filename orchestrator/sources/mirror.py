@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from orchestrator import digests, files, progress
+from orchestrator import digests, files, progress, urls
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.sources import git
 from orchestrator.store.local import Store
@@ -95,8 +95,7 @@ class Mirror:
 
     def fetch_history(self, url: str, wanted: Sequence[str]) -> str:
         """`wanted` holds commits, refs or globs. Returns a glob of all the refs that we keep of this source."""
-        label = f"fetch the history of {git.without_secrets(url)}"
-        with self.writing(), self._reaching(url), progress.activity(label):
+        with self.writing(), self._reaching(url), progress.activity(f"fetch the history of {url}"):
             self._fetch(url, _ALL_HISTORY, self._refspecs(url, wanted))
         return f"{self._namespace(url)}/*"
 
@@ -114,20 +113,21 @@ class Mirror:
             yield
 
     def _fetch(self, url: str, depth: str, refspecs: Sequence[str]) -> None:
-        self.git("fetch", "--quiet", "--keep", "--no-tags", "--no-recurse-submodules", depth, "--", url, *refspecs)
+        # FETCH_HEAD would keep the address, with any token in its query.
+        options = ("--quiet", "--keep", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+        self.git("fetch", *options, depth, "--", url, *refspecs)
 
     def _namespace(self, url: str) -> str:
-        return f"refs/sources/{digests.of_json(git.without_secrets(url))[:16]}"
+        return f"refs/sources/{digests.of_json(urls.without_secrets(url))[:16]}"
 
     def _refspecs(self, url: str, wanted: Sequence[str]) -> list[str]:
         return [f"+{each}:{self._namespace(url)}/{each.removeprefix('refs/')}" for each in wanted]
 
     @contextmanager
     def _reaching(self, url: str) -> Iterator[None]:
-        shown = git.without_secrets(url)
         if self._offline and not git.is_local(url):
             raise InfrastructureError(
-                f"{shown} must be asked, and --offline forbids the network", "Run once without --offline."
+                f"{url} must be asked, and --offline forbids the network", "Run once without --offline."
             )
         try:
             yield
@@ -135,6 +135,6 @@ class Mirror:
             if git.is_local(url) and "does not appear to be a git repository" in failure.said:
                 raise InputError(f"{urlsplit(url).path or url} is no git repository", "Check the path.") from failure
             raise InfrastructureError(
-                f"could not fetch from {shown}: {failure.said}",
+                f"could not fetch from {url}: {failure.said}",
                 "Check the network, the address and git's credentials. git's `url.<mirror>.insteadOf` names a mirror.",
             ) from failure

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
+from orchestrator.errors import Location, SettingError
+
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -14,6 +16,25 @@ def home() -> Path:
     """The folder of the store and the private engine."""
     chosen = os.environ.get("ORCHESTRATOR_HOME")
     return (expanded(chosen) if chosen else platformdirs.user_cache_path("orchestrator")).resolve()
+
+
+def claim(folder: Path, sign: str) -> None:
+    """Makes a folder, and refuses one that holds others' files. `sign` is the file that we write into it first."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / sign).exists():
+        return
+    # Another of our processes may be writing the sign now, so it is looked for again.
+    found = next((path for path in folder.rglob("*") if not _is_start_of_ours(path)), None)
+    if found and not (folder / sign).exists():
+        raise SettingError(
+            f"this folder holds files that are not orchestrator's, such as {found.relative_to(folder)}",
+            "Nothing in it was changed. Point ORCHESTRATOR_HOME at a new or an empty folder.",
+            Location(folder),
+        )
+
+
+def _is_start_of_ours(path: Path) -> bool:
+    return path.is_dir() or path.name == "lock" or path.match(".*.partial")
 
 
 def shipped(name: str) -> Path:

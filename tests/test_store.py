@@ -1,6 +1,7 @@
 """The store, through its commands."""
 
 import os
+import tempfile
 import time
 
 import pytest
@@ -45,7 +46,7 @@ def test_ls_lists_steps_by_commit_and_key(project, stored):
 
 def test_gc_takes_old_steps_and_what_only_they_need_but_remembers_origins(project, stored):
     store, old, _ = stored
-    (store.folder / "tmp/left by a crash").mkdir()
+    tempfile.mkdtemp(dir=store.folder / "tmp")  # Left by a crash.
     assert project.json("store", "gc", "--dry-run")["removed"] == [old.key]
     assert labels(project) == ["new", "old"]
     assert project.json("store", "gc")["removed"] == [old.key]

@@ -8,6 +8,7 @@ origins/SHA256/COMMIT     that commit exported this .pte; never collected
 failures/STEP             what `shell` needs to reopen a step that failed
 hints/NAME                the time and memory that a step of that name took, for scheduling
 git/, ccache/             the bare mirror and the compilers' cache; never collected, and safe to delete
+logs/, mlia.lock          the logs of images that failed to build, and the lock of `mlia`
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator import files, progress
+from orchestrator import files, places, progress
 from orchestrator.errors import InputError, Location
 from orchestrator.store.address import Address
 from orchestrator.store.blobs import Blobs
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from orchestrator.store.remote import Remote
 
 FORMAT = "1"
+_HASH = "[0-9a-f]" * 64  # As a glob.
 
 
 class Store:
@@ -76,7 +78,7 @@ class Store:
         return self._parsed[identity]
 
     def record_files(self) -> list[Path]:
-        return sorted(self.folder.glob("records/*/[!.]*"))
+        return sorted(self.folder.glob(f"records/*/{_HASH}"))
 
     def records(self) -> list[Record]:
         return [record for path in self.record_files() if (record := read_record(path))]
@@ -152,7 +154,7 @@ class Store:
     def failures(self) -> dict[str, dict[str, Any]]:
         """By the step's key, newest first. They are for diagnosis, and never stand in for a step."""
         found = {}
-        for path in self.folder.glob("failures/[!.]*"):
+        for path in self.folder.glob(f"failures/{_HASH}"):
             with suppress(OSError, ValueError):
                 found[path.stat().st_mtime_ns, path.name] = json.loads(path.read_bytes())
         return {key: found[time, key] for time, key in sorted(found, reverse=True)}
@@ -172,7 +174,9 @@ def open_store(home: Path, alone: bool = False, cache: Address | None = None) ->
     """Any number of processes share a store. One that removes things asks to be `alone`, and waits."""
     files.make_ours(home)
     folder = home / "store"
-    (folder / "tmp").mkdir(parents=True, exist_ok=True)
+    places.claim(folder, sign="format")
+    _check_format(folder / "format")
+    (folder / "tmp").mkdir(exist_ok=True)
     with (folder / "lock").open("a") as lock:
         mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
         try:
@@ -180,7 +184,6 @@ def open_store(home: Path, alone: bool = False, cache: Address | None = None) ->
         except BlockingIOError:
             with progress.activity("wait for another process to finish with the store"):
                 fcntl.flock(lock, mode)
-        _check_format(folder / "format")
         store = Store(folder)
         if cache is None:
             yield store

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -11,6 +12,14 @@ from pathlib import Path
 from orchestrator import digests
 from orchestrator.store.local import Store, read_record
 from orchestrator.store.records import Record
+
+# Every name that the store gives to something that may be removed. All else in it is somebody else's, and stays.
+_HASH, _PARTIAL = "[0-9a-f]{64}", r"\.[0-9a-f]{16}\.partial"
+_OURS = re.compile(
+    rf"blobs/[0-9a-f]{{2}}/{_HASH}"
+    rf"|(records/{_HASH}|commits/[0-9a-f]{{40}}|failures|hints|locks)/({_HASH}|{_PARTIAL})"
+    r"|tmp/tmp[a-z0-9_]{8}"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ def check(store: Store) -> list[Problem]:
     """Reads every byte and changes nothing. Removing the problems' paths leaves a sound store."""
     problems = [
         Problem(path, "its content does not match its hash")
-        for path in sorted(store.blobs.locations())
+        for path in _ours(store, sorted(store.blobs.locations()))
         if digests.of_file(path) != path.name
     ]
     damaged = {problem.path for problem in problems}
@@ -68,6 +77,7 @@ def find_garbage(store: Store, unused_seconds: float) -> Garbage:
     paths += [path for path in store.folder.glob("hints/*") if path.stat().st_mtime <= cutoff]
     for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*"):
         paths += store.folder.glob(pattern)
+    paths = _ours(store, paths)
     return Garbage(records, paths, sum(map(_size, paths)))
 
 
@@ -80,6 +90,10 @@ def remove(store: Store, paths: list[Path]) -> None:
         if path.parent.parent != store.folder:
             with suppress(OSError):  # It is not empty yet.
                 path.parent.rmdir()
+
+
+def _ours(store: Store, paths: list[Path]) -> list[Path]:
+    return [path for path in paths if _OURS.fullmatch(path.relative_to(store.folder).as_posix())]
 
 
 def _size(path: Path) -> int:

@@ -39,7 +39,7 @@ class Place:
     def link(self, adb_client: Callable[[], tuple[Engine, str]] | None = None) -> Link:
         if self.kind == "adb":
             return AdbLink(self.name or None, adb_client)
-        return SshLink(self.name) if self.name else LocalLink(places.home() / "native")
+        return SshLink(self.name) if self.name else LocalLink(places.home() / "orchestrator-native")
 
 
 THIS_MAC = Place("mac", "")

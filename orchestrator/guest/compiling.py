@@ -28,6 +28,14 @@ _ERROR = re.compile(
 )
 
 
+class CommandFailure(protocol.Failure):
+    """`output` is all that the command wrote."""
+
+    def __init__(self, message: str, output: str) -> None:
+        super().__init__(message)
+        self.output = output
+
+
 def jobs() -> str:
     return os.environ.get("BUILD_JOBS") or str(os.cpu_count() or 1)
 
@@ -63,7 +71,7 @@ def run(doing: str, command: Sequence[str], settings: Mapping[str, str], folder:
     if process.returncode:
         first = _ERROR.search(output)
         cause = " ".join(first[1].split()) if first else f"it {protocol.describe_exit(process.returncode)}"
-        raise protocol.Failure(f"{doing} failed: {cause.replace(f'{SOURCE}/', '')[:500]}")
+        raise CommandFailure(f"{doing} failed: {cause.replace(f'{SOURCE}/', '')[:500]}", output)
     return output
 
 

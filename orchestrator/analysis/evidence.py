@@ -10,11 +10,15 @@ from orchestrator.analysis.operators import Row
 from orchestrator.formats.etdump import Event, Trace
 
 TICKS_PER_INSTRUCTION = 1000  # The emulated clock gives a microsecond an instruction, and traces are in ns.
+_SME2 = "sme2="
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """`sme2_instructions` are those of the SME instructions that need SME2. It is None if they were not counted."""
+
     sme_instructions: int
+    sme2_instructions: int | None
     kernels: tuple[str, ...]
 
 
@@ -25,7 +29,8 @@ class Readings:
         lines = [line.split() for line in text.splitlines()]
         self._counts = [int(line[0]) for line in lines]
         self._sme = [int(line[1]) for line in lines]
-        self._kernels = [line[2:] for line in lines]
+        self._sme2 = [int(word.removeprefix(_SME2)) for line in lines for word in line if word.startswith(_SME2)]
+        self._kernels = [[word for word in line[2:] if not word.startswith(_SME2)] for line in lines]
         # A trace counts from the runtime's start, which is itself one of the first readings.
         stamps = {
             stamp // TICKS_PER_INSTRUCTION
@@ -67,4 +72,5 @@ class Readings:
         names = {name for each in self._kernels[first + 1 : last + 1] for name in each}
         # KleidiAI splits some kernels into a C entry point and an assembly body. One name is enough.
         bodies = {name.replace("kai_kernel_", "kai_run_") for name in names if name.startswith("kai_kernel_")}
-        return Evidence(self._sme[last] - self._sme[first], tuple(sorted(names - bodies)))
+        sme2 = self._sme2[last] - self._sme2[first] if self._sme2 else None
+        return Evidence(self._sme[last] - self._sme[first], sme2, tuple(sorted(names - bodies)))

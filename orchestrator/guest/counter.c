@@ -5,10 +5,10 @@
 //
 // Each of the main thread's readings also adds a line to the file `readings=`:
 //
-//     COUNT SME [KERNEL...]
+//     COUNT SME sme2=SME2 [KERNEL...]
 //
-// SME is the number of SME instructions that all threads have run so far. The kernels are those of the
-// file `kernels=` that were entered since the line before.
+// SME is the number of SME instructions that all threads have run so far, and SME2 those of them that the first
+// version of SME lacks. The kernels are those of the file `kernels=` that were entered since the line before.
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -42,7 +42,7 @@ bool qemu_plugin_write_memory_vaddr(uint64_t address, byte_array *);
 int qemu_plugin_version = 5;
 
 enum { CLOCK_GETTIME = 113, MMAP = 222, MAX_KERNELS = 8192 };
-enum { INSTRUCTIONS, SME, FIRST_KERNEL };
+enum { INSTRUCTIONS, SME, SME2, FIRST_KERNEL };
 
 static struct kernel {
   uint64_t offset, size, address, reported;
@@ -73,17 +73,44 @@ static void locate_kernels(void) {
   if (mappings) fclose(mappings);
 }
 
+// The part of A64's encoding space that belongs to SME, in any version.
+static bool is_sme(uint32_t word) { return (word & 0x9e000000) == 0x80000000; }
+
+// The first version is the short list. All else in that space came with SME2, or builds on it.
+static bool is_sme2(uint32_t word) {
+  static const struct { uint32_t mask, bits; } first_version[] = {
+      {0xffe0000c, 0x80800000},  // FMOPA and FMOPS, fp32
+      {0xffc0000c, 0x81800000},  // the same, widening from bf16 or fp16
+      {0xffe00008, 0x80c00000},  // the same, fp64
+      {0xfec0000c, 0xa0800000},  // integer outer products, 8 to 32 bits
+      {0xfec00008, 0xa0c00000},  // the same, 16 to 64 bits
+      {0xff3e0010, 0xc0000000},  // MOVA, one vector to a tile
+      {0xff3e0200, 0xc0020000},  // MOVA, a tile to one vector
+      {0xffffff00, 0xc0080000},  // ZERO of tiles
+      {0xffbe0018, 0xc0900000},  // ADDHA and ADDVA
+      {0xff000010, 0xe0000000},  // LD1 and ST1 of a tile's slice
+      {0xffc00010, 0xe1c00000},  // LD1Q and ST1Q
+      {0xffdf9c10, 0xe1000000},  // LDR and STR of ZA
+  };
+  for (size_t i = 0; i < sizeof first_version / sizeof *first_version; i++) {
+    if ((word & first_version[i].mask) == first_version[i].bits) return false;
+  }
+  return is_sme(word);
+}
+
 static void on_translated(plugin_id id, void *block) {
   (void)id;
   const size_t count = qemu_plugin_tb_n_insns(block);
-  size_t sme = 0;
+  size_t sme = 0, sme2 = 0;
   for (size_t i = 0; i < count; i++) {
     uint32_t word = 0;
     qemu_plugin_insn_data(qemu_plugin_tb_get_insn(block, i), &word, sizeof word);
-    sme += (word & 0x9e000000) == 0x80000000;  // The part of A64's encoding space that belongs to SME.
+    sme += is_sme(word);
+    sme2 += is_sme2(word);
   }
   qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, slot(INSTRUCTIONS), count);
   if (sme) qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, slot(SME), sme);
+  if (sme2) qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, INLINE_ADD, slot(SME2), sme2);
 
   const uint64_t address = (uintptr_t)qemu_plugin_insn_haddr(qemu_plugin_tb_get_insn(block, 0));
   pthread_mutex_lock(&mappings_lock);
@@ -106,6 +133,7 @@ static void on_call(plugin_id id, unsigned cpu, int64_t number, uint64_t a1, uin
 
 static void write_reading(uint64_t count) {
   fprintf(readings, "%" PRIu64 " %" PRIu64, count, qemu_plugin_u64_sum(slot(SME)));
+  fprintf(readings, " sme2=%" PRIu64, qemu_plugin_u64_sum(slot(SME2)));
   for (size_t i = 0; i < kernel_count; i++) {
     const uint64_t entered = qemu_plugin_u64_sum(slot(FIRST_KERNEL + i));
     if (entered != kernels[i].reported) fprintf(readings, " %s", kernels[i].name);

@@ -13,6 +13,7 @@ from orchestrator.imaging.recipes import Package
 from orchestrator.pins.transport import Missing, Transport, Unavailable
 from orchestrator.pins.wants import Download, Want
 from orchestrator.store.local import Store
+from orchestrator.urls import holds_secret
 
 
 class Vendors:
@@ -28,6 +29,11 @@ class Vendors:
         return [self._package(each) for each in want.downloads]
 
     def _package(self, download: Download) -> Package:
+        if holds_secret(download.url):
+            raise InputError(
+                f"the address of {download.name} holds a credential, which the lock would keep",
+                "Remove it there, and put it in ORCHESTRATOR_VENDOR_MIRROR as https://USER:PASSWORD@HOST.",
+            )
         if not re.fullmatch(r"https?://[^\s@]+", download.url):
             raise InputError(f"the address of {download.name} is no plain web address", "Mend it in the revision.")
         if download.sha256:

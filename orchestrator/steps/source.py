@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -100,3 +101,9 @@ class SourceBuild:
             # CMake takes the processor only along with the system, and leaves it empty with the system alone.
             defaults |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.platform.machine}
         return defaults
+
+
+def installing(job: Job) -> Job:
+    """The same build with every library, and CMake's install tree. A runner's own compiles only what it links."""
+    step = dataclasses.replace(job.step, request={**job.step.request, "installs": True})
+    return dataclasses.replace(job, step=step, label=f"{job.label} libraries")

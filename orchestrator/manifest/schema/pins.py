@@ -7,7 +7,18 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from orchestrator.manifest import values
+from orchestrator.manifest.complaints import Refusal
 from orchestrator.manifest.schema.fields import Scalar, Section, VersionText
+from orchestrator.urls import holds_secret
+
+
+def _without_credentials(typed: str) -> str:
+    if holds_secret(typed):
+        raise Refusal(
+            "an address in `pins` cannot hold credentials, since results show it",
+            "Give them to git's credential helper.",
+        )
+    return typed
 
 
 class Pins(Section):
@@ -29,7 +40,7 @@ class Pins(Section):
     """The version of tosa-tools."""
     model_converter: VersionText | None = Field(default=None, alias="model-converter")
     """The version of Arm's ML SDK model converter, for VGF."""
-    zephyr: Annotated[Scalar, AfterValidator(str.strip)] | None = None
+    zephyr: Annotated[Scalar, AfterValidator(str.strip), AfterValidator(_without_credentials)] | None = None
     """A tag, branch or commit of Zephyr, or URL#REF for a fork."""
     zephyr_sdk: VersionText | None = Field(default=None, alias="zephyr-sdk")
     """The version of the Zephyr SDK."""

@@ -27,6 +27,7 @@ SME2, NEON = "xnn_pf32_gemm_minmax_ukernel_32x32__neonsme2", "xnn_f32_gemm_minma
 
 def cell(model, experiment, status="passed", **facts):
     names = {"revision": "v1.5.1", "commit": "3b" * 20, "model": model, "export": "fp32", "experiment": experiment}
+    facts.setdefault("check", "full" if status == "passed" else "none")
     return CellResult(id=f"v1.5.1/{model}/fp32/{experiment}/t1", **names, threads=1, status=status, **facts)
 
 

@@ -13,11 +13,12 @@ from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.report import folding, job_log, junit, markdown, page, summary
 from orchestrator.results import Artifact, Footprint, Results, Runner
 from orchestrator.results.exports import Arena
-from orchestrator.results.gate import Thresholds
+from orchestrator.results.gate import Scope, Thresholds
 from orchestrator.store import address
 from orchestrator.workflows import saving
 from orchestrator.workflows.bisecting import lead
 from orchestrator.workflows.ci import gating, recorded
+from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.selection import select
 from tests.sample_results import FORMULA, PHONE, SCRIPT, cell, costed, varied
 from tests.support import MANIFEST
@@ -59,7 +60,7 @@ def saved(folder, *cells, **more):
 
 def gated(folder, before, after):
     limits = {each.experiment: Thresholds() for each in after}
-    gate = gating.baseline(saved(folder, *before), after, None).gate(after, limits)
+    gate = gating.baseline(saved(folder, *before), after, Scope(), None).gate(after, limits)
     return Results(cells=tuple(after), comparisons=(), steps=(), directory=str(folder), gate=gate)
 
 
@@ -74,11 +75,11 @@ class TestWhatRegresses:
             (counted(pte=600), {"pte_size": "regressed"}),
             (counted(runner=dataclasses.replace(RUNNER, libraries_size=10_000)), {"runner_size": "regressed"}),
             (counted(max_error=2.1e-3), {"max_error": "regressed"}),
-            (counted(max_error=None), {"max_error": "not compared"}),
+            (counted(max_error=None, check="none"), {"coverage": "regressed", "max_error": "not compared"}),
             (cell("net", "on", "failed"), {"outcome": "regressed"}),
             (cell("net", "on", "error"), {"outcome": "not compared"}),
-            (cell("net", "on", "skipped"), {"outcome": "not compared"}),
-            (timed(5, max_error=1e-3), {"cost": "not compared"}),
+            (cell("net", "on", "skipped"), {"outcome": "not compared", "coverage": "regressed"}),
+            (timed(5, max_error=1e-3), {"cost": "not compared", "coverage": "regressed"}),
         ],
     )
     def test_each_figure_is_held_to_its_own_threshold(self, after, expected):
@@ -203,8 +204,8 @@ class TestBaselines:
 
     def test_an_absent_one_passes_only_if_that_is_allowed(self, tmp_path):
         with pytest.raises(InputError, match="no such baseline"):
-            gating.baseline(tmp_path / "none.json", [counted()], None)
-        gate = gating.baseline(tmp_path / "none.json", [counted()], None, True).gate([counted()], {})
+            gating.baseline(tmp_path / "none.json", [counted()], Scope(), None)
+        gate = gating.baseline(tmp_path / "none.json", [counted()], Scope(), None, True).gate([counted()], {})
         assert (gate.passed, gate.sha256, gate.checks) == (True, None, ())
 
     def test_saving_one_never_replaces_another_kind_of_file(self, project):
@@ -215,26 +216,26 @@ class TestBaselines:
     def test_the_cache_keeps_only_good_results_and_only_if_it_may(self, tmp_path):
         def keep(cost, read_only=False):
             saving.save_results(results := gated(tmp_path / "out", [counted()], [counted(cost)]))
-            shelf = gating.Shelf.named("cache:branch/a feature@2", address.parse(tmp_path / "cache", read_only))
-            shelf.keep_if_good(results)
+            shelf = Shelf.named("cache:branch/a feature@2", address.parse(tmp_path / "cache", read_only))
+            shelf.keep_if_good(results, Scope())
             return json.loads(shelf.read())["cells"][0]["cost"]["median"]
 
         assert [keep(1001), keep(2000), keep(1002, read_only=True), keep(1003)] == [1001, 1001, 1001, 1003]
 
     def test_a_cache_that_is_damaged_or_down_is_not_taken_for_an_empty_one(self, tmp_path):
         saving.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
-        gating.Shelf.named("cache:main", cache := address.parse(tmp_path / "cache")).keep_if_good(results)
+        Shelf.named("cache:main", cache := address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
         (tmp_path / "cache/v1/named/baselines/main").write_bytes(b"rubbish")
         for each in (cache, address.parse(tmp_path / "unmounted", read_only=True)):
             with pytest.raises(InfrastructureError, match="cache:main cannot be read"):
-                gating.baseline("cache:main", [counted()], each, may_be_absent=True)
+                gating.baseline("cache:main", [counted()], Scope(), each, may_be_absent=True)
 
     def test_one_that_the_cache_will_not_take_is_an_error(self, tmp_path):
         saving.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
         (tmp_path / "cache").mkdir()
         (tmp_path / "cache/v1").touch()
         with pytest.raises(InfrastructureError, match="cache:main was not saved"):
-            gating.Shelf.named("cache:main", address.parse(tmp_path / "cache")).keep_if_good(results)
+            Shelf.named("cache:main", address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
 
 
 class TestWhatIsTold:

@@ -141,7 +141,7 @@ def test_a_terminal_gets_live_progress_and_then_the_table(sme2):
             screen += data
     assert process.wait() == 0
     assert b"\x1b[?25l" in screen and b"start " not in screen
-    assert screen.rindex(b"\x1b[?25h") < screen.index(b"vs baseline")
+    assert screen.rindex(b"\x1b[?25h") < screen.index(b"vs sme2-off")
 
 
 def test_inspect_reads_each_file_that_a_run_leaves(sme2):

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from orchestrator.analysis import comparison, tables, tradeoffs
+from orchestrator.analysis import comparison, coverage, tables, tradeoffs
+from orchestrator.analysis.coverage import Named as Named
+from orchestrator.analysis.coverage import without_revision as without_revision
 from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gated, Standing, Thresholds
-
-
-class Named(Protocol):
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def revision(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -57,25 +51,90 @@ def checks(
     """`baseline` holds the cells' counterparts, and `thresholds` are by experiment."""
     for cell in cells:
         before = baseline.get(cell.id)
-        verdict, reason = _outcome(before, cell)
-        outcome = Check(cell=cell.id, baseline=before.id if before else None, metric="outcome", verdict=verdict)
-        yield dataclasses.replace(outcome, reason=reason)
-        if before and before.status == cell.status == "passed":
-            yield from _figures(before, cell, thresholds[cell.experiment])
+        if before is None:
+            reason = "the baseline has no such cell, or has it at several other revisions"
+            yield Check(cell=cell.id, baseline=None, metric="outcome", verdict="not compared", reason=reason)
+        else:
+            yield from _of_cell(before, cell, thresholds[cell.experiment])
 
 
-def _outcome(before: CellResult | None, after: CellResult) -> tuple[Standing, str | None]:
-    if before is None:
-        return "not compared", "the baseline has no such cell, or has it at several other revisions"
+def of_gone(cell: CellResult) -> Check:
+    return _lost(cell, cell, "the manifest no longer has this cell")
+
+
+def _of_cell(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
+    losses = "; ".join(_losses(before, after, thresholds))
+    verdict, reason = _outcome(before, after, bool(losses))
+    yield Check(cell=after.id, baseline=before.id, metric="outcome", verdict=verdict, reason=reason)
+    if losses:
+        yield _lost(before, after, losses)
+    yield from _score(before, after, thresholds)
+    if before.status == after.status == "passed":
+        yield from _figures(before, after, thresholds)
+
+
+def _lost(before: CellResult, after: CellResult, reason: str) -> Check:
+    return Check(cell=after.id, baseline=before.id, metric="coverage", verdict="regressed", reason=reason)
+
+
+def _losses(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[str]:
+    """A cell that fails or meets an error has none, since it decides the exit status by itself."""
+    if coverage.has_result(before) and after.status == "skipped":
+        yield f"it is skipped now ({after.reason})"
+    if not coverage.has_result(before) or after.status != "passed":
+        return
+    yield from coverage.weakenings(before, after)
+    if score := before.score:
+        was_judged = thresholds.score is not None or score.minimum is not None
+        if was_judged and not (after.score and after.score.name == score.name):
+            yield f"its metric {score.name} is no longer computed"
+    if before.status != "passed":
+        return
+    for metric, old, new in _gated(before, after, thresholds):
+        if old and new and old.unit != new.unit:
+            yield f"its {metric} was in {old.unit}, and is in {new.unit} now"
+        # A program may plan no memory at all, and the loss of the output check has been told.
+        elif old and not new and metric not in ("planned_memory", "max_error"):
+            yield f"its {metric} is no longer known"
+
+
+def _outcome(before: CellResult, after: CellResult, is_checked_less: bool) -> tuple[Standing, str | None]:
     for cell, where in ((after, "this run"), (before, "the baseline")):
-        if cell.status not in ("passed", "failed"):
+        if not coverage.has_result(cell):
             return "not compared", f"{'it was skipped' if cell.status == 'skipped' else 'it met an error'} in {where}"
     if before.status == after.status:
         return "held", None
-    return ("regressed", after.reason) if after.status == "failed" else ("improved", None)
+    if after.status == "failed":
+        return "regressed", after.reason
+    if is_checked_less or after.check != "full":
+        return "not compared", "it failed in the baseline, and its check is now a weak or a looser one"
+    if after.pte and _bytes_run(before) == _bytes_run(after):
+        return "not compared", "it failed in the baseline, and the very same .pte and runner pass now"
+    return "improved", None
 
 
-def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
+def _score(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
+    """A cell that failed may have a score too."""
+    old, new, threshold = before.score, after.score, thresholds.score
+    if threshold is None or new is None:
+        return
+    check = Check(cell=after.id, baseline=before.id, metric="score", verdict="not compared", threshold=threshold)
+    if old is None or old.name != new.name:
+        yield dataclasses.replace(check, reason="the baseline has no such figure")
+        return
+    # A score may be negative, or so near to zero that a fraction of it is only rounding.
+    allowed = max(abs(old.value) * threshold, thresholds.error_floor)
+    fall = old.value - new.value
+    verdict: Standing = "held"
+    if abs(fall) > allowed and not math.isclose(abs(fall), allowed):
+        verdict = "regressed" if fall > 0 else "improved"
+    yield dataclasses.replace(check, verdict=verdict, before=old.value, after=new.value)
+
+
+def _gated(
+    before: CellResult, after: CellResult, thresholds: Thresholds
+) -> Iterator[tuple[Gated, Figure | None, Figure | None]]:
+    """Each figure that may not rise freely, as the two cells have it."""
     # Results from before libraries were counted have only the program's size.
     has_libraries = all(each.runner and each.runner.libraries_size is not None for each in (before, after))
     readers: dict[Gated, Callable[[CellResult], Figure | None]] = {
@@ -87,9 +146,15 @@ def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> I
         "cost": _cost,
     }
     for metric, read in readers.items():
-        old, new, threshold = read(before), read(after), getattr(thresholds, metric)
-        if threshold is None or not (either := new or old):
+        if getattr(thresholds, metric) is not None:
+            yield metric, read(before), read(after)
+
+
+def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
+    for metric, old, new in _gated(before, after, thresholds):
+        if not (old or new):
             continue
+        threshold = getattr(thresholds, metric)
         check = Check(cell=after.id, baseline=before.id, metric=metric, verdict="not compared", threshold=threshold)
         if reason := _unlike(old, new, before, after):
             yield dataclasses.replace(check, reason=reason)
@@ -100,7 +165,7 @@ def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> I
         if verdict != "held" and (reason := _noise(metric, new, before, after)):
             verdict = "held"
         yield dataclasses.replace(
-            check, verdict=verdict, before=old.value, after=new.value, unit=either.unit, reason=reason
+            check, verdict=verdict, before=old.value, after=new.value, unit=new.unit, reason=reason
         )
 
 
@@ -178,7 +243,3 @@ def _cost(cell: CellResult) -> Figure | None:
 
 def _place(cell: CellResult) -> str:
     return cell.host or (cell.device.name if cell.device else "an unknown device")
-
-
-def without_revision(cell: Named) -> str:
-    return cell.id.removeprefix(f"{cell.revision}/")

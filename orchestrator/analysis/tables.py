@@ -10,6 +10,8 @@ from orchestrator.results import CellResult, Comparison, Cost, Operator
 NOT_LATENCY = (
     "Instruction counts come from an emulator. They are not latency: one SME instruction does the work of many."
 )
+NOT_A_RANKING = "Instruction counts do not say which precision is faster. Only a timing on the device does."
+_DIRECTIONS = {"ms": ("faster", "slower")}  # Only time is either of these.
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -22,14 +24,82 @@ def measure(cost: Cost) -> str:
     return f"{cost.kind} {cost.unit}"
 
 
-def ratio(before: float | None, after: float | None) -> str:
-    return f"{before / after:.2f}x" if before and after and before > 0 and after > 0 else "-"
+def times(factor: float) -> str:
+    return f"{factor:,.2f}" if factor < 10 else f"{factor:,.1f}"
 
 
-def outcome(comparison: Comparison) -> str:
-    bounds = [f"{each:.2f}" for each in comparison.interval or ()]
-    interval = f" ({bounds[0]} to {bounds[1]})" if len(set(bounds)) > 1 else ""
-    return f"{comparison.ratio:.2f}x {comparison.verdict}{interval}"
+def quantity(unit: str) -> str:
+    """What heads a column of ratios."""
+    return "time" if unit == "ms" else unit
+
+
+def ratio(before: float | None, after: float | None, unit: str) -> str:
+    """For a column under `quantity`, such as `5.58x fewer`."""
+    if not (before and after and before > 0 and after > 0):
+        return "-"
+    factor = times(max(before / after, after / before))
+    if factor == times(1):
+        return f"{factor}x"
+    less, more = _DIRECTIONS.get(unit, ("fewer", "more"))
+    return f"{factor}x {less if after < before else more}"
+
+
+def change(comparison: Comparison, unit: str) -> str:
+    """What the candidate does, such as `18.2x fewer instructions`."""
+    if comparison.verdict == "same":
+        return "about as fast" if unit == "ms" else f"about as many {unit}"
+    text = ratio(comparison.ratio, 1, unit)
+    if unit != "ms":
+        text += f" {unit}"
+    return f"inconclusive: {text}" if comparison.verdict == "inconclusive" else text
+
+
+def bounds(comparison: Comparison) -> tuple[float, float] | None:
+    """The interval of the factor that `change` gives, which is never below 1."""
+    if comparison.interval is None or comparison.ratio >= 1:
+        return comparison.interval
+    low, high = comparison.interval
+    return 1 / high, 1 / low
+
+
+def outcome(comparison: Comparison, unit: str) -> str:
+    ends = [times(end) for end in bounds(comparison) or ()]
+    interval = f" ({ends[0]} to {ends[1]})" if len(set(ends)) > 1 else ""
+    return change(comparison, unit) + interval
+
+
+def comparison_notes(comparison: Comparison, unit: str) -> tuple[str, ...]:
+    if unit == "instructions" and {"precision", "modules", "operators"} & set(comparison.differences):
+        return (*comparison.notes, NOT_A_RANKING)
+    return comparison.notes
+
+
+def qualifier(cell: CellResult) -> str:
+    """What must stand beside a cell's status. It is empty for a full check, and for a cell that came to no check."""
+    words = []
+    if cell.status == "passed" and cell.check != "full":
+        words.append("weak check" if cell.check == "weak" else "unchecked")
+    if cell.raised_tolerance is not None:
+        words.append(f"tolerance {cell.raised_tolerance:g}")
+    return ", ".join(words)
+
+
+def status(cell: CellResult) -> str:
+    return ", ".join(filter(None, (cell.status, qualifier(cell))))
+
+
+def notes(cell: CellResult) -> tuple[str, ...]:
+    """All that a reader must know of a cell, each sentence once."""
+    return tuple(dict.fromkeys((*cell.weaknesses, *cell.notes)))
+
+
+def score(cell: CellResult) -> str:
+    """The model's metric, with what it is judged by. Empty for a cell that has none."""
+    if not (found := cell.score):
+        return ""
+    others = {"eager": found.eager, "minimum": found.minimum}
+    beside = ", ".join(f"{name} {value:.4g}" for name, value in others.items() if value is not None)
+    return f"{found.name} {found.value:.4g}" + f" ({beside})" * bool(beside)
 
 
 def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
@@ -58,7 +128,7 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
     unit = baseline.cost.unit
 
     def costs(before: float | None, after: float | None) -> list[str]:
-        return [amount(before, unit), amount(after, unit), ratio(before, after)]
+        return [amount(before, unit), amount(after, unit), ratio(before, after, unit)]
 
     total = costs(baseline.cost.median, candidate.cost.median)
     categories = [by_category(cell.operators) for cell in (baseline, candidate)]
@@ -72,25 +142,25 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
         ]
         for sides in matched(comparison, baseline, candidate)
     ]
-    header = ["baseline", "candidate", "ratio"]
+    header = ["baseline", "candidate", quantity(unit)]
     lines = [
         *columns(
             [
-                ["baseline", baseline.id],
-                ["candidate", candidate.id],
+                ["baseline", _named(baseline)],
+                ["candidate", _named(candidate)],
                 ["differing in", ", ".join(comparison.differences) or "nothing that is recorded"],
                 [
                     "cost",
                     f"{measure(baseline.cost)} per inference"
                     + " (cached)" * (baseline.cost.cached or candidate.cost.cached),
                 ],
-                ["result", f"{outcome(comparison)}, as baseline over candidate"],
+                ["result", f"the candidate: {outcome(comparison, unit)}"],
             ],
             "<<",
         ),
         *([NOT_LATENCY] if unit == "instructions" else []),
-        *comparison.notes,
-        *(f"{cell.id}: {note}" for cell in (baseline, candidate) for note in cell.notes),
+        *comparison_notes(comparison, unit),
+        *(f"{cell.id}: {note}" for cell in (baseline, candidate) for note in notes(cell)),
         "",
         *columns([["category", *header], *by_kind, ["total", *total]], "<>>>"),
         "",
@@ -104,3 +174,8 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
         ),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _named(cell: CellResult) -> str:
+    facts = filter(None, (qualifier(cell), score(cell)))
+    return "; ".join((cell.id, *facts))

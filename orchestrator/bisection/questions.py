@@ -23,6 +23,7 @@ _METRICS: dict[str, Needs] = {
     "planned_memory": "run",
     "memory": "run",
     "max_error": "run",
+    "score": "run",
     "cost": "run",
 }
 _PARTS = ("operator", "category")
@@ -118,7 +119,7 @@ def amount(value: float, unit: str) -> str:
     if unit.endswith(" ms"):
         return f"{value:,.4g} {unit}" if value < 1 else f"{value:,.3f} {unit}"
     if not unit:
-        return f"{value:.3g}"
+        return f"{value:.4g}"
     return f"{value:,.0f} {unit.removesuffix('s') if value == 1 else unit}"
 
 

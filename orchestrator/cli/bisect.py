@@ -21,8 +21,8 @@ from orchestrator.cli.printing import emit, say
 @click.option(
     "--metric",
     metavar="NAME",
-    help="pte_size, runner_size, planned_memory, memory, max_error, cost, delegates, operator:NAME or category:NAME "
-    "[the cell's outcome].",
+    help="pte_size, runner_size, planned_memory, memory, max_error, score, cost, delegates, operator:NAME or "
+    "category:NAME [the cell's outcome].",
 )
 @click.option("--run", metavar="COMMAND", help="Judge by this command's status: 0 good, 125 untestable, else bad.")
 @click.option("--skip", multiple=True, metavar="REV[..REV]", help="Do not test these. Repeatable.")

@@ -17,7 +17,7 @@ _baseline = click.option(
 _allow_none = click.option(
     "--allow-no-baseline", is_flag=True, help="Go on if the baseline is absent, or has none of these cells."
 )
-_save = click.option("--save-baseline", metavar="RESULTS", help="If all passes, keep the results there.")
+_save = click.option("--save-baseline", metavar="RESULTS", help="If all passes, update the baseline there.")
 
 
 def gate_options(command: options.F) -> options.F:

@@ -23,7 +23,11 @@ def lines(analysis: Analysis) -> Iterator[Line]:
         yield from ((line, None) for line in report.splitlines())
     else:
         yield from summary.table(analysis.cells, analysis.comparisons)
-        yield from ((note, "yellow") for note in dict.fromkeys(n for each in analysis.comparisons for n in each.notes))
+        notes: list[str] = []
+        for pair in analysis.comparisons:
+            if cost := cells[pair.candidate].cost:
+                notes += tables.comparison_notes(pair, cost.unit)
+        yield from ((note, "yellow") for note in dict.fromkeys(notes))
         yield from ((caveat, None) for caveat in wording.caveats(analysis.cells))
     for cell in analysis.cells:
         yield "", None
@@ -48,7 +52,9 @@ def _one(cell: AnalyzedCell) -> Iterator[Line]:
 
     yield f"{cell.id}: {wording.median(cell)}", "bold"
     yield from ((caveat, None) for caveat in wording.caveats([cell]))
-    yield from ((note, "yellow") for note in cell.notes)
+    yield from ((note, "yellow") for note in tables.notes(cell))
+    if cell.score:
+        yield f"Metric: {tables.score(cell)}", None
     categories = [[name, *share(total)] for name, total in by_category(cell.operators).items()]
     yield from _table([["category", wording.label(cost), "share"], *categories], "<>>")
     rows = [[str(at), each.name, each.category, *share(each.cost)] for at, each in enumerate(cell.operators)]

@@ -22,6 +22,7 @@ class Table:
     rows: list[list[str]]
     align: str
     brief: bool = True
+    note: str = ""
 
 
 def all_of(cells: Sequence[CellResult]) -> list[Table]:
@@ -53,13 +54,21 @@ def _tradeoffs(group: Sequence[CellResult]) -> Table:
                 tables.amount(cell.cost.median, cell.cost.unit) + " (cached)" * cell.cost.cached,
                 "exact" if cell.max_error == 0 else "-" if cell.sqnr is None else f"{cell.sqnr:.1f} dB",
                 *([f"{cell.score.value:.4g}" if cell.score else "-"] if metric else []),
-                "unbeaten" if cell.unbeaten else "",
+                "; ".join(filter(None, (unbeaten(cell), tables.qualifier(cell)))),
             ]
         )
     if first.score and first.score.eager is not None:
         rows.append(["(the eager model)", "", "", "", f"{first.score.eager:.4g}", ""])
     title = f"Exports of {first.revision}/{first.model} on {first.experiment}/t{first.threads}"
-    return Table(title, rows, "<>>>" + ">" * bool(metric) + "<")
+    note = tables.NOT_A_RANKING if first.cost.unit == "instructions" else ""
+    return Table(title, rows, "<>>>" + ">" * bool(metric) + "<", note=note)
+
+
+def unbeaten(cell: CellResult) -> str:
+    """The mark of an export that no other beats. Unless the cost is a time, it says what was counted."""
+    if not (cell.unbeaten and cell.cost):
+        return ""
+    return "unbeaten" if cell.cost.unit == "ms" else f"unbeaten, by {tables.measure(cell.cost)}"
 
 
 def _cases(cell: CellResult) -> Table:

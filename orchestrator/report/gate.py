@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from orchestrator.bisection.questions import amount
 from orchestrator.report.text import counted
 from orchestrator.results import Results
-from orchestrator.results.gate import Check, Gate
+from orchestrator.results.gate import Check, Gate, Standing
 
 HEADER = ("Cell", "Metric", "Baseline", "Now", "Change", "Allowed")
+_COUNTED: dict[Standing, str] = {"regressed": "regressed", "improved": "improved", "held": "unchanged"}
+_ACCEPT = "To accept a loss of coverage, list the cell in the gate's `waive_coverage`, or save a new baseline."
 
 
 def headline(gate: Gate) -> str:
@@ -18,8 +20,8 @@ def headline(gate: Gate) -> str:
         return f"Nothing was gated: there is no baseline {gate.baseline} yet."
     verdicts = Counter(each.verdict for each in gate.checks)
     if set(verdicts) <= {"not compared"}:
-        return f"Nothing was gated: no cell could be held against {gate.baseline}."
-    counts = ", ".join(f"{verdicts[each]:,} {each}" for each in ("regressed", "improved", "held") if verdicts[each])
+        return f"Nothing was gated: no cell could be compared with {gate.baseline}."
+    counts = ", ".join(f"{verdicts[verdict]:,} {word}" for verdict, word in _COUNTED.items() if verdicts[verdict])
     left_out = f"; {verdicts['not compared']:,} not compared" * bool(verdicts["not compared"])
     return f"The gate {'passed' if gate.passed else 'failed'} against {gate.baseline}. Checks: {counts}{left_out}."
 
@@ -41,32 +43,56 @@ def regression(check: Check) -> str:
     before, after = _values(check)
     if check.metric == "outcome":
         return f"{check.cell}: it passed, and now fails"
+    if check.metric == "coverage":
+        return f"{check.cell}: {check.reason}"
     change = f"{_change(check)}, " * bool(check.before)
-    return f"{check.cell}: {check.metric} rose from {before} to {after} ({change}where {_allowed(check)} is allowed)"
+    moved = "fell" if check.metric == "score" else "rose"
+    return f"{check.cell}: {check.metric} {moved} from {before} to {after} ({change}where {_allowed(check)} is allowed)"
+
+
+def losses(gate: Gate) -> Iterator[str]:
+    """What `rows` has no room for: how each cell's coverage was lost."""
+    lost = [check for check in gate.regressions if check.metric == "coverage"]
+    for cells, _, _, reason in _by_reason(lost):
+        yield f"{cells}: {reason}."
 
 
 def notes(gate: Gate) -> Iterator[str]:
-    """Why checks were not made, or were let pass. Those with one reason are told once."""
-    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for each in gate.checks:
-        if each.reason and each.verdict != "regressed":
-            groups[each.metric, each.verdict, each.reason].append(each.cell)
-    for (metric, verdict, reason), (first, *others) in groups.items():
-        cells = first + f" and {counted(len(others), 'more cell')}" * bool(others)
+    """Why checks were not made, or were let pass, and how to accept lost coverage."""
+    lost = {check.cell for check in gate.regressions if check.metric == "coverage"}
+    if lost:
+        yield _ACCEPT
+    others = [check for check in gate.checks if check.verdict != "regressed" and check.cell not in lost]
+    for cells, metric, verdict, reason in _by_reason(others):
         what = "" if metric == "outcome" else f"{metric} "
         fate = "moved past its threshold, but" if verdict == "held" else "not compared, since"
         yield f"{cells}: {what}{fate} {reason}."
 
 
+def _by_reason(checks: Iterable[Check]) -> Iterator[tuple[str, str, str, str]]:
+    """The cells, metric, verdict and reason of those that have one. Cells that share all three are told once."""
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for check in checks:
+        if check.reason:
+            groups[check.metric, check.verdict, check.reason].append(check.cell)
+    for shared, (first, *others) in groups.items():
+        yield first + f" and {counted(len(others), 'more cell')}" * bool(others), *shared
+
+
 def _values(check: Check) -> tuple[str, str]:
+    if check.metric == "coverage":
+        return "covered", "lost"
     if check.before is None or check.after is None:
         return ("passed", "failed") if check.verdict == "regressed" else ("failed", "passed")
     return amount(check.before, check.unit), amount(check.after, check.unit)
 
 
 def _change(check: Check) -> str:
-    return f"{check.after / check.before - 1:+.1%}" if check.before and check.after is not None else ""
+    return "" if check.change is None else f"{check.change:+.1%}"
 
 
 def _allowed(check: Check) -> str:
-    return "-" if check.threshold is None else f"+{check.threshold * 100:g}%"
+    if check.threshold is None:
+        return "-"
+    sign = "-" if check.metric == "score" else "+"
+    return f"{sign}{check.threshold * 100:g}%"

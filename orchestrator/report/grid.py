@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from orchestrator.analysis.tables import columns
+from orchestrator.analysis import tables
 from orchestrator.report import wording
 from orchestrator.report.bisection import Line, short
 from orchestrator.results.bisection import Compatibility, Pairing
@@ -18,17 +18,22 @@ def lines(found: Compatibility) -> Iterator[Line]:
         names = list(dict.fromkeys(name for name, _ in own))
         rows = [[short(row), *(_entry(own[row, column], causes) for column in names)] for row in names]
         yield cell, "bold"
-        for line in columns([["export \\ runner", *map(short, names)], *rows], "<" * (len(names) + 1)):
+        for line in tables.columns([["export \\ runner", *map(short, names)], *rows], "<" * (len(names) + 1)):
             yield f"  {line}", None
         yield "", None
     yield "* is a deliberate mismatch. A figure is the largest error against the eager model.", None
     yield from ((f"[{number}] {reason}", "red") for reason, number in causes.items())
-    notes = wording.footnotes(each.result for each in found.pairings if not each.mismatch)
-    yield from ((note, "yellow") for note in notes)
+    notes = [*wording.footnotes(each.result for each in found.pairings if not each.mismatch)]
+    notes += [weakness for pairing in found.pairings for weakness in pairing.result.weaknesses]
+    yield from ((note, "yellow") for note in dict.fromkeys(notes))
     yield f"Results are in {found.directory}", None
 
 
 def _entry(pairing: Pairing, causes: dict[str, int]) -> str:
     result = pairing.result
-    detail = wording.check(result) if result.status == "passed" else f"[{causes[result.reason or '']}]"
-    return f"{result.status}{'*' * pairing.mismatch} {detail}"
+    head = result.status + "*" * pairing.mismatch
+    if result.status != "passed":
+        head += f" [{causes[result.reason or '']}]"
+    elif result.max_error is not None:
+        head += f" {wording.max_error(result)}"
+    return ", ".join(filter(None, (head, tables.qualifier(result), tables.score(result))))

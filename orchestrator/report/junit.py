@@ -22,8 +22,8 @@ def render(results: Results) -> str:
     for each in results.comparisons:
         costs = [cost for side in (each.baseline, each.candidate) if (cost := cells[side].cost)]
         ratios[each.candidate] += [
-            f"{tables.outcome(each)} against {each.baseline}, in {wording.label(*costs)}",
-            *each.notes,
+            f"{tables.outcome(each, costs[0].unit)} vs {each.baseline}, in {wording.label(*costs)}",
+            *tables.comparison_notes(each, costs[0].unit),
         ]
     revisions: dict[str, list[CellResult]] = defaultdict(list)
     for cell in results.cells:
@@ -42,7 +42,9 @@ def render(results: Results) -> str:
 
 def _case(suite: Element, cell: CellResult, ratios: Sequence[str]) -> None:
     """It has no `time`, which CI would show as seconds whatever the cost's unit."""
-    case = _add(suite, "testcase", classname=cell.model, name=cell.id)
+    # JUnit has no qualified pass. CI shows the class beside a test's name, and the name must stay the cell's id.
+    qualifier = tables.qualifier(cell)
+    case = _add(suite, "testcase", classname=cell.model + f" ({qualifier})" * bool(qualifier), name=cell.id)
     properties = _add(case, "properties")
     for name, value in _properties(cell):
         if value is not None:
@@ -52,12 +54,12 @@ def _case(suite: Element, cell: CellResult, ratios: Sequence[str]) -> None:
         _add(case, _TAGS[cell.status], "\n\n".join(filter(None, details)), message=cell.reason or cell.status)
     kernels = [f"Kernels: {', '.join(cell.kernels)}"] if cell.kernels else []
     origin = (f"{name}: {value}" for name, value in wording.origin(cell))
-    lines = [wording.figure(cell), *ratios, *wording.caveats([cell]), *cell.notes, *kernels, *origin]
-    _add(case, "system-out", "\n".join(lines))
+    lines = [tables.status(cell), wording.figure(cell), *ratios, *wording.caveats([cell]), *tables.notes(cell)]
+    _add(case, "system-out", "\n".join([*lines, *kernels, *origin]))
 
 
 def _gate(root: Element, held: Gate) -> None:
-    """A failed test for each regression in a figure, or else one that passed. A cell that failed has its own."""
+    """A failed test for each regression, or else one that passed. A cell that failed has its own."""
     risen = [each for each in held.regressions if each.metric != "outcome"]
     counts = {"tests": len(risen) or 1, "failures": len(risen), "errors": 0, "skipped": 0}
     suite = _add(root, "testsuite", name="gate", **{name: str(count) for name, count in counts.items()})
@@ -72,6 +74,9 @@ def _gate(root: Element, held: Gate) -> None:
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, object]]:
     yield from ((name, getattr(cell, name)) for name in ("commit", "mode", "max_error", "peak_memory"))
+    yield from (("check", cell.check), ("raised_tolerance", cell.raised_tolerance))
+    if cell.score:
+        yield from (("metric", cell.score.name), ("score", cell.score.value), ("min_score", cell.score.minimum))
     if cell.cost:
         yield from (
             (name, getattr(cell.cost, name)) for name in ("unit", "kind", "cached", "median", "p90", "load", "first")

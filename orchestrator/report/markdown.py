@@ -28,6 +28,10 @@ def brief(results: Results) -> str:
     verdict = {0: "passed", 1: "failed"}.get(results.exit_status, "could not finish")
     causes = [group[0] for group in wording.causes(results.cells) if group[0].status != "skipped"]
     faults = [f"{cell.id} {'failed' if cell.status == 'failed' else 'met an error'}: {cell.reason}" for cell in causes]
+    qualified = [cell for cell in results.cells if wording.tone(cell) == "qualified"]
+    if qualified and not results.exit_status:
+        verdict += f", but {counted(len(qualified), 'cell')} had no full check"
+    faults += [f"{cell.id} {tables.status(cell)}" for cell in qualified]
     head = [f"## ExecuTorch: {verdict}", _tally(results), *_gate(results, _BRIEF_ROWS), *_some(faults, _BRIEF_ROWS)]
     folded = "\n\n".join(["<details><summary>All results</summary>", *_details(results), "</details>"])
     room, kept = _COMMENT_BYTES, []
@@ -51,7 +55,7 @@ def _gate(results: Results, most: int | None = None) -> Iterator[str]:
             yield table(gate.HEADER, rows[:most], "<<>>>>")
             if more := len(rows) - len(rows[:most]):
                 yield f"summary.md has {counted(more, 'more row')}."
-        yield from _some(list(gate.notes(results.gate)), most)
+        yield from _some([*gate.losses(results.gate), *gate.notes(results.gate)], most)
 
 
 def _some(lines: Sequence[str], most: int | None) -> list[str]:
@@ -84,10 +88,12 @@ def _comparisons(results: Results) -> Iterator[str]:
     for each in results.comparisons:
         before, after = cells[each.baseline], cells[each.candidate]
         assert before.cost and after.cost
-        rows.append([before.id, after.id, tables.outcome(each), wording.label(before.cost, after.cost)])
-        notes += [f"{after.id}: {note}" for note in each.notes]
+        rows.append(
+            [before.id, after.id, tables.outcome(each, after.cost.unit), wording.label(before.cost, after.cost)]
+        )
+        notes += [f"{after.id}: {note}" for note in tables.comparison_notes(each, after.cost.unit)]
     if rows:
-        yield table(["Baseline", "Candidate", "Baseline over candidate", "In"], rows, "<<<<")
+        yield table(["Baseline", "Candidate", "The candidate", "In"], rows, "<<<<")
     yield from bullets(notes)
 
 
@@ -97,7 +103,7 @@ def _cells(cells: Sequence[CellResult]) -> Iterator[str]:
 
     columns: dict[str, list[str]] = {
         "Cell": [cell.id for cell in cells],
-        "Status": [cell.status for cell in cells],
+        "Status": [tables.status(cell) for cell in cells],
         "Median": timing("median"),
         "p90": timing("p90"),
         "First": timing("first"),
@@ -105,12 +111,13 @@ def _cells(cells: Sequence[CellResult]) -> Iterator[str]:
         "In": [wording.label(cell.cost) if cell.cost else wording.figure(cell) for cell in cells],
         "Peak memory": ["-" if cell.peak_memory is None else size(cell.peak_memory) for cell in cells],
         "Delegated": ["-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}" for cell in cells],
-        "Max error": [wording.check(cell) for cell in cells],
+        "Max error": [wording.max_error(cell) for cell in cells],
+        "Metric": [tables.score(cell) or "-" for cell in cells],
     }
     shown = {name: values for name, values in columns.items() if set(values) != {"-"}}
-    align = "".join("<" if name in ("Cell", "Status", "In") else ">" for name in shown)
+    align = "".join("<" if name in ("Cell", "Status", "In", "Metric") else ">" for name in shown)
     yield table(list(shown), list(zip(*shown.values(), strict=True)), align)
-    yield from bullets([f"{cell.id}: {note}" for cell in cells for note in cell.notes])
+    yield from bullets([f"{cell.id}: {note}" for cell in cells for note in tables.notes(cell)])
 
 
 def _kernels(cells: Sequence[CellResult]) -> Iterator[str]:

@@ -45,9 +45,13 @@ class _Study:
     @property
     def notes(self) -> list[str]:
         """One that holds for only one side has its name."""
-        shared = [note for note in self.sides[0].cell.notes if note in self.sides[-1].cell.notes]
-        own = [f"{side.name}: {note}" for side in self.sides for note in side.cell.notes if note not in shared]
-        return [*(self.comparison.notes if self.comparison else ()), *shared, *own]
+        shared = [note for note in tables.notes(self.sides[0].cell) if note in tables.notes(self.sides[-1].cell)]
+        own = [f"{side.name}: {note}" for side in self.sides for note in tables.notes(side.cell) if note not in shared]
+        return [*(tables.comparison_notes(self.comparison, self.unit) if self.comparison else ()), *shared, *own]
+
+    @property
+    def unit(self) -> str:
+        return self.sides[0].cost.unit
 
     @property
     def costs(self) -> list[Cost]:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from orchestrator.analysis import tradeoffs
+from orchestrator.analysis import tables, tradeoffs
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import printable
 
@@ -24,6 +24,7 @@ _MATRIX = (
     *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
     *("runner_sha256", "uncommitted", "reason", "notes", "npu", "footprint", "flash", "ram", "dram"),
     *("model_size", "sqnr", "score", "unbeaten", *_GENERATION),
+    *("check", "weaknesses", "raised_tolerance", "metric", "eager_score", "min_score", "comparison", "unbeaten_by"),
 )
 
 
@@ -120,6 +121,11 @@ def _cell(cell: CellResult) -> dict[str, object]:
     if cell.pte:
         row |= {"pte_sha256": cell.pte.sha256, "model_size": tradeoffs.size(cell)}
     row |= {"sqnr": cell.sqnr, "score": cell.score and cell.score.value, "unbeaten": cell.unbeaten}
+    row |= {"check": cell.check, "weaknesses": " ".join(cell.weaknesses), "raised_tolerance": cell.raised_tolerance}
+    if score := cell.score:
+        row |= {"metric": score.name, "eager_score": score.eager, "min_score": score.minimum}
+    if cost and cell.unbeaten is not None:
+        row["unbeaten_by"] = f"size, error and {tables.measure(cost)}"
     if runner := cell.runner:
         row |= {"preset": runner.preset, "route": runner.route, "sealed": runner.sealed, "runner_sha256": runner.sha256}
     return row
@@ -134,6 +140,7 @@ def _compared(comparison: Comparison, candidate: CellResult, baseline: CellResul
         "ratio_low": low,
         "ratio_high": high,
         "verdict": comparison.verdict,
+        "comparison": candidate.cost and tables.outcome(comparison, candidate.cost.unit),
         "notes": " ".join((*candidate.notes, *comparison.notes)),
     }
 

@@ -13,7 +13,7 @@ from orchestrator.results import Advice, CellResult, Comparison, Results
 
 Line = tuple[str, str | None]  # Text, and its colour in a terminal.
 
-_COLOURS = {"failed": "red", "error": "red", "skipped": "yellow"}
+COLOURS = {"failed": "red", "error": "red", "skipped": "yellow", "qualified": "yellow"}
 _TOP_OPERATORS = 4
 
 
@@ -43,34 +43,50 @@ def lines(results: Results) -> Iterator[Line]:
 
 
 def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Iterator[Line]:
-    against: dict[str, list[str]] = defaultdict(list)
-    for comparison in comparisons:
-        against[comparison.candidate].append(tables.outcome(comparison))
     measures = {tables.measure(cell.cost) for cell in cells if cell.cost}
     shared = next(iter(measures)) if len(measures) == 1 else None
     notes = wording.footnotes(cells)
 
-    rows = [["cell", "status", shared or "cost", "SME", "delegated", "max error", "vs baseline"]]
-    for cell in cells:
-        cost = tables.amount(cell.cost.median, cell.cost.unit) if cell.cost else "-"
-        if cell.cost:
-            cost += ("" if shared else f" {tables.measure(cell.cost)}") + " (cached)" * cell.cost.cached
-        rows.append(
-            [
-                cell.id,
-                cell.status + "".join(f" [{notes[note]}]" for note in cell.notes),
-                cost,
-                tables.amount(cell.sme_instructions, "instructions"),
-                "-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}",
-                wording.check(cell),
-                "; ".join(against[cell.id]),
-            ]
-        )
-    align = "<<>>>><" if comparisons else "<<>>>>"
-    header, *body = tables.columns([row[: len(align)] for row in rows], align)
+    def cost(cell: CellResult) -> str:
+        if not cell.cost:
+            return "-"
+        measure = "" if shared else f" {tables.measure(cell.cost)}"
+        return tables.amount(cell.cost.median, cell.cost.unit) + measure + " (cached)" * cell.cost.cached
+
+    def status(cell: CellResult) -> str:
+        return tables.status(cell) + "".join(f" [{notes[note]}]" for note in tables.notes(cell))
+
+    columns = [
+        ["cell", *(cell.id for cell in cells)],
+        ["status", *map(status, cells)],
+        [shared or "cost", *map(cost, cells)],
+        ["SME", *(tables.amount(cell.sme_instructions, "instructions") for cell in cells)],
+        ["delegated", *("-" if cell.delegated_share is None else f"{cell.delegated_share:.1%}" for cell in cells)],
+        ["max error", *map(wording.max_error, cells)],
+    ]
+    if any(cell.score for cell in cells):
+        columns.append(["metric", *(tables.score(cell) or "-" for cell in cells)])
+    if comparisons:
+        columns.append(_compared(cells, comparisons))
+    header, *body = tables.columns(list(zip(*columns, strict=True)), "<<>>>>".ljust(len(columns), "<"))
     yield header, "bold"
-    yield from ((line, _COLOURS.get(cell.status)) for line, cell in zip(body, cells, strict=True))
+    yield from ((line, COLOURS.get(wording.tone(cell))) for line, cell in zip(body, cells, strict=True))
     yield from ((f"[{number}] {note}", "yellow") for note, number in notes.items())
+
+
+def _compared(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> list[str]:
+    """A column with its heading, which names the other side if all the comparisons have the same."""
+    by_id = {cell.id: cell for cell in cells}
+    others = [wording.sides(by_id[pair.baseline], by_id[pair.candidate])[1] for pair in comparisons]
+    is_shared = len(set(others)) == 1
+    against: dict[str, list[str]] = defaultdict(list)
+    for pair, other in zip(comparisons, others, strict=True):
+        cost = by_id[pair.candidate].cost
+        assert cost
+        outcome = tables.outcome(pair, cost.unit)
+        against[pair.candidate].append(outcome if is_shared else f"{outcome} vs {other}")
+    heading = f"vs {others[0]}" if is_shared else "comparison"
+    return [heading, *("; ".join(against[cell.id]) for cell in cells)]
 
 
 def _timings(cells: Sequence[CellResult]) -> Iterator[Line]:
@@ -116,6 +132,8 @@ def _exports(cells: Sequence[CellResult]) -> Iterator[Line]:
         if each.brief:
             yield from (("", None), (each.title, "bold"))
             yield from ((f"  {line}", None) for line in tables.columns(each.rows, each.align))
+            if each.note:
+                yield f"  {each.note}", "yellow"
 
 
 def advice(results: Sequence[Advice]) -> Iterator[Line]:
@@ -143,7 +161,7 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
         tables.matched(comparison, baseline, candidate), key=lambda sides: -max(side.cost for side in sides if side)
     )
     shared, *names = wording.sides(baseline, candidate)
-    rows = [[shared, *names, "ratio", f"kernel of {names[1]}" * bool(candidate.kernels)]]
+    rows = [[shared, *names, tables.quantity(unit), f"kernel of {names[1]}" * bool(candidate.kernels)]]
 
     def row(name: str, before: float | None, after: float | None, kernels: Sequence[str] = ()) -> list[str]:
         main = sorted(kernels, key=lambda kernel: "_pack_" in kernel)[:1]  # Packing only prepares for the other.
@@ -151,7 +169,7 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
             f"  {name}",
             tables.amount(before, unit),
             tables.amount(after, unit),
-            tables.ratio(before, after),
+            tables.ratio(before, after, unit),
             "".join(main),
         ]
 
@@ -174,7 +192,7 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
     header, *body = tables.columns(rows, "<>>><")
     yield header, "bold"
     yield from ((line, None) for line in body)
-    yield from ((f"  {note}", "yellow") for note in comparison.notes)
+    yield from ((f"  {note}", "yellow") for note in tables.comparison_notes(comparison, unit))
 
 
 def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
@@ -182,7 +200,7 @@ def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
         yield "", None
         yield (
             f"{first.status}: {first.id}" + (f" and {counted(len(others), 'more cell')}" if others else ""),
-            _COLOURS[first.status],
+            COLOURS[first.status],
         )
         yield from ((f"  {text}", None) for text in (first.reason, first.remedy) if text)
 
@@ -194,6 +212,7 @@ def _gate(results: Results) -> Iterator[Line]:
             yield from (
                 (f"  {line}", None) for line in tables.columns([[*map(str.lower, gate.HEADER)], *rows], "<<>>>>")
             )
+        yield from ((f"  {loss}", "red") for loss in gate.losses(results.gate))
         yield from ((f"  {note}", "yellow") for note in gate.notes(results.gate))
 
 

@@ -10,6 +10,7 @@ from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import counted, size
 from orchestrator.results import Advice, AnalyzedCell, CellResult, Comparison, Cost, Device, Footprint
 
+_PASSES = {"full": "passed", "weak": "passed with a weak check", "none": "passed unchecked"}
 _ROUTES = {"sdk": "on the release's C++ SDK", "source": "from source", "python": "the wheel's Python runtime"}
 
 
@@ -67,24 +68,31 @@ def median(cell: CellResult) -> str:
     return f"{figure(cell)}; the median of {counted(len(cell.cost.samples), 'inference')}{among}"
 
 
-def check(cell: CellResult) -> str:
-    if cell.max_error is not None:
-        return f"{cell.max_error:.1e}"
-    return "unchecked" if cell.status == "passed" else "-"
+def max_error(cell: CellResult) -> str:
+    return "-" if cell.max_error is None else f"{cell.max_error:.1e}"
+
+
+def tone(cell: CellResult) -> str:
+    """Its status, except that only a full check earns the colour of `passed`."""
+    return "qualified" if cell.status == "passed" and cell.check != "full" else cell.status
 
 
 def interval(comparison: Comparison) -> str:
-    if comparison.interval is None:
+    if (bounds := tables.bounds(comparison)) is None:
         return "no interval"
-    low, high = comparison.interval
+    low, high = bounds
     digits = 2 if high - low >= 0.01 else 4
     return "no spread" if low == high else f"{low:.{digits}f} to {high:.{digits}f}"
 
 
 def tally(cells: Sequence[CellResult]) -> str:
-    if not (statuses := Counter(cell.status for cell in cells)):
+    if not (statuses := Counter(map(_tallied, cells))):
         return "No cells"
     return f"{counted(len(cells), 'cell')}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
+
+
+def _tallied(cell: CellResult) -> str:
+    return _PASSES[cell.check] if cell.status == "passed" else cell.status
 
 
 def caveats(cells: Iterable[CellResult]) -> list[str]:
@@ -100,7 +108,7 @@ def caveats(cells: Iterable[CellResult]) -> list[str]:
 
 def footnotes(cells: Iterable[CellResult]) -> dict[str, int]:
     """Each of the cells' notes once, with its number."""
-    notes = dict.fromkeys(note for cell in cells for note in cell.notes)
+    notes = dict.fromkeys(note for cell in cells for note in tables.notes(cell))
     return {note: number for number, note in enumerate(notes, 1)}
 
 
@@ -193,6 +201,8 @@ def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
     yield "Clock limit", _span([each.megahertz_limit for each in states], " MHz")
     if waited := sum(each.waited_seconds for each in states):
         yield "Waited to cool", f"{waited:,.0f} s"
+    if cell.score:
+        yield "Metric", f"{tables.score(cell)}, on {counted(cell.score.samples, 'sample')}"
     yield "Cost", median(cell) if cell.cost else None
     if isinstance(cell, AnalyzedCell):
         yield "Trace", cell.trace

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-Gated = Literal["outcome", "pte_size", "runner_size", "planned_memory", "memory", "max_error", "cost"]
+Gated = Literal[
+    "outcome", "coverage", "score", "pte_size", "runner_size", "planned_memory", "memory", "max_error", "cost"
+]
 Standing = Literal["regressed", "held", "improved", "not compared"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """The rise that each figure is allowed, as a fraction. None lets it rise freely."""
+    """How far `score` may fall and each other figure may rise, as a fraction. None lets it move freely."""
 
     pte_size: float | None = 0.05
     runner_size: float | None = 0.05
@@ -20,11 +23,29 @@ class Thresholds:
     max_error: float | None = 1
     cost: float | None = 0.05
     error_floor: float = 1e-5
+    score: float | None = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """What a run was asked to cover, which tells a cell that was left out from one that is gone.
+
+    Under `--revision`, `declared` names the manifest's cells at any revision, each without its revision.
+    `waived` is the manifest's `waive_coverage`.
+    """
+
+    revisions: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    declared: tuple[str, ...] = ()
+    waived: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """One figure of one cell. `baseline` is the id of the cell that it was held against. An outcome has no values."""
+    """One figure of one cell. `baseline` is the id of the cell that it was compared with.
+
+    `outcome` and `coverage` have no values.
+    """
 
     cell: str
     baseline: str | None
@@ -35,6 +56,13 @@ class Check:
     unit: str = ""
     threshold: float | None = None
     reason: str | None = None
+
+    @property
+    def change(self) -> float | None:
+        """As a fraction of the baseline's magnitude, so a fall is negative whatever the signs. None from zero."""
+        if not self.before or self.after is None:
+            return None
+        return (self.after - self.before) / abs(self.before)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +76,14 @@ class Gate:
 
     @property
     def regressions(self) -> list[Check]:
-        """The gravest first: cells that no longer pass, then figures by how far they rose."""
+        """The gravest first: cells that no longer pass, lost coverage, scores, and then by how far a figure moved."""
+        ranks = {"outcome": 0, "coverage": 1, "score": 2}
 
-        def kept(check: Check) -> float:
-            return (check.before or 0) / check.after if check.after else -1
+        def gravity(check: Check) -> tuple[int, float]:
+            change = math.inf if check.change is None else abs(check.change)
+            return ranks.get(check.metric, len(ranks)), -change
 
-        return sorted((each for each in self.checks if each.verdict == "regressed"), key=kept)
+        return sorted((check for check in self.checks if check.verdict == "regressed"), key=gravity)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +91,7 @@ class Shard:
     """Part `index` of `count`, from 1. Shards of one matrix have one `matrix` digest.
 
     `cells` gives each of its cells' places among the `total`, and `comparisons` does the like for its comparisons.
-    `thresholds` are by experiment, so that `merge` can gate without the manifest.
+    `thresholds` are by experiment. With `scope`, they let `merge` gate without the manifest.
     """
 
     index: int
@@ -71,3 +101,4 @@ class Shard:
     cells: tuple[int, ...]
     comparisons: tuple[int, ...]
     thresholds: dict[str, Thresholds] = field(default_factory=dict, hash=False)
+    scope: Scope = Scope()

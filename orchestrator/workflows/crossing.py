@@ -43,6 +43,7 @@ async def complete(runs: Sequence[CellRun], workspace: Workspace, times_matter: 
 
     await asyncio.gather(*map(untimed, runs))
     await timing.time_all(runs, [], workspace, alone=times_matter)
+    await asyncio.gather(*(run.score() for run in runs))
 
 
 def compat(

@@ -19,6 +19,7 @@ from orchestrator.store import address
 from orchestrator.workflows import limits, saving
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.ci import gating, sharding
+from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.layout import output_folder, own_folder
 from orchestrator.workflows.machines import timing
 from orchestrator.workflows.machines.hosts import is_this_host, this_host
@@ -57,19 +58,24 @@ def matrix(
     limits.memory()
     if shard is not None and save_baseline is not None:
         raise InputError("one shard is no baseline", "Pass --save-baseline to `merge`.")
-    keeping = gating.Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
+    keeping = Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
     journal: list[StepResult] = []
     with ExitStack() as stack:
         workers = stack.enter_context(_joined(cluster, shared, offline)) if cluster is not None else None
         selecting = functools.partial(select, manifest, only, revisions, presets)
         whole = workers.plan(selecting) if workers else selecting()
-        against = gating.baseline(baseline, whole.cells, shared, allow_no_baseline) if baseline is not None else None
-        part = sharding.part(whole, shard) if shard is not None else None
+        scope = gating.scope_of(whole.manifest, only)
+        against = None
+        if baseline is not None:
+            against = gating.baseline(baseline, whole.cells, scope, shared, allow_no_baseline)
+        part = sharding.part(whole, shard, only) if shard is not None else None
         selection = present(
             part.selection if part else whole, "run", accept_eula, workers.link if workers else Place.link
         )
         workspace = stack.enter_context(open_workspace(selection, locked, offline, shared))
         folder = own_folder(out, selection, part.name) if part else output_folder(out, selection)
+        if keeping:
+            keeping.check_apart_from(folder)
         if against:
             against.copy_to(folder)
         workspace.leave_out_unready(workspace.wants)
@@ -82,18 +88,19 @@ def matrix(
         comparisons = tuple(_comparisons(workspace, runs))
         cells = tuple(runs[cell].result if cell in runs else _not_run(workspace, cell) for cell in selection.cells)
         cells = cells if part else tradeoffs.marked(cells)  # A rival may be in another shard.
+        gate = against.gate(cells, gating.thresholds(whole.manifest), part.index if part else 1) if against else None
         results = Results(
             cells=cells,
             comparisons=comparisons,
             steps=summarise(journal),
             directory=str(folder),
             manifest=str(selection.manifest.path.absolute()),
-            gate=against.gate(cells, gating.thresholds(selection.manifest)) if against else None,
+            gate=gate,
             shard=part.record(comparisons) if part else None,
         )
         saving.save_results(results)
     if keeping:
-        keeping.keep_if_good(results)
+        keeping.keep_if_good(results, scope)
     return results
 
 

@@ -20,7 +20,7 @@ from orchestrator.manifest.schema.fields import (
     revision_name,
     short_for,
 )
-from orchestrator.manifest.schema.limits import Budgets, GateSpec
+from orchestrator.manifest.schema.limits import Budgets, ManifestGateSpec
 from orchestrator.manifest.schema.model import ModelSpec
 from orchestrator.manifest.schema.pins import Pins
 
@@ -65,7 +65,7 @@ class ManifestSpec(Section):
     """The user's own files in the format of CMakePresets.json."""
     pins: Pins = Pins()
     """Overrides for what a revision pins."""
-    gate: GateSpec = GateSpec()
+    gate: ManifestGateSpec = ManifestGateSpec()
 
 
 def json_schema() -> dict[str, Any]:

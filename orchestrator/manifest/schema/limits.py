@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from orchestrator.manifest import thresholds
-from orchestrator.manifest.schema.fields import Scalar, Section, Size
+from orchestrator.manifest.schema.fields import LISTED, Also, Scalar, Section, Size
 
 
 class Budgets(Section):
@@ -31,8 +31,10 @@ _Threshold = Annotated[Scalar, AfterValidator(thresholds.percentage)]
 
 
 class GateSpec(Section):
-    """How far each figure may rise over that of `--baseline`: a percentage such as 5%, or `off`."""
+    """How far each figure may move from that of `--baseline`: a percentage such as 5%, or `off`."""
 
+    score: _Threshold | None = None
+    """How far the model's `metric` may fall. By default 1%."""
     cost: _Threshold | None = None
     """By default 5%, and 10% for wall time."""
     pte_size: _Threshold | None = None
@@ -46,4 +48,11 @@ class GateSpec(Section):
     max_error: _Threshold | None = None
     """By default 100%."""
     error_floor: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """A `max_error` up to this is never a regression. By default 1e-5."""
+    """A `max_error` up to this is never a regression, nor is a fall in `score` of no more. By default 1e-5."""
+
+
+class ManifestGateSpec(GateSpec):
+    """How far each figure may move from that of `--baseline`, and which cells need not stay covered."""
+
+    waive_coverage: Annotated[list[str], LISTED, Also()] = Field(default=[])
+    """Globs of cell ids. These cells may be removed, skipped or checked less than in the baseline."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import glob
 import re
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator import digests, progress
+from orchestrator.analysis import coverage
 from orchestrator.analysis.regressions import counterparts
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest import reader, revisions
@@ -20,6 +20,7 @@ from orchestrator.results import CellResult, Results
 from orchestrator.results.gate import Thresholds
 from orchestrator.store.address import Address
 from orchestrator.workflows.ci import gating, recorded
+from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.selection import PathLike
 
 
@@ -78,11 +79,20 @@ def _from_gate(
     spec = reader.load(Path(manifest), [*{cell.revision: None for cell in now.cells}], [*map(Path, presets)])
     limits = gating.thresholds(spec)
     globs = [only] if isinstance(only, str) else only or ["*"]
-    cells = {c.id: c for c in now.cells if any(c.id == each or fnmatch.fnmatchcase(c.id, each) for each in globs)}
+    cells = {cell.id: cell for cell in now.cells if coverage.matches(cell.id, globs)}
     gate = against.gate([*cells.values()], {cell.experiment: Thresholds() for cell in now.cells} | limits)
     # A part of the cost is a way to look closer at a cost that rose.
     wanted = "cost" if metric and ":" in metric else metric
-    if not (regressions := [each for each in gate.regressions if wanted in (None, each.metric)]):
+    regressions = [check for check in gate.regressions if check.metric != "coverage" and wanted in (None, check.metric)]
+    if not regressions:
+        # The results' own gate knew which cells were left out, and which are gone.
+        if wanted is None and (
+            lost := [check for check in (now.gate or gate).regressions if check.metric == "coverage"]
+        ):
+            raise InputError(
+                f"lost coverage cannot be bisected: {wording.regression(lost[0])}",
+                "Look at what changed in the manifest, the model or the devices at hand.",
+            )
         among = " among those that --only and --metric allow" * bool(only or metric)
         raise InputError(f"there is no regression to bisect{among}", "Give the results of a gate that failed.")
     ends = [(each, against.counterparts[each.cell], cells[each.cell]) for each in regressions]
@@ -104,7 +114,7 @@ def _from_gate(
 
 
 def _baseline(now: Results, path: Path, typed: PathLike | None, cache: Address | None) -> gating.Baseline:
-    shelf = gating.Shelf.named(path.with_name(gating.COPY) if typed is None else typed, cache)
+    shelf = Shelf.named(path.with_name(gating.COPY) if typed is None else typed, cache)
     content = shelf.read()
     if typed is None and not (content and now.gate and now.gate.sha256 == digests.of_bytes(content)):
         raise InputError("no baseline of these results lies beside them", "Pass --baseline.", Location(path))

@@ -54,7 +54,7 @@ def of_cell(question: Question, cell: CellResult, model: Exported) -> Reading:
         _with_program(_asked_of(question, cell), model),
         costs=dict(costs),
         cost_unit=tables.measure(cell.cost) if cell.cost else "",
-        notes=cell.notes,
+        notes=tables.notes(cell),
         directory=cell.directory,
     )
 
@@ -66,12 +66,16 @@ def of_value(value: float, unit: str) -> Reading:
 def _asked_of(question: Question, cell: CellResult) -> Reading:
     if question.kind == "max_error" and cell.max_error is not None:  # Beyond the tolerance, too.
         return of_value(cell.max_error, "")
+    if question.kind == "score" and cell.score:  # Below `min_score`, too.
+        return of_value(cell.score.value, "")
     if cell.status != "passed":
         return of_failure(question, cell.reason or cell.status)
     if not question.is_metric:
         return Reading(seen=PASSED, outcome=PASSED)
     if question.kind == "max_error":
         return Reading(seen="its outputs are unchecked, so it has no max_error")
+    if question.kind == "score":
+        return Reading(seen="it has no score: the model has no `metric`, or this target does not compute it")
     if question.kind in ("memory", "planned_memory"):
         return _of_memory((regressions.memory if question.kind == "memory" else regressions.planned_memory)(cell))
     if not cell.cost:

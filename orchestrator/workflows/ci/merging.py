@@ -18,6 +18,7 @@ from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address
 from orchestrator.workflows import saving
 from orchestrator.workflows.ci import gating, recorded
+from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.layout import made_folder
 from orchestrator.workflows.pipeline import summarise
 from orchestrator.workflows.selection import PathLike
@@ -49,12 +50,15 @@ def merge(
     parts = _complete([each for name in typed for each in _shards_at(Path(name))])
     first, cells = parts[0], _in_order((each.shard.cells, each.results.cells) for each in parts)
     shared = address.parse(cache, cache_read_only)
-    keeping = gating.Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
-    against = gating.baseline(baseline, cells, shared, allow_no_baseline) if baseline is not None else None
+    keeping = Shelf.to_fill(save_baseline, shared) if save_baseline is not None else None
+    scope = first.shard.scope
+    against = gating.baseline(baseline, cells, scope, shared, allow_no_baseline) if baseline is not None else None
     gate = against.gate(cells, first.shard.thresholds) if against else _joined_gate(parts, cells)
     folder = made_folder(Path("out", Path(first.results.manifest or "merged").stem), out)
     if folder in {each.path.parent.resolve() for each in parts}:
         raise InputError("this is a shard's own folder", "Choose another --out.", Location(folder))
+    if keeping:
+        keeping.check_apart_from(folder)
     moved = [(each.shard.cells, [_moved(cell, each, folder) for cell in each.results.cells]) for each in parts]
     for each in parts:
         _copy_files(each, folder)
@@ -70,7 +74,7 @@ def merge(
     )
     saving.save_results(results)
     if keeping:
-        keeping.keep_if_good(results)
+        keeping.keep_if_good(results, scope)
     return results
 
 
@@ -134,7 +138,8 @@ def _joined_gate(parts: Sequence[_Found], cells: Sequence[CellResult]) -> Gate |
     if gates[0] is None:
         return None
     places = {cell.id: place for place, cell in enumerate(cells)}
-    checks = sorted((each for gate in gates if gate for each in gate.checks), key=lambda each: places.get(each.cell, 0))
+    checks = [check for gate in gates if gate for check in gate.checks]
+    checks.sort(key=lambda check: places.get(check.cell, len(places)))
     return dataclasses.replace(gates[0], passed=all(gate.passed for gate in gates if gate), checks=tuple(checks))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import math
@@ -10,6 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from orchestrator.analysis import coverage
 from orchestrator.errors import InputError, Location
 from orchestrator.results import VERSION, Results
 from orchestrator.workflows import saving
@@ -45,7 +47,10 @@ def parse(data: bytes, path: Path) -> Results:
     sides = {name for each in results.comparisons for name in (each.baseline, each.candidate)}
     if len(cells) < len(results.cells) or not all(name in cells and cells[name].cost for name in sides):
         raise InputError("a cell is listed twice, or a comparison lacks one of its sides", _REMEDY, Location(path))
-    return results
+    pairs = zip(results.cells, document["cells"], strict=True)
+    return dataclasses.replace(
+        results, cells=tuple(cell if "check" in written else coverage.upgraded(cell) for cell, written in pairs)
+    )
 
 
 def _document(data: bytes, path: Path) -> Any:

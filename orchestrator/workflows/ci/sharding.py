@@ -21,6 +21,10 @@ class Part:
     _pairs: dict[tuple[str, str], int]
 
     @property
+    def index(self) -> int:
+        return self._shard.index
+
+    @property
     def name(self) -> str:
         return f"shard-{self._shard.index}-of-{self._shard.count}"
 
@@ -29,7 +33,7 @@ class Part:
         return dataclasses.replace(self._shard, comparisons=places)
 
 
-def part(whole: Selection, typed: str) -> Part:
+def part(whole: Selection, typed: str, only: Sequence[str] = ()) -> Part:
     index, count = shards.parse(typed)
     manifest, places = whole.manifest, {cell: place for place, cell in enumerate(whole.cells)}
     # Not the selection's own pairs, which lack those that this host cannot run.
@@ -55,5 +59,6 @@ def part(whole: Selection, typed: str) -> Part:
         cells=tuple(places[cell] for cell in selection.cells),
         comparisons=(),
         thresholds=gating.thresholds(manifest),
+        scope=gating.scope_of(manifest, only),
     )
     return Part(selection, shard, {(one.id, other.id): place for place, (one, other) in enumerate(pairs)})

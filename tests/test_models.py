@@ -97,7 +97,7 @@ def test_a_weak_reference_and_an_int8_export_that_is_none_are_said_beside_the_ce
         "Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.",
     ]
     text = zoo.run("matrix", "m.yaml", "--only", "*/weak/*", "--out", "text").stdout
-    assert "passed [1] [2]" in text and "[1] Reference output 1 is all zero" in text
+    assert "passed, weak check [1] [2]" in text and "[1] Reference output 1 is all zero" in text
 
 
 def test_a_models_own_inputs_are_the_ones_that_it_is_run_on(zoo):

@@ -153,6 +153,7 @@ class CellResult(CellName):
     cost: Cost | None = None
     delegated_share: float | None = None
     sme_instructions: int | None = None
+    sme2_instructions: int | None = None
     kernels: tuple[str, ...] = ()
     operators: tuple[Operator, ...] = ()
     uncommitted: tuple[str, ...] = ()

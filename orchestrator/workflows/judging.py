@@ -141,10 +141,11 @@ def concluded(
         return dataclasses.replace(passed, notes=(*passed.notes, "This runner gives no times, so there is no cost."))
     return dataclasses.replace(
         passed,
-        notes=(*passed.notes, *_about_the_cost(setup, build, measured), *_about_the_device(passed, setup)),
+        notes=(*passed.notes, *_about_the_cost(setup, build, measured), *_about_the_device(passed, setup, build)),
         cost=measured.cost(target.unit, target.cost_kind, cached),
         delegated_share=measured.delegated_share if measured.operators else None,
         sme_instructions=evidence.sme_instructions if evidence else None,
+        sme2_instructions=evidence.sme2_instructions if evidence else None,
         kernels=evidence.kernels if evidence else (),
         operators=measured.operators,
     )
@@ -160,6 +161,8 @@ def _about_the_cost(setup: Setup, build: Traits, measured: Profile) -> list[str]
     notes = []
     if measured.evidence and has_sme2(build) and not measured.evidence.sme_instructions:
         notes.append("SME2 is on, but no SME instruction ran: no operator here has an SME2 kernel.")
+    elif measured.evidence and has_sme2(build) and measured.evidence.sme2_instructions == 0:
+        notes.append("SME2 is on, but only instructions of the first SME ran: no operator here has an SME2 kernel.")
     if setup.settings.target.unit == "instructions" and setup.cell.threads > 1:
         notes.append("With several threads the count is the calling thread's, its waiting included, and it varies.")
     if build.route == "python":
@@ -171,8 +174,11 @@ def _about_the_cost(setup: Setup, build: Traits, measured: Profile) -> list[str]
     return notes
 
 
-def _about_the_device(cell: CellResult, setup: Setup) -> list[str]:
+def _about_the_device(cell: CellResult, setup: Setup, build: Traits) -> list[str]:
     notes = []
+    is_a_phone = cell.device and cell.device.system == "android"
+    if is_a_phone and build.platform.system == "linux":
+        notes.append("The times are of the Linux runner, with its own C library, and not of a build with the NDK.")
     if hot := sum(bool(each.thermal_status) for each in cell.conditions):
         notes.append(f"The device reported thermal throttling before {hot} of {len(cell.conditions)} processes.")
     if (mask := setup.settings.affinity) and mask.bit_count() < setup.cell.threads:

@@ -10,32 +10,51 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator import cancellation
-
-_MARK = ".orchestrator"
+from orchestrator import cancellation, ownership
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yields a path to write to, which takes the place of `path` only if the block finishes.
+
+    In an output folder, it is an error if `path` is someone else's file.
+    """
+    make_folder(path.parent)
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         yield partial
+        ownership.take(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        ownership.enter(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a folder, if it is there. In an output folder, other people's files stay."""
+    if path.is_dir() and not path.is_symlink():
+        for inner in list(path.iterdir()):
+            remove(inner)
+        if not any(path.iterdir()):
+            path.rmdir()
+    elif not ownership.is_foreign(path):
+        path.unlink(missing_ok=True)
+
+
 def make_ours(folder: Path) -> None:
-    """Makes a folder and marks it as holding only what we write. One that exists already stays the user's."""
+    """Makes a folder and marks it as one that we made. One that exists already stays the user's."""
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).touch()
+        (folder / ownership.MARK).touch()
 
 
 def is_ours(folder: Path) -> bool:
-    return os.access(folder / _MARK, os.F_OK)
+    return os.access(folder / ownership.MARK, os.F_OK)
 
 
 def stays_inside(name: str) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
+import glob
 from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator import files, progress
+from orchestrator import digests, files, ownership, progress
 from orchestrator.analysis import budgets
 from orchestrator.errors import Failure, InputError, suggest
 from orchestrator.graph.scheduler import drive
@@ -22,6 +22,7 @@ from orchestrator.results import Builds, Locked, Package, RenderedImage, Runner,
 from orchestrator.steps import package, products, runner
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.store import address
+from orchestrator.store.local import Store
 from orchestrator.workflows import limits, sealing
 from orchestrator.workflows.embedded import licence
 from orchestrator.workflows.layout import output_folder
@@ -86,7 +87,7 @@ def render(
     """Writes each image's Dockerfile and context. They are returned in an order in which they build."""
     selection = present(select(manifest, only, revisions, presets), "build", accept_eula)
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
-        folder = output_folder(out, selection)
+        folder = output_folder(out, selection, "render")
         workspace.leave_out_unready(workspace.wants)
         return workspace.renewing(
             workspace.wants,
@@ -115,7 +116,7 @@ def build(
     selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
     journal: list[StepResult] = []
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
-        folder = output_folder(out, selection)
+        folder = output_folder(out, selection, "build")
         workspace.leave_out_unready(workspace.runner_wants)
         setups = [each for each in workspace.selection.distinct if each.experiment.preset]
         # An experiment that names a Mac speaks for its revision, since xcframeworks need one.
@@ -204,15 +205,47 @@ def _render(workspace: Workspace, folder: Path, with_fvp: bool) -> tuple[Rendere
         folder / (recipe.slug if slugs.count(recipe.slug) == 1 else f"{recipe.slug}-{recipe.tag.rpartition(':')[2]}")
         for recipe in recipes
     ]
+    ownership.open_ledger(folder, [f"{glob.escape(place.name)}/" for place in places])
+    for recipe, place in zip(recipes, places, strict=True):
+        _check_room(recipe, place, has_sources=recipe.key in jobs)
     for recipe, place in zip(recipes, places, strict=True):  # These can be read even if a download fails.
         files.write_text(place / "Dockerfile", recipe.dockerfile)
     for recipe, place in zip(recipes, places, strict=True):
         workspace.supplies.provide(recipe.context.values(), f"image {recipe.name}")
         context.write_folder(recipe, workspace.store.blobs, place)
         if job := jobs.get(recipe.key):
-            shutil.rmtree(place / "src", ignore_errors=True)
-            sealing.lay_out_sources(job.step, workspace.store, place)
+            _write_sources(job, workspace.store, place)
     return tuple(
         RenderedImage(name=recipe.name, tag=recipe.tag, architecture=recipe.architecture, directory=str(place))
         for recipe, place in zip(recipes, places, strict=True)
     )
+
+
+def _check_room(recipe: Recipe, place: Path, has_sources: bool) -> None:
+    """A folder with no ledger of its packages may hold them all the same, and they are known by their content."""
+    for name in ("Dockerfile", *(["rootfs.tar"] if recipe.bootstrap else [])):
+        ownership.require(place / name)
+    for name, sha256 in recipe.context.items():
+        path = place / name
+        if ownership.is_foreign(path) and path.is_file() and digests.of_file(path) == sha256:
+            ownership.enter(path)
+        ownership.require(path)
+    for name in sorted({name.partition("/")[0] for name in recipe.context if "/" in name}):
+        for path in filter(ownership.is_foreign, _files_under(place / name)):
+            progress.notice(f"{path} is not in the lock. It was left, and a build of that folder may use it.")
+    if has_sources:
+        for path in _files_under(place / "src"):
+            ownership.require(path)
+
+
+def _write_sources(job: Job, store: Store, place: Path) -> None:
+    files.remove(place / "src")
+    try:
+        sealing.lay_out_sources(job.step, store, place)
+    finally:
+        for path in _files_under(place / "src"):
+            ownership.enter(path)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]

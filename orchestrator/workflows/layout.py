@@ -6,13 +6,14 @@ import re
 import unicodedata
 from pathlib import Path
 
-from orchestrator import digests, files
-from orchestrator.errors import InputError, Location
+from orchestrator import digests
+from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.assets import TOKENIZER
 from orchestrator.manifest.cells import Cell
 from orchestrator.steps import provenance
 from orchestrator.steps.source import SourceBuild
+from orchestrator.workflows import output_folders
 from orchestrator.workflows.routing import Routes
 from orchestrator.workflows.selection import PathLike, Selection, Setup
 
@@ -66,22 +67,23 @@ class Layout:
         return self.folder / f"{_slug(setup.cell.revision)}-{self._routes.commit(setup)[:12]}{dirty}"
 
 
-def output_folder(out: PathLike | None, selection: Selection) -> Path:
-    """Made now, so that a folder that cannot be written is known before any work is done."""
+def output_folder(out: PathLike | None, selection: Selection, command: str = "matrix") -> Path:
+    """Made now, so that a folder that cannot be used is known before any work is done."""
     _check_names(selection)
-    return made_folder(Path("out", selection.manifest.path.stem), selection.manifest.out if out is None else out)
+    default = Path("out", selection.manifest.path.stem)
+    return made_folder(default, selection.manifest.out if out is None else out, command)
 
 
-def made_folder(default: Path, out: PathLike | None) -> Path:
-    folder = Path(out) if out is not None else default
-    try:
-        for each in (folder.parent, folder) if out is None else (folder,):
-            files.make_ours(each)
-    except OSError as error:
-        raise InputError(
-            f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)
-        ) from error
-    return folder.resolve()
+def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
+    """By default beside the results of `matrix`, which it leaves alone. `name` is a command's, or a shard's."""
+    command = name if name in output_folders.NAMES else "matrix"
+    if out is None:
+        out = output_folders.made(Path("out", selection.manifest.path.stem), selection.manifest.out, ()) / name
+    return output_folder(out, selection, command)
+
+
+def made_folder(default: Path, out: PathLike | None, command: str = "matrix") -> Path:
+    return output_folders.made(default, out, output_folders.NAMES[command])
 
 
 def _slug(revision: str) -> str:
@@ -108,9 +110,3 @@ def _check_names(selection: Selection) -> None:
         if other != cell:
             at = selection.manifest.at("experiments", cell.experiment)
             raise InputError(f"{other.id} and {cell.id} would share the folder {_run(setup)}", "Rename one.", at)
-
-
-def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
-    """By default beside the results of `matrix`, which it leaves alone."""
-    folder = output_folder(out, selection)
-    return folder if out is not None else output_folder(folder / name, selection)

@@ -102,7 +102,7 @@ class Pipeline:
         """Afterwards `folder` holds the outputs under `prefix`, and nothing of an earlier build's."""
         wanted = {folder / name.removeprefix(prefix): blob for name, blob in outputs.items() if name.startswith(prefix)}
         for path in [each for each in folder.rglob("*") if not each.is_dir() and each not in wanted]:
-            path.unlink()
+            files.remove(path)
         for path, blob in wanted.items():
             self._store.blobs.copy(blob.sha256, path, executable=path.parent.name == "bin" or ".so" in path.name)
 
@@ -114,7 +114,7 @@ class Pipeline:
             except OrchestratorError:  # An earlier export's files would pass for this one's.
                 beside = [layout.pte(setup).with_suffix(each) for each in (".etrecord", ".ptd", ".bpte")]
                 for path in (_statement(layout.pte(setup)), layout.pte(setup), *beside):
-                    path.unlink(missing_ok=True)
+                    files.remove(path)
                 raise
             self._store.add_origin(exported.pte.sha256, job.commit)
             subjects = {
@@ -136,12 +136,12 @@ class Pipeline:
             if blob:
                 await asyncio.to_thread(self._store.blobs.copy, blob.sha256, layout.pte(setup).with_suffix(suffix))
             elif job:
-                layout.pte(setup).with_suffix(suffix).unlink(missing_ok=True)
+                files.remove(layout.pte(setup).with_suffix(suffix))
         if tokenizer := weights.tokenizer(setup.model.assets, self._workspace.catalogue):
             await asyncio.to_thread(supplies.provide, [tokenizer], setup.cell.model)
             await asyncio.to_thread(self._store.blobs.copy, tokenizer, layout.tokenizer(setup))
         else:
-            layout.tokenizer(setup).unlink(missing_ok=True)
+            files.remove(layout.tokenizer(setup))
         return exported
 
     async def _programs_for(self, setup: Setup) -> list[Program]:
@@ -164,7 +164,7 @@ class Pipeline:
             record = await self.resolve(job)
         except OrchestratorError:  # An earlier runner would pass for this one.
             for each in (path, _statement(path), *folder.glob("firmware.*")):
-                each.unlink(missing_ok=True)
+                files.remove(each)
             raise
         built = runner.built(record, self._store.blobs, job.commit)
         image = runner.image(built, preset, build.platform) if self.makes_images else None

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator import files, ownership
 from orchestrator.analysis import tables
 from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.formats import legend
@@ -32,6 +31,8 @@ RESULT_FILES = (RESULTS, *_REPORTS, *_OF_A_TEST)
 
 _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
+ANALYSIS_TABLES = (*_TABLES, _COMPARISON, _SOURCES)
+ANALYSIS_FILES = ("analysis.json", *_REPORTS)
 _CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log", "metric.log")
 _NUMBERED = (
     f"{OTHER_TRACES}/trace-*.etdp",
@@ -43,10 +44,17 @@ _NUMBERED = (
 
 
 def clear_cell(folder: Path) -> None:
-    """So that an earlier run's trace is never taken for this one's. The user's own files stay."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in [each for pattern in (*_CELL_FILES, *_NUMBERED) for each in folder.glob(pattern)]:
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    """So that an earlier run's trace is never taken for this one's. The user's own files stay.
+
+    It is an error if one of those has a name that the cell needs.
+    """
+    files.make_folder(folder)
+    for name in _CELL_FILES:
+        ownership.require(folder / name)
+    for path in [path for pattern in (*_CELL_FILES, *_NUMBERED) for path in folder.glob(pattern)]:
+        files.remove(path)
+    for name in (RUNNER_LOG, TRACE):  # They are written in place.
+        ownership.enter(folder / name)
 
 
 def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings: Settings, blobs: Blobs) -> None:
@@ -97,7 +105,7 @@ def save_analysis(analysis: Analysis, folder: Path) -> None:
     for cell in analysis.cells:
         own = Path(cell.directory or "")
         for name in (_COMPARISON, _SOURCES):
-            (own / name).unlink(missing_ok=True)
+            files.remove(own / name)
         save_tables(cell)
         if cell.calls:
             files.write_text(own / _SOURCES, sheets.source_operators(cell))

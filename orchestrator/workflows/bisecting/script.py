@@ -11,7 +11,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator import cancellation, digests, files, progress
+from orchestrator import cancellation, digests, files, ownership, progress
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.results import CellResult
 
@@ -43,6 +43,7 @@ def status(command: str, cell: CellResult, etrecord: Path) -> int:
         "DIRECTORY": cell.directory,
         "RESULT": str(folder / "cell.json"),
     }
+    ownership.take(folder / LOG)
     environment = os.environ | {f"ORCHESTRATOR_{name}": value for name, value in given.items()}
     with (
         progress.activity("run your command"),

@@ -6,7 +6,6 @@ import asyncio
 import dataclasses
 import functools
 import json
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -60,9 +59,8 @@ def verify(
     selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
     with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
         folder = own_folder(out, selection, "verify")
-        (folder / _RESULTS).unlink(missing_ok=True)
-        if files.is_ours(folder / _DIFFERENCES):
-            shutil.rmtree(folder / _DIFFERENCES)
+        files.remove(folder / _RESULTS)
+        files.remove(folder / _DIFFERENCES)
         first = gather(workspace, folder, slots, Recipe.lineage if images else lambda _: [], accept_eula)
         recipes = distinct(each for recipe in first.images for each in recipe.lineage()) if images else []
 
@@ -161,7 +159,6 @@ class SecondBuild:
                 yield Difference(f"/{name}", (f"its {' and '.join(fields)}",))
 
     def _kept(self, kind: str, key: str, name: str) -> tuple[Path, Path]:
-        files.make_ours(self._folder)
         folder = self._folder / f"{kind}-{key[:12]}"
         return folder / "first" / name, folder / "second" / name
 

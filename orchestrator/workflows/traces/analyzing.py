@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import files
+from orchestrator import ownership
 from orchestrator.analysis import comparison, tables
 from orchestrator.errors import InputError, Location
 from orchestrator.results import Analysis, AnalyzedCell, Comparison, LeftOut
-from orchestrator.workflows import saving
+from orchestrator.workflows import output_folders, saving
 from orchestrator.workflows.selection import PathLike
 from orchestrator.workflows.traces import old_runs
 from orchestrator.workflows.traces.rereading import reread
@@ -21,6 +22,7 @@ from orchestrator.workflows.traces.rereading import reread
 _OFF = re.compile(r"(?<![a-z])off(?![a-z])", re.IGNORECASE)
 _ON = {"OFF": "ON", "Off": "On"}
 _UNKNOWN = "Traces do not say what differed between the sides, or whether the machine was in the same state for both."
+_LEFT_OVER = "another run left it, and it is not in this folder's results.json"
 _ONE_PROCESS = "A trace is one process, and the inferences of one process give no interval."
 
 
@@ -37,8 +39,9 @@ def analyze(
     path: PathLike, candidate: PathLike | None = None, *, etrecord: PathLike | None = None, out: PathLike | None = None
 ) -> Analysis:
     """Takes one ETDump or a folder of runs, or a baseline and a candidate. It writes only if given `out`."""
-    found = old_runs.traces(_absolute(path)) if candidate is None else [_side(path), _side(candidate)]
+    found, left_over = old_runs.traces(_absolute(path)) if candidate is None else ([_side(path), _side(candidate)], [])
     runs, left_out = _runs(found, None if etrecord is None else _absolute(etrecord))
+    left_out += [LeftOut(trace=str(trace), reason=_LEFT_OVER) for trace in left_over]
     if left_out and (candidate is not None or not runs):
         raise InputError(
             f"this trace gives no cost: {left_out[0].reason}",
@@ -48,7 +51,7 @@ def analyze(
     comparisons = (
         tuple(_pairs(runs)) if candidate is None else (_compare(runs[0], runs[1], _recorded_pair(runs[0], runs[1])),)
     )
-    cells, folder = [run.cell for run in runs], None if out is None else _absolute(out)
+    cells, folder = [run.cell for run in runs], None if out is None else Path(os.path.realpath(out))
     if folder:
         cells = [dataclasses.replace(run.cell, directory=str(folder / run.place)) for run in runs]
     analysis = Analysis(
@@ -66,7 +69,7 @@ def _absolute(path: PathLike) -> Path:
 
 
 def _side(path: PathLike) -> Path:
-    first, *others = old_runs.traces(_absolute(path))
+    (first, *others), _ = old_runs.traces(_absolute(path))
     if others:
         raise InputError(
             f"this folder holds {len(others) + 1} runs, and a side of a comparison is one",
@@ -159,9 +162,11 @@ def _make_room(folder: Path, cells: Sequence[AnalyzedCell]) -> None:
                 "Choose another --out.",
                 Location(taken.parent),
             )
-    try:
-        files.make_ours(folder)
-    except OSError as error:
-        raise InputError(
-            f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)
-        ) from error
+    places = [Path(cell.directory or "").relative_to(folder) for cell in cells]
+    names = [*saving.ANALYSIS_FILES, *(f"{glob.escape(place.parts[0])}/" for place in places if place.parts)]
+    if Path() in places:
+        names += saving.ANALYSIS_TABLES
+    output_folders.made(folder, folder, names)
+    for place in places:
+        for name in saving.ANALYSIS_TABLES:
+            ownership.require(folder / place / name)

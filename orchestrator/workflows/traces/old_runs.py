@@ -26,16 +26,28 @@ class Recorded:
     folder: Path
 
 
-def traces(path: Path) -> list[Path]:
-    """A file is taken whatever its name. In a folder, a cell's further processes are not runs of their own."""
+def traces(path: Path) -> tuple[list[Path], list[Path]]:
+    """The traces at `path`, and apart from them those that other runs left in an output folder.
+
+    A file is taken whatever its name. In a folder, a cell's further processes are not runs of their own.
+    """
     if not path.is_dir():
-        return [path]
+        return [path], []
     found = sorted(each for each in path.rglob("*") if each.suffix in _SUFFIXES and not each.is_dir())
     if not found:
         raise InputError(
             "there is no .etdump or .etdp file in this folder", "Give a trace, or a folder of runs.", Location(path)
         )
-    return [each for each in found if main_trace(each) is None] or found
+    found = [each for each in found if main_trace(each) is None] or found
+    records = Records()
+    left_over = [trace for trace in found if trace.parent != path and records.is_left_over(trace, path)]
+    if left_over == found:
+        raise InputError(
+            "the last run left no trace here, and those in this folder are of other runs",
+            f"Give one by its name, such as {found[0]}.",
+            Location(path),
+        )
+    return [trace for trace in found if trace not in left_over], left_over
 
 
 def main_trace(trace: Path) -> Path | None:
@@ -70,26 +82,37 @@ class Records:
     """The results.json of each output folder, read once. A folder may have moved since it was written."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, dict[Path, Recorded]] = {}
+        self._folders: dict[Path, dict[Path, Recorded] | None] = {}
 
     def of(self, trace: Path) -> Recorded | None:
         if trace.name != saving.TRACE or len(trace.parents) <= _CELL_DEPTH:
             return None
-        folder = trace.parents[_CELL_DEPTH]
+        return (self._cells(trace.parents[_CELL_DEPTH]) or {}).get(trace.parent)
+
+    def is_left_over(self, trace: Path, asked: Path) -> bool:
+        """Whether it is a cell's that the results of its output folder, or of the folder asked about, do not list."""
+        if trace.name != saving.TRACE or len(trace.parents) <= _CELL_DEPTH or not model_folder(trace):
+            return False
+        known = (self._cells(folder) for folder in (trace.parents[_CELL_DEPTH], asked))
+        return any(cells is not None and trace.parent not in cells for cells in known)
+
+    def _cells(self, folder: Path) -> dict[Path, Recorded] | None:
         if folder not in self._folders:
             self._folders[folder] = _recorded(folder)
-        return self._folders[folder].get(trace.parent)
+        return self._folders[folder]
 
 
-def _recorded(folder: Path) -> dict[Path, Recorded]:
+def _recorded(folder: Path) -> dict[Path, Recorded] | None:
     """The traces stand without it, so a file that is absent, damaged or another tool's just adds nothing."""
     try:
         document = json.loads((folder / saving.RESULTS).read_bytes())
         results = TypeAdapter(Results).validate_python(document)
     except (OSError, ValueError, RecursionError):
-        return {}
+        return None
+    if document.get("version") != VERSION:
+        return None
     return {
         folder / os.path.relpath(cell.directory, results.directory): Recorded(cell, results, folder)
         for cell in results.cells
-        if cell.directory and document.get("version") == VERSION
+        if cell.directory
     }

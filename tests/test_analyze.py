@@ -147,7 +147,7 @@ def test_the_kits_runs_are_found_paired_and_labelled_with_what_was_assumed(timed
 def test_two_traces_are_compared_as_baseline_and_candidate(emulated, project):
     off, on = (emulated.cell("int8", side) for side in ("sme2-off", "sme2-on"))
     text = project.run("analyze", trace_of(off), on["directory"]).stdout
-    assert f"{off['cost']['median'] / on['cost']['median']:.2f}x better" in text
+    assert f"{off['cost']['median'] / on['cost']['median']:.2f}x fewer instructions" in text
     assert "differing in  SME2" in text
     assert "not latency" in text and "_sme2_mopa" in text and "4 aten.convolution.default" in text
     (itself,) = workflows.analyze(trace_of(on), trace_of(on)).comparisons

@@ -18,7 +18,7 @@ from orchestrator.graph.step import Job
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Runner, StepResult
-from orchestrator.steps import export, firmware, products, provenance, runner, weights
+from orchestrator.steps import export, firmware, products, provenance, runner, source, weights
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
@@ -167,6 +167,9 @@ class Pipeline:
                 files.remove(each)
             raise
         built = runner.built(record, self._store.blobs, job.commit)
+        if whole and isinstance(build, source.SourceBuild) and build.runs:
+            libraries = runner.built(await self.resolve(source.installing(job)), self._store.blobs, job.commit)
+            built = dataclasses.replace(built, installed=libraries.installed)
         image = runner.image(built, preset, build.platform) if self.makes_images else None
         if image and (whole or self.was_executed(record) or not await self._executor.recall(image)):
             await self._executor.image(image)

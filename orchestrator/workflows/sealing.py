@@ -16,7 +16,7 @@ from typing import Any
 from orchestrator import progress
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import Failure, InfrastructureError
-from orchestrator.formats import runner_log
+from orchestrator.formats import compiler_log, runner_log
 from orchestrator.graph.forecast import Forecast
 from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import MODEL, Job, Step, StepFailure
@@ -117,6 +117,12 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
                 _remember(job, store, log)
                 remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
             killed = not ended.timed_out and _ran_out_of_memory(ended, str(result))
+            crash = compiler_log.crash(ended.log.decode(errors="replace"))
+            if crash and not killed and (job.compiles or job.step.kind == "runner"):
+                raise InfrastructureError(
+                    f"the compiler crashed: {crash}",
+                    f"{compiler_log.REMEDY}{remedy} Its log is {store.blobs.path(log.sha256)}.",
+                )
             raise StepFailure(
                 message,
                 remedy.strip(),

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from orchestrator.errors import InputError, Location
-from orchestrator.results import VERSION, CellResult, Results
+from orchestrator.results import CellResult, Results
 from orchestrator.workflows import saving
+from orchestrator.workflows.ci import recorded
 
 _SUFFIXES = (".etdump", ".etdp")
 _CELL_DEPTH = 5  # REVISION/out_MODEL/runs/TARGET/RUN
@@ -105,11 +103,8 @@ class Records:
 def _recorded(folder: Path) -> dict[Path, Recorded] | None:
     """The traces stand without it, so a file that is absent, damaged or another tool's just adds nothing."""
     try:
-        document = json.loads((folder / saving.RESULTS).read_bytes())
-        results = TypeAdapter(Results).validate_python(document)
-    except (OSError, ValueError, RecursionError):
-        return None
-    if document.get("version") != VERSION:
+        results = recorded.read(folder / saving.RESULTS)
+    except InputError:
         return None
     return {
         folder / os.path.relpath(cell.directory, results.directory): Recorded(cell, results, folder)

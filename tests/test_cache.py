@@ -22,6 +22,7 @@ from orchestrator.imaging.recipes import Package
 from orchestrator.pins.registries import Registries
 from orchestrator.store import address
 from orchestrator.store.local import open_store
+from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
 from tests.mirror import serving
 from tests.servers import free_ports
@@ -68,10 +69,10 @@ def machine(request):
 
 
 def make(store, content=b"weights" * 1000, reads=None):
-    outputs = {"model.pte": store.blobs.add([content]), "log": store.blobs.add([b""])}
+    outputs = {"model.pte": store.blobs.add([content]), "log": store.blobs.add([b"a line"])}
     record = Record(kind="export", label="net", declared=DECLARED, reads=reads or {}, outputs=outputs)
     store.publish(record)
-    store.mark_used(record, V151)
+    store.mark_used(record, V151, Originals())
     return record
 
 
@@ -112,15 +113,15 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("what", ["blobs", "records"])
+@pytest.mark.parametrize("what", ["blobs", "encrypted/blobs", "encrypted/records"])
 def test_damage_in_the_cache_is_refused_and_mended_by_the_next_to_make_the_step(machine, what, damage):
     with machine() as store:
         sha256 = make(store).outputs["model.pte"].sha256
-    (name,) = [each for each in machine.names(f"v1/{what}") if what == "records" or each.endswith(sha256)]
+    (name,) = [each for each in machine.names(f"v1/{what}") if what != "blobs" or each.endswith(sha256)]
     obstore.put(machine.objects, name, DAMAGE[damage](bytes(obstore.get(machine.objects, name).bytes())))
     with machine() as store:
         assert store.find(DECLARED) is None
-        assert (store.records(), store.blobs.intact(sha256)) == ([], False)
+        assert (store.records(), store.blobs.intact(sha256)) == ([], what == "encrypted/blobs")
         again = make(store)
     with machine() as store:
         assert store.find(DECLARED) == again
@@ -329,15 +330,16 @@ import os, sys
 from pathlib import Path
 from orchestrator.store import address
 from orchestrator.store.local import open_store
+from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
 
 home, url, mebibytes = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 with open_store(home / "a", cache=address.parse(url)) as store:
     blob = store.blobs.add(os.urandom(1 << 20) for _ in range(mebibytes))
     print("stored", flush=True)
-    store.publish(Record(kind="export", label="large", declared={"n": 1}, outputs={"model.pte": blob}))
+    store.publish(Record(kind="export", label="large", declared={"n": 1}, outputs={"inputs/0.bin": blob}))
 with open_store(home / "b", cache=address.parse(url)) as store:
-    assert store.find({"n": 1}).outputs["model.pte"] == blob
+    assert store.find({"n": 1}).outputs["inputs/0.bin"] == blob
 print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 """
 
@@ -358,7 +360,7 @@ def test_a_large_file_is_stored_sent_and_fetched_in_little_memory(on_s3, mebibyt
 def test_a_writer_that_is_killed_leaves_nothing_that_a_reader_can_see(on_folder):
     with transfer(on_folder, 128) as process:
         process.stdout.readline()
-        while not any(each.stat().st_size for each in on_folder.url.glob("v1/blobs/*/*#*")):
+        while not any(each.stat().st_size for each in on_folder.url.glob("v1/encrypted/blobs/*/*#*")):
             assert process.poll() is None
         process.kill()
     assert on_folder.names() == []

@@ -143,16 +143,20 @@ def test_a_dask_run_in_which_a_worker_is_killed_equals_the_local_one(sme2, clust
 def test_a_worker_gets_a_folder_that_reads_like_the_users_without_its_secrets(tmp_path):
     root = tmp_path / "project"
     contents = {"data/big": "x" * 9_000_000, "empty": "", ".git/config": "token", "env/pyvenv.cfg": "", "env/lib": ""}
-    write(root, contents)
+    write(root, contents | {".env": "token", "id_rsa": "key", ".set/a": "a", ".set/b": "b", ".set/c.pem": "key"})
+    (root / "settings").symlink_to(".env")
     (root / "link").symlink_to("data/big")
     (root / "outside").symlink_to(tmp_path)
     with closing(Session(1, None)) as session:
         worker = SimpleNamespace(chore=lambda function, *arguments: function(session, *arguments))
-        folder = cargo.folder_of(Tree(root))
+        folder = cargo.folder_of(Tree(root), needed=[".set/a"])
         cargo.send_files(worker, {sha256: root / name for name, (sha256, _) in folder.files.items()})
         copy = cargo.lay_out(session, folder)
         reads = dict.fromkeys([".", "data", "link", "empty", "outside", "absent"], "content")
-        assert copy.now(reads) == Tree(root).now(reads) and set(folder.files) == {"data/big", "empty"}
+        reads["id_rsa"] = "size"
+        assert copy.now(reads) == Tree(root).now(reads)
+        assert set(folder.files) == {"data/big", "empty", ".set/a", ".set/b"}
+        assert cargo.missed(Tree(root), folder, copy.now(reads | {"settings": "content"})) == {".env"}
 
 
 def test_what_no_worker_can_run_is_an_error_at_once(cluster, engine, tmp_path):

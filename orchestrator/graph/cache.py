@@ -8,16 +8,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.graph.readable import Readable
-from orchestrator.graph.step import Job
+from orchestrator.graph.step import MODEL, Job
 from orchestrator.results import Change
+from orchestrator.sources.mirror import Mirror
+from orchestrator.store import privacy
 from orchestrator.store.local import Store
+from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
 
 
 def find(store: Store, job: Job) -> Record | None:
     """A record whose reads still match and whose outputs are whole, from the store or its shared cache."""
+    if not job.reusable:
+        return None
     readable = Readable(store, job)
-    return store.find(job.step.declared, lambda record: readable.still(record.reads)) if job.reusable else None
+    return store.find(job.step.declared, lambda record: readable.still(record.reads), originals(store, job))
+
+
+def originals(store: Store, job: Job) -> Originals:
+    """The model's own files, from which the key to the job's record in the shared cache is made."""
+    if job.tree:
+        return Originals(folder=job.tree.root)
+    if store.remote and (commit := job.step.sources.get(MODEL)):
+        return Originals(text=Mirror(store).read(commit, job.step.request["source"]["file"]) or b"")
+    return Originals()
 
 
 def changes(earlier: Record, declared: Mapping[str, Any], readable: Readable | None) -> list[Change]:
@@ -35,7 +49,7 @@ def nearest(
     records: Sequence[Record], label: str, declared: Mapping[str, Any], readable: Readable | None
 ) -> Record | None:
     """The record that the user most likely expected to be reused: the newest of that name, else the most alike."""
-    kin = [record for record in records if record.kind == declared["kind"]]
+    kin = [record for record in records if record.kind == declared["kind"] and not privacy.is_summary(record)]
     if namesakes := [record for record in kin if record.label == label]:
         return max(namesakes, key=lambda record: record.created)
     return min(kin, key=lambda record: (len(changes(record, declared, readable)), -record.created), default=None)

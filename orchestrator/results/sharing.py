@@ -48,11 +48,15 @@ class Image:
 
 @dataclass(frozen=True, kw_only=True)
 class Bundle:
-    """`files` are its plain files. Once it is loaded, they and its `manifest`, if any, are paths on this machine."""
+    """`files` are its plain files. Once it is loaded, they and its `manifest`, if any, are paths on this machine.
+
+    `left_out` are the hidden files and keys that the project uses, and that the bundle does not hold.
+    """
 
     path: str
     size: int
     manifest: str | None
     files: tuple[str, ...]
+    left_out: tuple[str, ...]
     steps: int
     commits: tuple[str, ...]

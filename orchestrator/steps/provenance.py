@@ -1,16 +1,22 @@
-"""in-toto statements with SLSA's provenance predicate, made from records alone. They are not signed."""
+"""in-toto statements with SLSA's provenance predicate, made from records alone. They are not signed.
+
+They go wherever the file goes, so they name no sample.
+"""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
+from orchestrator import digests
 from orchestrator.graph.step import Job
 from orchestrator.imaging import packing
 from orchestrator.imaging.recipes import Package, Recipe
+from orchestrator.store import privacy
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import Record
 
@@ -21,7 +27,6 @@ _PURL_TYPES = {
     "python": "pypi",
     "conda": "conda",
 }
-_CONTENT = "content "
 
 
 def of_step(subjects: Mapping[str, Blob], job: Job, record: Record, images: Mapping[str, Record]) -> str:
@@ -32,9 +37,9 @@ def of_step(subjects: Mapping[str, Blob], job: Job, record: Record, images: Mapp
         *({"name": path, "digest": {"gitCommit": commit}} for path, commit in sorted(step.sources.items())),
         *([_image(step.image, images)] if step.image else []),
         *(_file(f"/in/{name}", sha256) for name, sha256 in sorted(step.inputs.items())),
-        *(_file(f"/model/{name}", sha256) for name, sha256 in model_files(record).items()),
+        *_model_files(record),
     ]
-    external = {"commit": job.commit, "request": step.request}
+    external = {"commit": job.commit, "request": privacy.public_request(record)}
     internal = {"command": step.command, "environment": record.declared["environment"]}
     named = {name: blob.sha256 for name, blob in subjects.items()}
     return _statement(named, record, "native" if job.builder else "sealed", external, internal, dependencies)
@@ -51,12 +56,6 @@ def of_image(recipe: Recipe, images: Mapping[str, Record]) -> str:
     ]
     external = {"architecture": recipe.architecture, "dockerfile": recipe.dockerfile}
     return _statement({recipe.tag: record.outputs[packing.CONFIG].sha256}, record, "sealed", external, {}, dependencies)
-
-
-def model_files(record: Record) -> dict[str, str]:
-    """The SHA-256 of each of the user's files that the step read."""
-    own = {name: state for name, state in sorted(record.reads.items()) if not name.startswith("/")}
-    return {name: state.removeprefix(_CONTENT) for name, state in own.items() if state.startswith(_CONTENT)}
 
 
 def moment(seconds: float) -> str:
@@ -91,6 +90,14 @@ def _statement(
         },
     }
     return json.dumps(statement, indent=1) + "\n"
+
+
+def _model_files(record: Record) -> list[dict[str, Any]]:
+    """Code by name. The others may be samples, so they share the digest of what `sha256sum` prints for them."""
+    code = privacy.code_files(record)
+    named = [_file(f"/model/{name}", sha256) for name, sha256 in code.items()]
+    listing = "".join(f"{sha256}  {name}\n" for name, sha256 in record.files.items() if name not in code)
+    return [*named, _file("/model", digests.of_bytes(os.fsencode(listing)))] if listing else named
 
 
 def _file(name: str, sha256: str) -> dict[str, Any]:

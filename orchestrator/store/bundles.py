@@ -64,11 +64,15 @@ class Source(BaseModel):
 
 
 class Index(BaseModel):
-    """`more` are the blobs that nothing else here names: layers and downloads."""
+    """`more` are the blobs that nothing else here names: layers and downloads.
+
+    `left_out` names the hidden files and keys that the project uses, and that must be copied by hand.
+    """
 
     format: int = FORMAT
     manifest: Name | None = None
     files: dict[Name, File] = Field(default={})
+    left_out: list[str] = Field(default=[])
     steps: list[Step] = Field(default=[])
     origins: dict[Sha256, list[Commit]] = Field(default={})
     sources: dict[Commit, Source] = Field(default={})

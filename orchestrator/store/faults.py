@@ -2,7 +2,7 @@
 
 
 class Absent(Exception):
-    """It has no such object."""
+    """It has no such object, or one that was to be written cannot be completed."""
 
 
 class Unusable(Exception):

@@ -24,8 +24,10 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import files, places, progress
 from orchestrator.errors import InputError, Location
+from orchestrator.store import privacy
 from orchestrator.store.address import Address
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of
 
 if TYPE_CHECKING:
@@ -49,18 +51,22 @@ class Store:
         records = filter(None, map(self._read, self.folder.glob(f"records/{key_of(declared)}/[!.]*")))
         return sorted(records, key=lambda record: -record.created)
 
-    def find(self, declared: Mapping[str, Any], fits: Callable[[Record], bool] = lambda _: True) -> Record | None:
-        """The newest record that fits and whose outputs are whole. Only that one's are fetched."""
+    def find(
+        self,
+        declared: Mapping[str, Any],
+        fits: Callable[[Record], bool] = lambda _: True,
+        originals: Originals | None = None,
+    ) -> Record | None:
+        """The newest record that fits and whose outputs are whole. `originals` open the shared cache's private ones."""
         unfit = set()
         for record in self.candidates(declared):
             if not fits(record):
                 unfit.add(record.key)
             elif all(self.blobs.intact(blob.sha256) for blob in record.outputs.values()):
                 return record
-        for record in self.remote.records(key_of(declared), unfit) if self.remote else ():
-            if fits(record) and self.obtain({blob.sha256: blob.size for blob in record.outputs.values()}):
-                self.keep(record)
-                return record
+        if self.remote and (shared := self.remote.find(declared, fits, unfit, originals or Originals())):
+            self.keep(shared)
+            return shared
         return None
 
     def obtain(self, sizes: Mapping[str, int | None]) -> bool:
@@ -93,8 +99,13 @@ class Store:
 
     def makers(self, sha256: str) -> list[tuple[Record, list[str]]]:
         """The steps that have this file among their outputs, each with the commits that it holds for."""
-        records = {record.key: record for record in self.mentioning(sha256)}
-        commits = {key: {each.parent.name for each in self.folder.glob(f"commits/*/{key}")} for key in records}
+        records: dict[str, Record] = {}
+        commits: dict[str, set[str]] = {}
+        for known in sorted(self.mentioning(sha256), key=lambda record: not privacy.is_summary(record)):
+            records[key := privacy.step_key(known)] = known
+            commits.setdefault(key, set()).update(
+                marker.parent.name for marker in self.folder.glob(f"commits/*/{known.key}")
+            )
         if self.remote:
             for commit, declared_key, key in self.remote.makers(sha256):
                 if record := records.get(key) or self.remote.record(declared_key, key):
@@ -120,13 +131,13 @@ class Store:
         files.write_text(path := self.record_file(record), record.dumps())
         self._parsed.pop((path, path.stat().st_ino), None)
 
-    def mark_used(self, record: Record, commit: str | None) -> None:
+    def mark_used(self, record: Record, commit: str | None, originals: Originals | None = None) -> None:
         with suppress(FileNotFoundError):
             os.utime(self.record_file(record))
         if commit:
             _touch(self.folder / "commits" / commit / record.key)
         if self.remote:
-            self.remote.offer(record, commit)
+            self.remote.offer(record, commit, originals)
 
     def commits_by_key(self) -> dict[str, list[str]]:
         commits: dict[str, list[str]] = {}

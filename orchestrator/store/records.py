@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from typing import Any
 
 from orchestrator import digests, files
 from orchestrator.store.blobs import Blob
+
+_CONTENT = re.compile(r"content ([0-9a-f]{64})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,10 @@ class Record:
     @functools.cached_property
     def key(self) -> str:
         return key_of(self.declared, self.reads)
+
+    @property
+    def files(self) -> dict[str, str]:
+        return files_in(self.reads)
 
     @property
     def is_harmless(self) -> bool:
@@ -64,3 +71,9 @@ class Record:
 def key_of(declared: Mapping[str, Any], reads: Mapping[str, str] | None = None) -> str:
     """With no reads, this is also the first-level key, under which a step's candidates are filed."""
     return digests.of_json([declared, reads] if reads else declared)
+
+
+def files_in(reads: Mapping[str, str]) -> dict[str, str]:
+    """The SHA-256 of each of the user's files whose content a step read."""
+    found = {name: _CONTENT.search(state) for name, state in sorted(reads.items()) if not name.startswith("/")}
+    return {name: content[1] for name, content in found.items() if content}

@@ -1,16 +1,20 @@
 """The cache that machines share. It is the store's second level, and its failures cost only time.
 
-v1/blobs/ab/abcd...                content, compressed
-v1/records/DECLARED/KEY            a step, written after its outputs
+v1/blobs/ab/abcd...                public content, compressed
+v1/records/DECLARED/KEY            a public step, written after its outputs
+v1/encrypted/blobs/ab/abcd...      private content, under a name that its key gives
+v1/encrypted/records/DECLARED/KEY  a private step, in an envelope
 v1/made/SHA256/COMMIT.DECLARED.KEY that step made this file, and holds for that commit
 v1/named/NAME                      a file that is replaced, such as the last good results
 
 Whatever is read is checked, and whatever is written is whole and true by itself, so writers need no lock.
+Steps of any kind that an earlier version put among the public ones are still found.
 """
 
 from __future__ import annotations
 
 import contextvars
+import functools
 import itertools
 import re
 import threading
@@ -18,15 +22,19 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from orchestrator import cancellation, digests, progress
 from orchestrator.errors import InputError
-from orchestrator.store import compression
+from orchestrator.store import compression, envelopes, privacy
 from orchestrator.store.address import Address
-from orchestrator.store.blobs import Blobs, WrongContent, chunks_of
+from orchestrator.store.blobs import Blob, Blobs, WrongContent, chunks_of
 from orchestrator.store.bucket import PART, Bucket
+from orchestrator.store.encryption import Key
+from orchestrator.store.envelopes import Envelope
 from orchestrator.store.faults import Absent, Unusable
+from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of
 
 T = TypeVar("T")
@@ -36,8 +44,7 @@ _AT_ONCE = 8
 _NEWEST = 256  # Of one step's records, each for other sources. A miss must not read years of them.
 _REST_SECONDS = 300
 _LONGEST_DOCUMENT = 256 << 20
-# The outputs that people pass around, and later ask `inspect` about.
-_NOTABLE = re.compile(r"\.(pte|bpte|ptd|etrecord|etdp|elf)$|/executor_runner$")
+_PUBLIC, _PRIVATE = "v1/records", "v1/encrypted/records"
 _MARKER = re.compile(r"([0-9a-f]{40})\.([0-9a-f]{64})\.([0-9a-f]{64})")
 
 
@@ -54,27 +61,32 @@ class Remote:
         self._resting_until = {"reading": 0.0, "writing": 0.0}
         self._lock = threading.RLock()
         self._uploads: dict[str, Future[bool]] = {}
-        self._pool = ThreadPoolExecutor(_AT_ONCE)
+        self._for_blobs = ThreadPoolExecutor(_AT_ONCE)
+        self._for_records = ThreadPoolExecutor(_AT_ONCE)  # They wait for blobs, so must not hold those threads.
         self._sound: set[str] = set()
         self._damaged: set[str] = set()
         with cancellation.scope() as self._cancel:  # Of their own, since uploads outlast the work that offers them.
             self._background = contextvars.copy_context()
 
-    def records(self, declared_key: str, known: Collection[str] = ()) -> Iterator[Record]:
-        """Newest first, without those whose keys are `known`. They are read only as far as they are asked for."""
-        listed = self._reading(lambda: self._bucket.names(f"v1/records/{declared_key}")) or []
-        keys = [key for key in listed if key not in known and digests.is_sha256(key)][:_NEWEST]
-        for start in range(0, len(keys), _AT_ONCE):
-            yield from filter(None, _each(lambda key: self.record(declared_key, key), keys[start : start + _AT_ONCE]))
+    def find(
+        self, declared: Mapping[str, Any], fits: Callable[[Record], bool], known: Collection[str], originals: Originals
+    ) -> Record | None:
+        """The newest record that fits, of those whose keys are not `known`. The store then has its outputs."""
+        found = () if privacy.is_public(declared) else self._newest(_PRIVATE, declared, known, self._envelope)
+        for record, key in filter(None, (envelopes.open_(each, declared, originals) for each in found)):
+            public = _sizes(privacy.public_outputs(record))
+            if fits(record) and self.pull(public) and self.pull(_sizes(record.outputs), key):
+                return record
+        for record in self._newest(_PUBLIC, declared, known, self._record):
+            if fits(record) and self.pull(_sizes(record.outputs)):
+                return record
+        return None
 
     def record(self, declared_key: str, key: str) -> Record | None:
-        def read() -> Record:
-            record = Record.loads(self._document(name))
-            if not (record and record.is_harmless and _name_of(record) == name):
-                raise WrongContent("it is not the record that its name says")
-            return record
-
-        return self._checked(name := f"v1/records/{declared_key}/{key}", f"record {key[:12]}", read)
+        """Of a private step, only the summary."""
+        if envelope := self._envelope(f"{_PRIVATE}/{declared_key}/{key}"):
+            return envelope.summary
+        return self._record(f"{_PUBLIC}/{declared_key}/{key}")
 
     def makers(self, sha256: str) -> list[tuple[str, str, str]]:
         """The commit, declared key and key of each step that is known to make this file."""
@@ -89,31 +101,43 @@ class Remote:
         answers = _each(lambda each: self._reading(lambda: self._bucket.has(_blob(each))), hashes)
         return [each for each, has in zip(hashes, answers, strict=True) if has is False]
 
-    def pull(self, sizes: Mapping[str, int | None]) -> bool:
-        """Fetches those of these blobs that the store lacks. True if it then has them all."""
+    def pull(self, sizes: Mapping[str, int | None], key: Key | None = None) -> bool:
+        """Fetches those of these blobs that the store lacks. True if it then has them all. Private ones need `key`."""
 
         def one(sha256: str) -> bool:
-            content = compression.unpacked(self._bucket.read(name := _blob(sha256)), sizes[sha256])
+            if key:
+                name = _private_blob(own := key.derived(sha256))
+                content = own.decrypted(compression.unpacked(self._bucket.read(name)), sizes[sha256])
+            else:
+                content = compression.unpacked(self._bucket.read(name := _blob(sha256)), sizes[sha256])
             return bool(self._checked(name, f"file {sha256[:12]}", lambda: self._blobs.add(content, sha256)))
 
         return all(_each(one, [each for each in sizes if not self._blobs.intact(each)]))
 
     def offer_blob(self, sha256: str) -> Future[bool]:
-        return self._offer(_blob(sha256), lambda: chunks_of(self._blobs.location(sha256)))
+        """Anyone who reads the cache can then read it."""
+        return self._offer(self._for_blobs, _blob(sha256), lambda: chunks_of(self._blobs.location(sha256)))
 
-    def offer(self, record: Record, commit: str | None = None, is_new: bool = False) -> None:
-        """One that `is_new` replaces the cache's, which was of no use or it would not have been made again."""
-        name, written = _name_of(record), []
+    def offer(
+        self, record: Record, commit: str | None = None, originals: Originals | None = None, is_new: bool = False
+    ) -> None:
+        """One that `is_new` replaces the cache's, which was of no use or it would not have been made again.
+
+        A private step that read files stays here until it is offered with its `originals`.
+        """
+        name, is_public, written = _name_of(record), privacy.is_public(record.declared), []
         with self._lock:
             if is_new:
                 self._damaged.add(name)
-            if is_new or name not in self._sound:
-                # Blobs are queued first, so no thread waits for work that has no thread.
-                outputs = [self.offer_blob(blob.sha256) for blob in record.outputs.values()]
-                written = [self._offer(name, lambda: [record.dumps().encode()], after=outputs)]
-        for output, blob in record.outputs.items():
-            if commit and _NOTABLE.search(output):
-                self._offer(f"v1/made/{blob.sha256}/{commit}.{key_of(record.declared)}.{record.key}", list, written)
+            if record.reads and not (is_public or originals):
+                return
+            if name in self._damaged or name not in self._sound:
+                outputs = [self.offer_blob(blob.sha256) for blob in privacy.public_outputs(record).values()]
+                content = functools.partial(self._content, record, originals or Originals())
+                written = [self._offer(self._for_records, name, content, after=outputs)]
+        for blob in privacy.notable_outputs(record).values() if commit else ():
+            marker = f"v1/made/{blob.sha256}/{commit}.{key_of(record.declared)}.{record.key}"
+            self._offer(self._for_records, marker, list, after=written)
 
     def keep(self, name: str, content: bytes) -> bool:
         """Replaces the file of that name, such as `nightly/main.json`. False if it could not, or may not."""
@@ -147,10 +171,54 @@ class Remote:
     def close(self) -> None:
         """Calls off the uploads that are not done."""
         self._cancel()
-        self._pool.shutdown(cancel_futures=True)
+        self._for_blobs.shutdown(cancel_futures=True)
+        self._for_records.shutdown(cancel_futures=True)
+
+    def _newest(
+        self, folder: str, declared: Mapping[str, Any], known: Collection[str], read: Callable[[str], T | None]
+    ) -> Iterator[T]:
+        """They are read only as far as they are asked for."""
+        folder = f"{folder}/{key_of(declared)}"
+        listed = self._reading(lambda: self._bucket.names(folder)) or []
+        names = [f"{folder}/{key}" for key in listed if key not in known and digests.is_sha256(key)][:_NEWEST]
+        for start in range(0, len(names), _AT_ONCE):
+            yield from filter(None, _each(read, names[start : start + _AT_ONCE]))
+
+    def _record(self, name: str) -> Record | None:
+        def read() -> Record:
+            record = Record.loads(self._document(name))
+            if not (record and record.is_harmless and name == f"{_PUBLIC}/{key_of(record.declared)}/{record.key}"):
+                raise WrongContent("it is not the record that its name says")
+            return record
+
+        return self._checked(name, f"record {Path(name).name[:12]}", read)
+
+    def _envelope(self, name: str) -> Envelope | None:
+        return self._checked(name, f"record {Path(name).name[:12]}", lambda: Envelope.loads(self._document(name)))
+
+    def _content(self, record: Record, originals: Originals) -> list[bytes]:
+        """What is written for a record. Private outputs go first, and only now, since their key costs time."""
+        if privacy.is_public(record.declared):
+            return [record.dumps().encode()]
+        if not (closed := envelopes.close(record, originals)):
+            raise Absent
+        envelope, key = closed
+        private = _sizes(record.outputs).keys() - _sizes(privacy.public_outputs(record)).keys()
+        uploads = [self._offer_private_blob(sha256, key.derived(sha256)) for sha256 in private]
+        if not all(upload.result() for upload in uploads):
+            raise Absent
+        return [envelope.dumps()]
+
+    def _offer_private_blob(self, sha256: str, key: Key) -> Future[bool]:
+        path = self._blobs.location(sha256)
+        return self._offer(self._for_blobs, _private_blob(key), lambda: key.encrypted(chunks_of(path)))
 
     def _offer(
-        self, name: str, content: Callable[[], Iterable[bytes]], after: Iterable[Future[bool]] = ()
+        self,
+        pool: ThreadPoolExecutor,
+        name: str,
+        content: Callable[[], Iterable[bytes]],
+        after: Iterable[Future[bool]] = (),
     ) -> Future[bool]:
         def upload(replace: bool) -> bool:
             if not all(each.result() for each in after):
@@ -163,7 +231,7 @@ class Remote:
             earlier, replace = self._uploads.get(name), name in self._damaged
             if earlier is None or replace or (earlier.done() and not earlier.result()):
                 self._damaged.discard(name)
-                self._uploads[name] = self._pool.submit(self._background.copy().run, upload, replace)
+                self._uploads[name] = pool.submit(self._background.copy().run, upload, replace)
             return self._uploads[name]
 
     def _write(self, name: str, content: Iterable[bytes]) -> bool:
@@ -240,8 +308,17 @@ def _blob(sha256: str) -> str:
     return f"v1/blobs/{sha256[:2]}/{sha256}"
 
 
+def _private_blob(key: Key) -> str:
+    return f"v1/encrypted/blobs/{key.name[:2]}/{key.name}"
+
+
+def _sizes(outputs: Mapping[str, Blob]) -> dict[str, int]:
+    return {blob.sha256: blob.size for blob in outputs.values()}
+
+
 def _name_of(record: Record) -> str:
-    return f"v1/records/{key_of(record.declared)}/{record.key}"
+    folder = _PUBLIC if privacy.is_public(record.declared) else _PRIVATE
+    return f"{folder}/{key_of(record.declared)}/{record.key}"
 
 
 def _named(name: str) -> str:

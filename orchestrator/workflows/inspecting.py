@@ -12,7 +12,7 @@ from orchestrator.analysis import operators
 from orchestrator.errors import InputError
 from orchestrator.formats import identify, pte
 from orchestrator.steps import provenance, runner
-from orchestrator.store import address
+from orchestrator.store import address, privacy
 from orchestrator.store.local import Store, open_store
 from orchestrator.store.records import Record
 
@@ -54,11 +54,11 @@ def _history(store: Store, sha256: str) -> dict[str, Any]:
 def _step(record: Record, commits: list[str]) -> dict[str, Any]:
     settings = dict(record.declared.get("request", {}))
     source = settings.pop("source") if record.kind == "export" and "source" in settings else None
-    model = {"model": ":".join(map(str, source.values())), "files": provenance.model_files(record)} if source else {}
+    model = {"model": ":".join(map(str, source.values())), "files": record.files} if source else {}
     return {
         "kind": record.kind,
         "label": record.label,
-        "key": record.key,
+        "key": privacy.step_key(record),
         "commits": commits,
         **model,
         "settings": settings,

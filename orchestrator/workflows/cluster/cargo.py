@@ -1,7 +1,7 @@
 """Gets files to a worker and back. Each is checked by its hash on arrival.
 
-They go through the shared cache. What that cannot carry goes through the scheduler, so a cache that fails costs time.
-The user's own folder always goes that way: it may hold more than a model, and the cache is for others to read.
+Public files go through the shared cache. What that cannot carry goes through the scheduler, so a cache that fails costs
+time. Samples, outputs and the user's own files always go that way, since the cache is for others to read.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.graph.tree import Tree
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
-from orchestrator.store.blobs import WrongContent, chunks_of
+from orchestrator.store import records
+from orchestrator.store.blobs import Blob, WrongContent, chunks_of
 from orchestrator.store.local import Store
 from orchestrator.workflows.cluster.session import Session
 from orchestrator.workflows.cluster.workers import Worker
+from orchestrator.workflows.sharing import secret_files
 
 _PARCEL = 8 << 20
 LEFT_BEHIND = ".git, virtual environments, output folders and unreadable files"
@@ -30,11 +32,15 @@ LEFT_BEHIND = ".git, virtual environments, output folders and unreadable files"
 
 @dataclass(frozen=True)
 class Folder:
-    """A copy of a Tree: each file's hash and whether it is a program, and each link's target."""
+    """A copy of a Tree: each file's hash and whether it is a program, and each link's target.
+
+    The `withheld` files, hidden ones and keys, have only their size and mode there until a step is seen to read them.
+    """
 
     folders: tuple[str, ...]
     files: Mapping[str, tuple[str, bool]]
     links: Mapping[str, str]
+    withheld: Mapping[str, tuple[int, int]]
     visible: tuple[str, ...] | None
 
     @property
@@ -43,7 +49,7 @@ class Folder:
 
 
 def send(worker: Worker, store: Store, hashes: Collection[str]) -> None:
-    """Afterwards its store has these blobs of ours."""
+    """Afterwards its store has these public blobs of ours."""
     lacking = worker.chore(_lacking, [*hashes], True) if hashes else []
     if lacking and store.remote:
         for upload in [store.remote.offer_blob(each) for each in lacking]:
@@ -57,14 +63,23 @@ def send_files(worker: Worker, paths: Mapping[str, Path]) -> None:
     _post(worker, {each: paths[each] for each in worker.chore(_lacking, [*paths], False)})
 
 
-def fetch(worker: Worker, store: Store, sizes: Mapping[str, int]) -> None:
-    """Afterwards our store has these blobs of the worker's."""
-    store.obtain(sizes)
-    for sha256 in [each for each in sizes if not store.blobs.intact(each)]:
-        try:
-            store.blobs.add(parcels(worker, sha256, sizes[sha256]), sha256)
-        except WrongContent as error:
-            raise InfrastructureError(f"a file from worker {worker.name} is damaged", "Run it again.") from error
+def send_privately(worker: Worker, store: Store, hashes: Collection[str]) -> None:
+    send_files(worker, {each: store.blobs.path(each) for each in hashes})
+
+
+def fetch(worker: Worker, store: Store, blobs: Iterable[Blob], public: Iterable[Blob] = ()) -> None:
+    """Afterwards our store has these blobs of the worker's. The cache is asked only for those that are `public`."""
+    store.obtain({blob.sha256: blob.size for blob in public})
+    lacking = [blob for blob in set(blobs) if not store.blobs.intact(blob.sha256)]
+    try:
+        for batch in _batches(blob for blob in lacking if blob.size <= _PARCEL):
+            for sha256, content in zip(batch, worker.chore(_contents, batch), strict=True):
+                store.blobs.add([content], sha256)
+        for blob in lacking:
+            if blob.size > _PARCEL:
+                store.blobs.add(parcels(worker, blob.sha256, blob.size), blob.sha256)
+    except WrongContent as error:
+        raise InfrastructureError(f"a file from worker {worker.name} is damaged", "Run it again.") from error
 
 
 def parcels(worker: Worker, sha256: str, size: int) -> Iterator[bytes]:
@@ -86,25 +101,39 @@ def unpack(session: Session, commit: str, pack: str, tree: str) -> None:
     packs.take_in(Mirror(session.store), commit, tree, session.store.blobs.path(pack))
 
 
-def folder_of(tree: Tree) -> Folder:
-    """A folder that is left behind stays as an empty one, so that its parent's listing is the same."""
-    folders, found, links = [], {}, {}
+def folder_of(tree: Tree, needed: Collection[str]) -> Folder:
+    """A folder that is left behind stays as an empty one, so that its parent's listing is the same.
+
+    A hidden file that is `needed` brings the others of its hidden folder, which may be a data set, but no key.
+    """
+    folders, found, links, withheld = [], {}, {}, {}
+    allowed = {None, *map(secret_files.hidden_part, needed)}
     pending = [*tree.visible] if tree.visible is not None else _entries(tree.root, "")
     while pending:
         path = tree.root / (name := pending.pop())
         try:
-            mode = (path.lstat() if tree.visible is None else path.stat()).st_mode
+            status = path.lstat() if tree.visible is None else path.stat()
+            mode = status.st_mode
             if stat.S_ISLNK(mode):
                 links[name] = str(path.readlink())
             elif stat.S_ISREG(mode):
-                found[name] = digests.of_file(path), bool(mode & stat.S_IXUSR)
+                if name in needed or (secret_files.hidden_part(name) in allowed and not secret_files.is_key(path)):
+                    found[name] = digests.of_file(path), bool(mode & stat.S_IXUSR)
+                else:
+                    withheld[name] = status.st_size, stat.S_IMODE(mode)
             elif stat.S_ISDIR(mode) and not files.is_ours(path) and path.name != "__pycache__":
                 folders.append(name)
                 is_left = path.name == ".git" or (path / "pyvenv.cfg").is_file()
                 pending += [] if is_left else _entries(path, f"{name}/")
         except (PermissionError, FileNotFoundError):
             continue
-    return Folder(tuple(sorted(folders)), found, links, tree.visible)
+    return Folder(tuple(sorted(folders)), found, links, withheld, tree.visible)
+
+
+def missed(tree: Tree, folder: Folder, reads: Mapping[str, str]) -> set[str]:
+    """The withheld files that a step read, by any link."""
+    places = {os.path.realpath(tree.root / name) for name in records.files_in(reads)}
+    return {name for name in folder.withheld if os.path.realpath(tree.root / name) in places}
 
 
 def lay_out(session: Session, folder: Folder) -> Tree:
@@ -117,6 +146,11 @@ def lay_out(session: Session, folder: Folder) -> Tree:
                 (partial / name).mkdir(parents=True, exist_ok=True)
             for name, (sha256, is_program) in folder.files.items():
                 session.store.blobs.copy(sha256, partial / name, is_program)
+            for name, (size, mode) in folder.withheld.items():
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                (partial / name).touch()
+                os.truncate(partial / name, size)
+                (partial / name).chmod(mode)
             for name, target in folder.links.items():
                 (partial / name).symlink_to(target)
             partial.rename(root)
@@ -145,6 +179,23 @@ def _pieces(paths: Mapping[str, Path]) -> Iterable[tuple[str, bytes | None]]:
     for sha256, path in paths.items():
         yield from ((sha256, piece) for piece in chunks_of(path))
         yield sha256, None
+
+
+def _batches(blobs: Iterable[Blob]) -> Iterator[list[str]]:
+    """An evaluation set is thousands of small files, too many for a call each."""
+    batch, size = [], 0
+    for blob in blobs:
+        batch.append(blob.sha256)
+        size += blob.size
+        if size >= _PARCEL:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _contents(session: Session, hashes: Sequence[str]) -> list[bytes]:
+    return [session.store.blobs.path(each).read_bytes() for each in hashes]
 
 
 def _lacking(session: Session, hashes: Sequence[str], ask_the_cache: bool) -> list[str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Awaitable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from orchestrator.graph.step import Job, StepFailure
 from orchestrator.graph.tree import Tree
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.results import StepResult
+from orchestrator.store import privacy
 from orchestrator.store.records import Record
 from orchestrator.workflows.cluster import cargo, devices
 from orchestrator.workflows.cluster.placing import Placer
@@ -60,6 +62,7 @@ class ClusterExecutor(LocalExecutor):
         self._lock = threading.Lock()
         self._packed = functools.cache(functools.partial(cargo.packed, depot.store))
         self._folders: dict[Tree, cargo.Folder] = {}
+        self._needed: dict[Tree, set[str]] = defaultdict(set)
         self._delivered: set[tuple[str, str]] = set()
 
     async def prepare(self, job: Job) -> None:
@@ -119,31 +122,52 @@ class ClusterExecutor(LocalExecutor):
 
     def _have_done(self, worker: Worker, what: str, recipe: Recipe, job: Job | None = None) -> Record | None:
         with progress.activity(f"{what} on {worker.name}"):
-            order = self._deliver(worker, what, recipe, job)
-            try:
-                is_timed = job and not job.reusable
-                done = worker.chore(_do, order) if is_timed else worker.step(what.split()[0], _do, order)
-            except StepFailure as failure:
-                cargo.fetch(worker, self._store, {failure.log.sha256: failure.log.size})
-                failure.remedy += f" It ran on worker {worker.name}."
-                raise
-            self._journal.extend(done.steps)
-            if done.record:
-                cargo.fetch(worker, self._store, {each.sha256: each.size for each in done.record.outputs.values()})
-            return done.record
+            while True:
+                order = self._deliver(worker, what, recipe, job)
+                try:
+                    is_timed = job and not job.reusable
+                    done = worker.chore(_do, order) if is_timed else worker.step(what.split()[0], _do, order)
+                except StepFailure as failure:
+                    if self._allow_missed(order, failure.reads or {}):
+                        continue
+                    cargo.fetch(worker, self._store, [failure.log])
+                    failure.remedy += f" It ran on worker {worker.name}."
+                    raise
+                self._journal.extend(done.steps)
+                if not (record := done.record):
+                    return None
+                if not self._allow_missed(order, record.reads):
+                    cargo.fetch(worker, self._store, record.outputs.values(), privacy.public_outputs(record).values())
+                    return record
+
+    def _allow_missed(self, order: _Order, reads: Mapping[str, str]) -> bool:
+        """Whether the step used a file that was withheld. If so, workers get that file from now on."""
+        if not (order.job and (tree := order.job.tree) and order.folder):
+            return False
+        if missed := cargo.missed(tree, order.folder, reads):
+            progress.notice(f"{order.job.label} reads {', '.join(sorted(missed))}, so workers are sent that too.")
+            with self._lock:
+                self._needed[tree] |= missed
+                self._folders.pop(tree, None)
+        return bool(missed)
 
     def _deliver(self, worker: Worker, what: str, recipe: Recipe, job: Job | None) -> _Order:
         supplies = self._depot.supplies
-        named = {each for layer in recipe.lineage() for each in layer.context.values()}
-        named |= set(job.step.inputs.values() if job else ())
+        inputs = job.step.inputs if job else {}
+        public = {each for layer in recipe.lineage() for each in layer.context.values()}
+        public |= {sha256 for name, sha256 in inputs.items() if privacy.is_public_input(name)}
+        named = public | set(inputs.values())
         packages = supplies.packages_among(named)
         supplies.provide(ours := named - {each.sha256 for each in packages}, what)
-        cargo.send(worker, self._store, ours)
+        cargo.send(worker, self._store, ours & public)
+        cargo.send_privately(worker, self._store, ours - public)
         self._deliver_commits(worker, job.step.sources.values() if job else ())
         if not (job and job.tree):
             return _Order(recipe, packages, job, None)
         with self._lock:
-            folder = self._folders[job.tree] = self._folders.get(job.tree) or cargo.folder_of(job.tree)
+            if job.tree not in self._folders:
+                self._folders[job.tree] = cargo.folder_of(job.tree, self._needed[job.tree])
+            folder = self._folders[job.tree]
         if (worker.address, folder.key) not in self._delivered:
             cargo.send_files(worker, {sha256: job.tree.root / name for name, (sha256, _) in folder.files.items()})
             self._delivered.add((worker.address, folder.key))
@@ -154,7 +178,7 @@ class ClusterExecutor(LocalExecutor):
             if (worker.address, commit) not in self._delivered and not worker.chore(cargo.has_commit, commit):
                 with self._lock:
                     pack, tree = self._packed(commit)
-                cargo.send(worker, self._store, [pack])
+                cargo.send_privately(worker, self._store, [pack])
                 worker.chore(cargo.unpack, commit, pack, tree)
             self._delivered.add((worker.address, commit))
 
@@ -183,9 +207,8 @@ def _do(session: Session, order: _Order) -> _Done:
             error.remedy = error.remedy.replace(str(job.tree.root), str(order.job.tree.root))
         raise
     if job and record and job.reusable:
-        session.store.publish(record)
-        session.store.mark_used(record, job.commit)
+        session.store.keep(record)  # The client shares it, once it knows that the files read were its own.
         if remote := session.store.remote:
-            for upload in [remote.offer_blob(each.sha256) for each in record.outputs.values()]:
+            for upload in [remote.offer_blob(each.sha256) for each in privacy.public_outputs(record).values()]:
                 upload.result()
     return _Done(tuple(journal), record)

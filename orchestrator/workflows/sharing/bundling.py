@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import digests, places, progress
@@ -17,12 +17,12 @@ from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.results.sharing import Bundle
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
-from orchestrator.steps import provenance
 from orchestrator.store import address, bundles
 from orchestrator.store.local import open_store
 from orchestrator.workflows import limits
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.selection import PathLike, Selection, select
+from orchestrator.workflows.sharing import pairs, secret_files
 from orchestrator.workflows.sharing.gathering import Gathered, distinct, gather
 from orchestrator.workflows.workspace import Workspace, open_workspace
 
@@ -32,6 +32,9 @@ def create_bundle(
     file: PathLike,
     *,
     pair: bool = False,
+    with_samples: bool = False,
+    with_etrecord: bool = False,
+    include: Sequence[PathLike] = (),
     restricted: bool = False,
     only: Sequence[str] = (),
     revisions: Sequence[str] = (),
@@ -43,7 +46,12 @@ def create_bundle(
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
 ) -> Bundle:
-    """With `pair`, only each .pte and its runner. With `restricted`, also the images that may not be passed on."""
+    """The whole project, source and samples included, but for hidden files and keys that `include` does not name.
+
+    With `restricted`, also the images that may not be passed on. With `pair`, only each .pte and its runner: then
+    `with_samples` adds the inputs, labels and reference outputs, and `with_etrecord` the ETRecord, which quotes source.
+    """
+    _check_choices(pair, with_samples or with_etrecord, include)
     selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
     path = _destination(Path(file))
 
@@ -60,17 +68,20 @@ def create_bundle(
             if not pair and recipe not in taken(recipe):
                 progress.notice(f"The image {recipe.name} is left out for its licence. --restricted takes it along.")
 
-        def write() -> bundles.Index:
-            index = _of_steps(workspace, gathered)
+        def write() -> Bundle:
+            left_out: dict[str, Path] = {}
             if pair:
-                _add_files(index, scratch, [each for each in scratch.rglob("*") if each.is_file()], workspace)
+                index = pairs.index(gathered, scratch, workspace.store.blobs, with_samples, with_etrecord)
             else:
-                _add_project(index, workspace, select(manifest, (), revisions, presets), gathered)
+                index, left_out = _of_project(workspace, select(manifest, (), revisions, presets), gathered, include)
                 _add_tools(index, workspace, gathered, distinct(e for each in gathered.images for e in taken(each)))
+                secrets = set(map(digests.of_file, left_out.values()))
+                index.more = [sha256 for sha256 in index.more if sha256 not in secrets]
+            index.origins, index.left_out = _origins(workspace, gathered), list(left_out)
             bundles.write(index, workspace.store.blobs, path)
-            return index
+            return _summary(index, path, Path())
 
-        return _summary(drive(lambda: asyncio.to_thread(write), threads=1), path, Path())
+        return drive(lambda: asyncio.to_thread(write), threads=1)
 
 
 def load_bundle(file: PathLike, *, out: PathLike | None = None) -> Bundle:
@@ -96,6 +107,19 @@ def load_bundle(file: PathLike, *, out: PathLike | None = None) -> Bundle:
     return _summary(index, path, folder)
 
 
+def _check_choices(pair: bool, adds_to_pair: bool, include: Sequence[PathLike]) -> None:
+    if adds_to_pair and not pair:
+        remedy = "Add --pair, or leave them out: a full bundle holds the samples and the ETRecords."
+        raise InputError("--with-samples and --with-etrecord are for a pair", remedy)
+    if include and pair:
+        raise InputError("--include is for a full bundle", "Leave out --pair, or send the file beside the bundle.")
+    for path in map(Path, include):
+        if not path.exists():
+            raise InputError("no such file or folder to include", "Check the path.", Location(path))
+        if ".git" in path.parts:
+            raise InputError("git's own files cannot be included", "Clone the repository there.", Location(path))
+
+
 def _destination(path: Path) -> Path:
     """Checked before any work is done. A slip of the arguments must not cost the user a manifest or a model."""
     if path.is_dir() or not os.access(path.parent, os.W_OK):
@@ -105,26 +129,41 @@ def _destination(path: Path) -> Path:
     return path
 
 
-def _of_steps(workspace: Workspace, gathered: Gathered) -> bundles.Index:
+def _origins(workspace: Workspace, gathered: Gathered) -> dict[str, list[str]]:
     given = [each.path for each in workspace.selection.manifest.models.values() if isinstance(each, GivenModel)]
-    exported = [record.outputs["model.pte"].sha256 for _, record in gathered.steps if record.kind == "export"]
-    return bundles.Index(
-        steps=[bundles.Step(text=record.dumps(), commit=job.commit) for job, record in gathered.steps],
-        origins={each: workspace.store.origins(each) for each in (*map(digests.of_file, given), *exported)},
-    )
+    exported = [record.outputs["model.pte"].sha256 for record in gathered.exports.values()]
+    return {each: workspace.store.origins(each) for each in (*map(digests.of_file, given), *exported)}
 
 
-def _add_project(index: bundles.Index, workspace: Workspace, whole: Selection, gathered: Gathered) -> None:
-    """Of the models' folders, only what an export read: the rest is none of the recipient's business."""
-    manifest = workspace.selection.manifest
+def _of_project(
+    workspace: Workspace, whole: Selection, gathered: Gathered, include: Sequence[PathLike]
+) -> tuple[bundles.Index, dict[str, Path]]:
+    """With the files that are left out. Of the models' folders, only what an export read is looked at."""
+    manifest, blobs = workspace.selection.manifest, workspace.store.blobs
     own, lock = (each.parent.resolve() / each.name for each in (manifest.path, workspace.lock_path))
-    paths = {own, *([lock] if lock.exists() else []), *_named_files(whole)}
+    named = _normal([own, *([lock] if lock.exists() else []), *_named_files(whole), *_included(include)])
+    read = {job: _normal(job.tree.root / name for name in record.files) for job, record in gathered.steps if job.tree}
+    found = _normal(_files_in_named_folders(whole)).union(*read.values())
+    top = Path(os.path.commonpath([each.parent for each in named | found]))
+    secret = {path for path in found - named if secret_files.is_secret(path, own.parent)}
+    index = bundles.Index(manifest=own.relative_to(top).as_posix())
+    for path in sorted((named | found) - secret):
+        file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+        index.files[path.relative_to(top).as_posix()] = file
     for job, record in gathered.steps:
-        paths |= {job.tree.root / name for name in provenance.model_files(record)} if job.tree else set()
-    paths = {Path(os.path.normpath(each)) for each in paths}
-    top = Path(os.path.commonpath([each.parent for each in paths]))
-    index.manifest = own.relative_to(top).as_posix()
-    _add_files(index, top, list(paths), workspace)
+        if secret.isdisjoint(read.get(job, ())):  # Otherwise its log and its other outputs may repeat the secret.
+            index.steps.append(bundles.Step(text=record.dumps(), commit=job.commit))
+    return index, {path.relative_to(top).as_posix(): path for path in sorted(secret)}
+
+
+def _normal(paths: Iterable[Path]) -> set[Path]:
+    return {Path(os.path.normpath(path)) for path in paths}
+
+
+def _included(typed: Sequence[PathLike]) -> Iterator[Path]:
+    """A folder stands for all the files in it."""
+    for path in (Path(name).parent.resolve() / Path(name).name for name in typed):
+        yield from filter(Path.is_file, [path, *path.rglob("*")])
 
 
 def _named_files(whole: Selection) -> Iterator[Path]:
@@ -135,8 +174,6 @@ def _named_files(whole: Selection) -> Iterator[Path]:
             yield from filter(None, [model.path, model.weights])
         elif isinstance(model, SourceModel):
             yield from (model.root / each.file for each in (model.source, model.inputs) if each)
-        if isinstance(weights := model.assets.weights, Folder):
-            yield from (weights.path / name for name in weights.files)
         yield from filter(None, [model.assets.tokenizer])
     for setup in whole.setups.values():
         yield from setup.own_code.files.values()
@@ -144,10 +181,13 @@ def _named_files(whole: Selection) -> Iterator[Path]:
             yield from filter(Path.is_file, (setup.model.root / name for name in setup.extras.files))
 
 
-def _add_files(index: bundles.Index, top: Path, paths: list[Path], workspace: Workspace) -> None:
-    for path in sorted(paths):
-        file = bundles.File(sha256=workspace.store.blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
-        index.files[path.relative_to(top).as_posix()] = file
+def _files_in_named_folders(whole: Selection) -> Iterator[Path]:
+    for model in whole.manifest.models.values():
+        if isinstance(weights := model.assets.weights, Folder):
+            yield from (weights.path / name for name in weights.files)
+    for setup in whole.setups.values():
+        if setup.hardware:
+            yield from (*setup.hardware.app.values(), *setup.hardware.overlays.values())
 
 
 def _add_tools(index: bundles.Index, workspace: Workspace, gathered: Gathered, recipes: list[Recipe]) -> None:
@@ -189,6 +229,7 @@ def _summary(index: bundles.Index, path: Path, folder: Path) -> Bundle:
         size=path.stat().st_size,
         manifest=index.manifest and str(folder / index.manifest),
         files=tuple(str(folder / name) for name in index.files),
+        left_out=tuple(str(folder / name) for name in index.left_out),
         steps=len(index.steps),
         commits=tuple(sorted({step.commit for step in index.steps if step.commit})),
     )

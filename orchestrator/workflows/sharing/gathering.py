@@ -23,10 +23,14 @@ from orchestrator.workflows.workspace import Workspace
 
 @dataclass(frozen=True)
 class Gathered:
-    """`images` are those that a step or a run takes place in, and the runners' own."""
+    """`images` are those that a step or a run takes place in, and the runners' own.
+
+    `exports` has the record of each .pte that was exported, by its path in the output folder.
+    """
 
     steps: list[tuple[Job, Record]]
     images: list[Recipe]
+    exports: dict[Path, Record]
 
 
 def gather(
@@ -50,7 +54,8 @@ def gather(
             progress.notice(f"The FVP's image is left out: {licence.REFUSAL}. {licence.REMEDY}")
             recipes = [each for each in recipes if each.name != "fvp"]
         await gatherer.obtain([each for recipe in recipes for each in on_the_engine(recipe)])
-        return Gathered(sorted(gatherer.steps.values(), key=lambda each: (each[1].kind, each[0].label)), recipes)
+        steps = sorted(gatherer.steps.values(), key=lambda each: (each[1].kind, each[0].label))
+        return Gathered(steps, recipes, gatherer.exports())
 
     workspace.leave_out_unready(workspace.wants)
     if not workspace.selection.setups:
@@ -93,6 +98,11 @@ class _Gatherer(Pipeline):
             if note := pairing.check_origin(origins, ready.built.commit, setup.experiment.allow_mismatch):
                 progress.notice(note)
             pairing.check_needs(model, ready.built, workspace.store.blobs)
+
+    def exports(self) -> dict[Path, Record]:
+        setups = self._workspace.selection.setups.values()
+        jobs = {self.layout.pte(setup): self._workspace.export_job(setup) for setup in setups}
+        return {path: self.steps[job.step.key, job.tree][1] for path, job in jobs.items() if job}
 
     async def obtain(self, recipes: list[Recipe]) -> None:
         await asyncio.gather(*map(self._executor.image, recipes))

@@ -1,0 +1,94 @@
+"""What others may see of a step. Each list names what is public, so all that is new is private.
+
+Samples, their names, what is computed from them, and the model's source text are in nothing that is listed here.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.store.blobs import Blob
+from orchestrator.store.records import Record
+
+WITHHELD = "withheld"
+
+_KINDS = ("image", "runner", "package")
+_OUTPUTS = ("model.pte", "model.ptd")
+_INPUTS = re.compile(r"model\.(pte|ptd)|(guest|root)/.+")
+_SETTINGS = (
+    *("source", "backend", "precision", "quantizes", "calibrates", "granularity", "group_size", "modules", "operators"),
+    *("weights", "bundle", "soc", "npu", "cpu", "methods", "dynamic", "passes", "memory_planner", "delegates"),
+    *("qnn_sdk", "overrides", "metric", "check", "traces", "threads", "affinity", "warmup", "runs"),
+)
+# The outputs that people pass around, and later ask `inspect` about. Only their hashes are public.
+_NOTABLE = re.compile(r"\.(pte|bpte|ptd|etrecord|etdp|elf)$|/executor_runner$")
+# A runner that has these linked in is as private as they are.
+_SAMPLES = re.compile(r"model\.bpte|(inputs|reference|cases)/.+")
+_SUMMARY_OF = "summary_of"
+
+
+@dataclass(frozen=True)
+class Originals:
+    """The model's own files on this machine: its `folder`, or the `text` of a model that lies in a commit."""
+
+    folder: Path | None = None
+    text: bytes = b""
+
+
+def is_public(declared: Mapping[str, Any]) -> bool:
+    """Whether the step's whole record and all its outputs are."""
+    return declared.get("kind") in _KINDS and not any(map(_SAMPLES.fullmatch, declared.get("inputs", ())))
+
+
+def is_public_input(name: str) -> bool:
+    return bool(_INPUTS.fullmatch(name))
+
+
+def public_outputs(record: Record) -> dict[str, Blob]:
+    if is_public(record.declared):
+        return dict(record.outputs)
+    return {name: blob for name, blob in record.outputs.items() if name in _OUTPUTS}
+
+
+def notable_outputs(record: Record) -> dict[str, Blob]:
+    return {name: blob for name, blob in record.outputs.items() if _NOTABLE.search(name)}
+
+
+def public_request(record: Record) -> dict[str, Any]:
+    request = dict(record.declared.get("request", {}))
+    if not is_public(record.declared):
+        request |= {name: WITHHELD for name, value in request.items() if value and name not in _SETTINGS}
+    return request
+
+
+def code_files(record: Record) -> dict[str, str]:
+    """Those of `record.files` whose names and hashes are public. Any other file may be a sample."""
+    source = record.declared.get("request", {}).get("source") or {}
+    return {name: sha256 for name, sha256 in record.files.items() if name.endswith(".py") or name == source.get("file")}
+
+
+def summary(record: Record, outputs: Mapping[str, Blob]) -> Record:
+    """Enough for `inspect` to say what made `outputs`. No step finds it in the place of the record."""
+    inputs = record.declared.get("inputs", {})
+    declared = {
+        _SUMMARY_OF: record.key,
+        "image": record.declared.get("image"),
+        "request": public_request(record),
+        "inputs": {name: sha256 for name, sha256 in inputs.items() if is_public_input(name)},
+    }
+    reads = {name: f"content {sha256}" for name, sha256 in code_files(record).items()}
+    return dataclasses.replace(record, declared=declared, reads=reads, outputs=outputs, needs=())
+
+
+def is_summary(record: Record) -> bool:
+    return _SUMMARY_OF in record.declared
+
+
+def step_key(record: Record) -> str:
+    """The key of the step, also where `record` is only its summary."""
+    return str(record.declared.get(_SUMMARY_OF, record.key))

@@ -76,5 +76,18 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: nightly
-          path: out
+          # Reports, traces, programs and runners. ETRecords, .bpte files, outputs and other logs may hold samples or source.
+          path: |
+            out/**/*.json
+            out/**/*.md
+            out/**/*.html
+            out/**/*.xml
+            out/**/*.csv
+            out/**/*.svg
+            out/**/comparison_report.txt
+            out/**/*.etdp
+            out/**/*.pte
+            out/**/*.ptd
+            out/**/build.log
+            out/**/runners/**/*
           overwrite: true

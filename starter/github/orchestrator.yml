@@ -55,7 +55,20 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
-          path: out/shard
+          # Reports, traces, programs and runners. ETRecords, .bpte files, outputs and other logs may hold samples or source.
+          path: |
+            out/shard/**/*.json
+            out/shard/**/*.md
+            out/shard/**/*.html
+            out/shard/**/*.xml
+            out/shard/**/*.csv
+            out/shard/**/*.svg
+            out/shard/**/comparison_report.txt
+            out/shard/**/*.etdp
+            out/shard/**/*.pte
+            out/shard/**/*.ptd
+            out/shard/**/build.log
+            out/shard/**/runners/**/*
           retention-days: 3
           overwrite: true
 

@@ -43,7 +43,20 @@ orchestrator-shard:
   artifacts:
     when: always
     expire_in: 3 days
-    paths: [out/shards]
+    # Reports, traces, programs and runners. ETRecords, .bpte files, outputs and other logs may hold samples or source.
+    paths: &shareable
+      - out/**/*.json
+      - out/**/*.md
+      - out/**/*.html
+      - out/**/*.xml
+      - out/**/*.csv
+      - out/**/*.svg
+      - out/**/comparison_report.txt
+      - out/**/*.etdp
+      - out/**/*.pte
+      - out/**/*.ptd
+      - out/**/build.log
+      - out/**/runners/**/*
 
 orchestrator-gate:
   extends: .orchestrator
@@ -94,6 +107,6 @@ orchestrator-nightly:
       exit "$status"
   artifacts:
     when: always
-    paths: [out/]
+    paths: *shareable
     reports:
       junit: out/nightly/junit.xml

@@ -9,16 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from orchestrator import digests, files, progress
+from orchestrator import digests, files, progress, urls
 from orchestrator.bisection import ends
 from orchestrator.bisection.questions import Question
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest.models import GivenModel, SourceModel
+from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.schema import revision_name
 from orchestrator.pins import lockfile
 from orchestrator.report import bug_report, plot
 from orchestrator.results.bisection import Bisection
-from orchestrator.sources import git
 from orchestrator.store import address
 from orchestrator.store.local import Store
 from orchestrator.workflows import limits
@@ -129,10 +128,9 @@ def _check_origin(subject: Subject, question: Question, store: Store) -> None:
 
 
 def _save(found: Bisection, subject: Subject) -> None:
-    folder, model = Path(found.directory), subject.setup.model
-    paths = [subject.selection.manifest.path]
-    paths += [model.root / model.source.file] if isinstance(model, SourceModel) else []
-    quoted = {each.name: git.without_secrets(each.read_text(errors="replace")) for each in paths if each.is_file()}
+    """The report is meant for a public tracker, so it quotes the manifest and not the model."""
+    folder, manifest = Path(found.directory), subject.selection.manifest.path
+    quoted = {manifest.name: urls.without_secrets(manifest.read_text(errors="replace"))}
     if picture := plot.svg(found):
         files.write_text(folder / plot.FILE, picture)
     files.write_text(folder / bug_report.FILE, bug_report.render(found, quoted))

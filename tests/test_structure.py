@@ -13,8 +13,7 @@ from tests.support import REPO
 LAYERS = [
     "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "bisection", "analysis", "graph",
     "sources", "pins", "imaging", "store", "engine", "manifest", "formats", "results", "costs", "files", "ownership",
-    "places",
-    "digests", "cancellation", "progress", "errors", "urls", "__init__", "__version__",
+    "places", "digests", "cancellation", "progress", "errors", "urls", "__init__", "__version__",
 ]  # fmt: skip
 
 

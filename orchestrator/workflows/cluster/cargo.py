@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import digests, files
+from orchestrator import digests, files, ownership
 from orchestrator.errors import InfrastructureError
 from orchestrator.graph.tree import Tree
 from orchestrator.sources import packs
@@ -121,7 +121,7 @@ def folder_of(tree: Tree, needed: Collection[str]) -> Folder:
                     found[name] = digests.of_file(path), bool(mode & stat.S_IXUSR)
                 else:
                     withheld[name] = status.st_size, stat.S_IMODE(mode)
-            elif stat.S_ISDIR(mode) and not files.is_ours(path) and path.name != "__pycache__":
+            elif stat.S_ISDIR(mode):
                 folders.append(name)
                 is_left = path.name == ".git" or (path / "pyvenv.cfg").is_file()
                 pending += [] if is_left else _entries(path, f"{name}/")
@@ -158,7 +158,7 @@ def lay_out(session: Session, folder: Folder) -> Tree:
 
 
 def _entries(folder: Path, prefix: str) -> list[str]:
-    return [prefix + each.name for each in folder.iterdir()]
+    return [prefix + path.name for path in ownership.listing(folder)]
 
 
 def _post(worker: Worker, paths: Mapping[str, Path]) -> None:

@@ -228,6 +228,14 @@ class TestACellThatIsGone:
             assert "v1.5.1/b/fp32/on/t1: the manifest no longer has this cell" in text
 
 
+def test_a_regression_does_not_pass_by_being_run_again(run, tmp_path):
+    run()
+    assert run(cost=2000, baseline=tmp_path / "all").exit_status == 1
+    with pytest.raises(InputError, match="would accept its regression"):
+        run(cost=2000, baseline=tmp_path / "all")
+    assert run(cost=2000, baseline=tmp_path / "all" / gating.COPY).exit_status == 1
+
+
 class TestSaving:
     @pytest.fixture(params=["file", "cache"])
     def name(self, request, tmp_path):

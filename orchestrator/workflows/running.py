@@ -77,6 +77,7 @@ def matrix(
         if keeping:
             keeping.check_apart_from(folder)
         if against:
+            against.check_apart_from(folder)
             against.copy_to(folder)
         workspace.leave_out_unready(workspace.wants)
         if workers:

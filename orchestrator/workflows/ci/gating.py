@@ -17,6 +17,7 @@ from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gate, Scope, Thresholds
 from orchestrator.store.address import Address
 from orchestrator.targets import TARGETS
+from orchestrator.workflows import saving
 from orchestrator.workflows.ci import recorded
 from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.selection import PathLike
@@ -31,6 +32,7 @@ class Baseline:
     """`counterparts` are by the id of the cell that each stands for. There is no `content` if it was absent.
 
     `gone` are its cells that the run should have had, and lacks. `waived` is the manifest's `waive_coverage`.
+    `failed_file` is the file that it was read from, if those results failed a gate of their own.
     """
 
     name: str
@@ -38,6 +40,17 @@ class Baseline:
     counterparts: Mapping[str, CellResult]
     gone: Sequence[CellResult] = ()
     waived: Sequence[str] = ()
+    failed_file: Path | None = None
+
+    def check_apart_from(self, folder: Path) -> None:
+        """A run that failed its gate has replaced its baseline, and must not pass by being run again."""
+        if self.failed_file == (folder / saving.RESULTS).resolve():
+            raise InputError(
+                "the last run left these results here and failed its gate, so they would accept its regression",
+                f"Pass --baseline {folder / COPY}, which that run was compared with. "
+                "To accept the regression, run once with no --baseline.",
+                Location(folder / saving.RESULTS),
+            )
 
     def copy_to(self, folder: Path) -> None:
         """For `bisect --from`, and since the original may be the very file that this run replaces."""
@@ -79,15 +92,17 @@ def baseline(
             raise InputError("there is no such baseline", f"Check the name. For a first run, {_ALLOW}", Location(path))
         progress.notice(f"There is no baseline {name} yet, so nothing is gated.")
         return Baseline(name, None, {})
-    earlier = recorded.parse(content, path).cells
-    found = regressions.counterparts(cells, earlier)
+    earlier = recorded.parse(content, path)
+    found = regressions.counterparts(cells, earlier.cells)
     if not (may_be_absent or any(map(coverage.has_result, found.values()))):
         raise InputError(
             "the baseline has a result for none of these cells",
             f"Give results of the same manifest, at the same revisions or at one other. To go on, {_ALLOW}",
             Location(path),
         )
-    return Baseline(name, content, found, coverage.gone(earlier, found.values(), scope), scope.waived)
+    gone = coverage.gone(earlier.cells, found.values(), scope)
+    failed_file = path.resolve() if earlier.gate and not earlier.gate.passed else None
+    return Baseline(name, content, found, gone, scope.waived, failed_file)
 
 
 def scope_of(manifest: Manifest, only: Sequence[str]) -> Scope:

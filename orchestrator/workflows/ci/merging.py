@@ -59,6 +59,8 @@ def merge(
         raise InputError("this is a shard's own folder", "Choose another --out.", Location(folder))
     if keeping:
         keeping.check_apart_from(folder)
+    if against:
+        against.check_apart_from(folder)
     moved = [(each.shard.cells, [_moved(cell, each, folder) for cell in each.results.cells]) for each in parts]
     for each in parts:
         _copy_files(each, folder)

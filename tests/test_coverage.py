@@ -2,18 +2,20 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from orchestrator import workflows
+from orchestrator.bisection.questions import Question
 from orchestrator.errors import InputError
 from orchestrator.report import junit, markdown, page, summary
 from orchestrator.results import Results
 from orchestrator.results.exports import CheckedCase, Score
 from orchestrator.store import address
 from orchestrator.workflows import saving
-from orchestrator.workflows.bisecting import lead
+from orchestrator.workflows.bisecting import lead, readings
 from orchestrator.workflows.ci import gating, recorded, sharding
 from orchestrator.workflows.ci.shelves import Shelf
 from orchestrator.workflows.selection import select
@@ -279,6 +281,12 @@ class TestBisecting:
     def test_it_follows_a_score_and_passes_over_lost_coverage(self, project, tmp_path):
         before, after = [scored(0.9), counted(model="b")], [scored(0.2, cost=2000), raised(0.5, model="b")]
         assert self.settle(project, tmp_path, before, after)[3:] == ("score", ["*/net/fp32/on/t1"])
+
+    def test_a_revision_is_judged_by_its_score_even_if_that_fails_it(self):
+        model = SimpleNamespace(program=SimpleNamespace(main=SimpleNamespace(operators=(), delegates=())))
+        question = Question.asked("score", None)
+        cells = (scored(0.9), failed(scored(0)), counted())
+        assert [readings.of_cell(question, made, model).value for made in cells] == [0.9, 0, None]
 
     def test_lost_coverage_alone_is_no_commits_doing(self, project, tmp_path):
         with pytest.raises(InputError, match=r"lost coverage cannot be bisected: .* raised to 0\.5"):

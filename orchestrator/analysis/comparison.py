@@ -44,7 +44,7 @@ def compare(
         notes.append(f"The sides differ in more than one thing, so the cause is not known: {', '.join(differences)}.")
     if not differences:
         notes.append("The sides differ in nothing but their names.")
-    if "SME2" in differences and not any("sme2" in name for name in (*baseline.kernels, *candidate.kernels)):
+    if "SME2" in differences and not (_ran_sme2(baseline) or _ran_sme2(candidate)):
         hint = " An experiment with `mode: xnntrace` would show which were chosen." if in_turns else ""
         notes.append(
             "A kernel trace shows that SME2 kernels were chosen, though not which of them ran."
@@ -94,6 +94,13 @@ def match(baseline: Sequence[Operator], candidate: Sequence[Operator]) -> list[O
             alone = itertools.chain(((i, None) for i in left), ((None, j) for j in right))
             pairs += [OperatorPair(baseline=i, candidate=j) for i, j in alone]
     return pairs
+
+
+def _ran_sme2(cell: CellResult) -> bool:
+    """By its instructions, where they were counted. A kernel may have no name, or one that SME alone shares."""
+    if cell.sme2_instructions is not None:
+        return cell.sme2_instructions > 0
+    return any("sme2" in name for name in cell.kernels)
 
 
 def _range(before: Cost, after: Cost) -> tuple[float, float]:

@@ -88,7 +88,7 @@ def _values(check: Check) -> tuple[str, str]:
 
 
 def _change(check: Check) -> str:
-    return "" if check.change is None else f"{check.change:+.1%}"
+    return "" if check.change is None else f"{check.change:+,.1%}"
 
 
 def _allowed(check: Check) -> str:

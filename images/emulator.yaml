@@ -1,7 +1,8 @@
 # Runs Arm programs and counts their instructions.
 release: bookworm
-# The QEMU below is known to exist only for amd64, so an arm64 host runs this image emulated.
+# conda-forge has the QEMU below for amd64 alone.
 architecture: amd64
+otherwise: emulator-source
 debs:
   - python3-pyelftools
   - zstd

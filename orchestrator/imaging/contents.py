@@ -19,6 +19,16 @@ Architecture = Literal["amd64", "arm64"]
 MACHINES: dict[Architecture, str] = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
+class DebianSource(Section):
+    """One file of a source package. `file` is its path on a mirror."""
+
+    name: str
+    version: str
+    file: str
+    sha256: str
+    size: int
+
+
 class Contents(Section):
     release: str
     """The Debian release of the image and of its base."""
@@ -26,6 +36,10 @@ class Contents(Section):
     """The image that it adds to, if not the base."""
     architecture: Architecture | None = None
     """Set when the image cannot follow the host."""
+    otherwise: str | None = None
+    """The image that a host of another architecture uses in its place. Without one, that host emulates this one."""
+    sources: list[DebianSource] = Field(default=[])
+    """They go into the context's folder `sources`."""
     debs: list[str] = Field(default=[])
     """Debian packages, each optionally followed by the architectures that need it: `name [amd64]`."""
     wheels: list[str] = Field(default=[])

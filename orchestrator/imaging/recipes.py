@@ -37,6 +37,15 @@ class Package:
         return self.file.partition("?")[0].rpartition("/")[2]
 
     @property
+    def is_debian_source(self) -> bool:
+        return self.registry == "debian" and not self.file.endswith(".deb")
+
+    @property
+    def folder(self) -> str:
+        """Where it lies in a build context."""
+        return "sources" if self.is_debian_source else _FOLDERS[self.registry]
+
+    @property
     def may_be_passed_on(self) -> bool:
         return not _UNDER_LICENCE.fullmatch(self.name)
 
@@ -56,7 +65,7 @@ class Recipe:
 
     @functools.cached_property
     def context(self) -> dict[str, str]:
-        locked = {f"{_FOLDERS[each.registry]}/{each.filename}": each.sha256 for each in self.packages}
+        locked = {f"{package.folder}/{package.filename}": package.sha256 for package in self.packages}
         return locked | dict(self.files)
 
     @functools.cached_property

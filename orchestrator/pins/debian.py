@@ -85,7 +85,8 @@ class Debian:
         if key not in self._indexes:
             self._indexes[key] = self._load(*key)
         index = self._indexes[key]
-        return index.closure([*index.essential, *(want.base.debs if want.base else ()), *want.debs])
+        system = index.closure([*index.essential, *(want.base.debs if want.base else ()), *want.debs])
+        return [*system, *want.debian_sources]
 
     def _load(self, release: str, architecture: str) -> Index:
         complaints = []

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from orchestrator import digests
 from orchestrator.imaging.contents import MACHINES, Architecture, contents
+from orchestrator.imaging.recipes import Package
 from orchestrator.manifest.assets import Hub
 
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
@@ -54,6 +55,7 @@ class Want:
     image: str | None = None
     base: Want | None = None
     debs: tuple[str, ...] = ()
+    debian_sources: tuple[Package, ...] = ()
     wheels: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
@@ -92,6 +94,7 @@ class Want:
             "release": [self.release] if self.release else [],
             "python": [self.python] if self.python else [],
             "deb": self.debs,
+            "source": [f"{source.name} {source.version} {source.sha256}" for source in self.debian_sources],
             "wheel": [*self.wheels, *(f"{name}=={version}" for name, version in self.pins.items())],
             "or nearest": self.nearest,
             "lone wheel": [self.lone_wheel] if self.lone_wheel else [],
@@ -140,6 +143,8 @@ def base(release: str, architecture: Architecture) -> Want:
 def image(name: str, host: Architecture, release: str | None = None) -> Want:
     """On `release`, if that is not the image's own."""
     declared = contents(name)
+    if declared.otherwise and declared.architecture != host:
+        return image(declared.otherwise, host, release)
     architecture, release = declared.architecture or host, release or declared.release
     if name == "base":
         return base(release, architecture)
@@ -150,6 +155,7 @@ def image(name: str, host: Architecture, release: str | None = None) -> Want:
         image=name,
         base=image(declared.on, architecture, release) if declared.on else base(release, architecture),
         debs=tuple(declared.debs_for(architecture)),
+        debian_sources=tuple(Package("debian", **dict(source)) for source in declared.sources),
         wheels=tuple(declared.wheels),
         conda=tuple(declared.conda),
         without=tuple(declared.without),

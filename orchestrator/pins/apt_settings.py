@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +14,23 @@ from debian.deb822 import Deb822
 
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import SettingError
+from orchestrator.pins import debian_archive
 from orchestrator.pins.transport import Transport
 
 OFFICIAL_IMAGE = "docker.io/library/debian@sha256:88200866dfff7ea7f5cbcb6ec7c8a701889efe6fe859fe64d6990e4b07ea4171"
 
 _KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
+_IMAGE_SOURCES = "etc/apt/sources.list.d/debian.sources"
 _SUITES = {"bullseye", "bookworm", "trixie", "forky", "duke", "oldstable", "stable", "testing", "unstable", "sid"}
 
 
 @dataclass(frozen=True)
 class AptSettings:
-    """Only resolving needs the keyring, and it may cost an image pull, so it is read on demand."""
+    """The keyring and the archive's address are seldom needed, and may cost an image pull, so are read on demand."""
 
     mirrors: list[str]
     keyring: Callable[[], bytes]
+    archive: Callable[[], str | None]
     transport: Transport
 
 
@@ -42,16 +47,20 @@ def discover(engine: OnDemand, root: Path = Path("/")) -> AptSettings:
             return Path(chosen).read_bytes()
         return (root / _KEYRING).read_bytes() if (root / _KEYRING).is_file() else from_image(_KEYRING)
 
+    def archive() -> str | None:
+        on_the_host = debian_archive.address_in(_archive_setting() + _text(root / _IMAGE_SOURCES))
+        return on_the_host or debian_archive.address_in(from_image(_IMAGE_SOURCES).decode())
+
     apt = root / "etc/apt"
     mirrors = configured_mirrors(root)
     if not mirrors:
-        mirrors = list(_mirrors(from_image("etc/apt/sources.list.d/debian.sources").decode(), ".sources", root))
+        mirrors = list(_mirrors(from_image(_IMAGE_SOURCES).decode(), ".sources", root))
     if not mirrors:
         raise SettingError("no Debian mirror is configured", "Set ORCHESTRATOR_DEBIAN_MIRROR to the URL of one.")
     configuration = "\n".join(_text(path) for path in [*sorted(apt.glob("apt.conf.d/*")), apt / "apt.conf"])
     proxies = re.findall(r'^\s*Acquire::https?::Proxy\s+"(\w+://[^"]+)"', configuration, re.MULTILINE | re.IGNORECASE)
     unique = list(dict.fromkeys(mirror.rstrip("/") for mirror in mirrors))
-    return AptSettings(unique, keyring, Transport(proxy=proxies[-1] if proxies else None))
+    return AptSettings(unique, keyring, archive, Transport(proxy=proxies[-1] if proxies else None))
 
 
 def configured_mirrors(root: Path = Path("/")) -> list[str]:
@@ -62,6 +71,14 @@ def configured_mirrors(root: Path = Path("/")) -> list[str]:
         return []
     paths = [root / "etc/apt/sources.list", *sorted(root.glob("etc/apt/sources.list.d/*"))]
     return [mirror for path in paths for mirror in _mirrors(_text(path), path.suffix, root)]
+
+
+def _archive_setting() -> str:
+    """apt has one from version 2.7 on."""
+    if not shutil.which("apt-config"):
+        return ""
+    command = ["apt-config", "dump", "Acquire::Snapshots::URI::Origin::Debian"]
+    return subprocess.run(command, capture_output=True, text=True).stdout
 
 
 def _mirrors(text: str, suffix: str, root: Path) -> Iterator[str]:

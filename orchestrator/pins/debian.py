@@ -6,17 +6,18 @@ import functools
 import lzma
 import os
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import pysequoia
 from debian.deb822 import Deb822, PkgRelation, Release
 
-from orchestrator import digests
+from orchestrator import digests, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
-from orchestrator.pins import apt_settings
+from orchestrator.pins import apt_settings, debian_archive
 from orchestrator.pins.transport import Transport, Unavailable
 from orchestrator.pins.wants import Want
 
@@ -63,12 +64,11 @@ class Index:
 
 class Debian:
     def __init__(self, engine: OnDemand) -> None:
-        self._engine = engine
+        self._settings = apt_settings.discover(engine)
         self._indexes: dict[tuple[str, str], Index] = {}
-
-    @functools.cached_property
-    def _settings(self) -> apt_settings.AptSettings:
-        return apt_settings.discover(self._engine)
+        self._archive = functools.cache(self._settings.archive)
+        self._asking_the_archive = threading.Lock()
+        self._archive_is_down = False
 
     @property
     def transport(self) -> Transport:
@@ -76,8 +76,23 @@ class Debian:
 
     def urls(self, package: Package) -> Iterator[str]:
         """Mirrors drop superseded files, which an archive may still have."""
-        archives = os.environ.get("ORCHESTRATOR_DEBIAN_ARCHIVE", "").split()
-        return (f"{mirror.rstrip('/')}/{package.file}" for mirror in [*self._settings.mirrors, *archives])
+        yield from (f"{mirror}/{package.file}" for mirror in self._settings.mirrors)
+        chosen = os.environ.get("ORCHESTRATOR_DEBIAN_ARCHIVE", "").split()
+        if not chosen:
+            yield from self._archived(package)
+        elif chosen != ["off"]:
+            yield from (f"{mirror.rstrip('/')}/{package.file}" for mirror in chosen)
+
+    def _archived(self, package: Package) -> list[str]:
+        """One question at a time, since the archive limits its callers. One that is down is not asked again."""
+        with self._asking_the_archive:
+            try:
+                if not self._archive_is_down and (archive := self._archive()):
+                    return debian_archive.urls(archive, package, self.transport)
+            except (Unavailable, InfrastructureError) as error:
+                self._archive_is_down = True
+                progress.notice(f"Debian's archive could not be asked for {package.filename}: {error}")
+        return []
 
     def resolve(self, want: Want) -> list[Package]:
         """The whole system, the packages of the base included."""

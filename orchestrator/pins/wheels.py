@@ -30,10 +30,7 @@ from orchestrator.store.local import Store
 class Wheels:
     def __init__(self, store: Store) -> None:
         self._store = store
-
-    @functools.cached_property
-    def _settings(self) -> pip_settings.PipSettings:
-        return pip_settings.discover()
+        self._settings = pip_settings.discover()
 
     @property
     def transport(self) -> Transport:

@@ -1,5 +1,6 @@
 """One set of files makes one image, whatever engine, time or order it came from."""
 
+import dataclasses
 import importlib.util
 import io
 import json
@@ -17,7 +18,7 @@ from orchestrator.imaging.contents import host_architecture
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store import address
 from orchestrator.store.local import open_store
-from tests.servers import oci_registry
+from tests.servers import free_ports, oci_registry
 from tests.support import NATIVE
 
 
@@ -108,6 +109,19 @@ def test_an_image_has_one_id_whether_built_again_or_taken_from_the_cache(engine,
     remove(engine, upper, lower)
 
 
+def test_an_image_of_the_other_architecture_is_loaded_and_built_upon(engine, tmp_path):
+    other = "arm64" if host_architecture() == "amd64" else "amd64"
+    with open_store(tmp_path / "store") as store:
+        lower, upper = two_layers(store, tmp_path)
+        lower = dataclasses.replace(lower, architecture=other)
+        upper = Recipe("test-upper", other, f"FROM {lower.tag}\nCOPY two /a/\n", (), upper.files, (lower,))
+        building.build(lower, engine, store)
+        building.build(upper, engine, store)
+    assert images.describe(engine, upper.tag)["Architecture"] == other
+    assert images.read_file(engine, upper.tag, "/a/two") == f"two {tmp_path}".encode()
+    remove(engine, upper, lower)
+
+
 def test_what_is_built_on_an_image_that_may_not_be_passed_on_stays_out_of_the_cache(engine, tmp_path):
     cache = address.parse(tmp_path / "cache")
     with open_store(tmp_path / "first", cache=cache) as store:
@@ -128,16 +142,18 @@ def registry(engine):
 def test_an_image_is_pulled_by_its_digest_and_gets_its_name_back(engine, registry, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", engine.address.url)
     with open_store(tmp_path / "first") as store:
-        made = lower, upper = two_layers(store, tmp_path)
-        for each in made:
-            building.build(each, engine, store)
+        lower, upper = two_layers(store, tmp_path)
+        building.build(lower, engine, store)
+        pushed_id = packing.id_of(building.build(upper, engine, store))
     before = images.describe(engine, upper.tag)["Id"]
+    with pytest.raises(InfrastructureError, match=r"failed to push.*refused"):
+        images.push(engine, upper.tag, f"127.0.0.1:{free_ports(1)[0]}/nobody/listens")
     reference = f"{registry}/team/upper@{images.push(engine, upper.tag, f'{registry}/team/upper')}"
     remove(engine, upper, lower)
     assert not images.exists(engine, before)
     (pulled,) = workflows.pull_images([reference])
-    assert (pulled.tag, pulled.id, images.describe(engine, upper.tag)["Id"]) == (upper.tag, before, before)
-    engine.api.remove_image(before, force=True)
+    assert (pulled.tag, pulled.id) == (upper.tag, pushed_id)
+    engine.api.remove_image(images.describe(engine, upper.tag)["Id"], force=True)
     with pytest.raises(InfrastructureError, match="failed to pull"):
         workflows.pull_images([f"{registry}/team/upper@sha256:{digests.of_bytes(b'')}"])
     with pytest.raises(InputError, match="by digest"):

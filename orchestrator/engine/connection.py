@@ -10,8 +10,8 @@ from pathlib import Path
 
 import docker
 
-from orchestrator import digests, progress
-from orchestrator.engine import discovery, private, sessions
+from orchestrator import digests, places, progress
+from orchestrator.engine import cgroups, discovery, private, sessions, size
 from orchestrator.engine.discovery import Address
 from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
 
@@ -24,6 +24,7 @@ class Engine:
     address: Address
     name: str
     version: str
+    architecture: str
     rootless: bool
     memory: int
     cores: int
@@ -45,6 +46,7 @@ class Engine:
 def connect(home: Path) -> Iterator[Engine]:
     """The user's engine if one answers, else a private one that lasts while any process needs it."""
     folder = home / "engine"
+    places.claim(folder, sign="sessions.lock")
     with ExitStack() as stack:
         address = _users_engine()
         if address is None:
@@ -57,6 +59,8 @@ def connect(home: Path) -> Iterator[Engine]:
             labels = {HOME_LABEL: digests.of_bytes(bytes(home))[:16], SESSION_LABEL: session}
             engine = _describe(address, labels)
             _remove_orphans(engine, folder)
+        if engine.memory < size.SMALL:
+            progress.notice(f"The engine has only {size.in_words(engine.memory)}. {size.REMEDY}")
         yield engine
 
 
@@ -74,12 +78,16 @@ def _describe(address: Address, labels: dict[str, str]) -> Engine:
         version, info = api.version(), api.info()
     podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
     rootless = bool(info.get("Rootless")) or any("rootless" in each for each in info.get("SecurityOptions") or ())
+    memory = info["MemTotal"]
+    if address.origin == private.ORIGIN:
+        memory = min(memory, cgroups.memory_limit() or memory)
     return Engine(
         address=address,
         name="Podman" if podman else "Docker",
         version=version["Version"],
+        architecture=version["Arch"],
         rootless=rootless,
-        memory=info["MemTotal"],
+        memory=memory,
         cores=info["NCPU"],
         enforces_memory=bool(info.get("MemoryLimit")) and not (rootless and info.get("CgroupVersion") == "1"),
         labels=labels,

@@ -9,11 +9,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
+import requests
 from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 
 from orchestrator import digests
 from orchestrator.engine.faults import ENGINE_ERRORS
+
+
+class _Client(docker.APIClient):
+    def _set_auth_headers(self, headers: dict[str, str]) -> None:
+        """The SDK would read every registry's credentials for a build, and send them along. Ours pull nothing."""
+
+    def _raise_for_status(self, response: requests.Response) -> None:
+        """Podman's refusal of a push has no `message`, and the SDK fails on that."""
+        try:
+            super()._raise_for_status(response)  # type: ignore[misc]
+        except KeyError:
+            explanation = response.json().get("error", response.text)
+            raise docker.errors.APIError(explanation, response, explanation) from None
 
 
 @dataclass(frozen=True)
@@ -23,7 +37,7 @@ class Address:
     tls: TLSConfig | None = None
 
     def client(self, timeout: int) -> docker.APIClient:
-        return docker.APIClient(self.url, version="auto", timeout=timeout, tls=self.tls or False)
+        return _Client(self.url, version="auto", timeout=timeout, tls=self.tls or False)
 
     def answers(self) -> bool:
         try:

@@ -10,14 +10,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
+import docker.auth
+import docker.credentials
 import docker.errors
 import requests
 from docker.types import CancellableStream
 
-from orchestrator import cancellation
+from orchestrator import cancellation, progress
 from orchestrator.engine.connection import Engine
 from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
-from orchestrator.errors import InfrastructureError
+from orchestrator.errors import InfrastructureError, SettingError
 
 _SILENCE_SECONDS = 3600
 _REGISTRY_REMEDY = "Check the registry's address, and `docker login` to it."
@@ -114,6 +116,18 @@ def export(engine: Engine, tag: str, archive: IO[bytes]) -> None:
             archive.write(chunk)
 
 
+def unpack(engine: Engine, tag: str) -> None:
+    """The containerd store leaves an image of another architecture packed, and then fails to build on it."""
+    with blaming_engine(f"unpack {tag}"), _unstarted(engine, tag):
+        pass
+
+
+def history(engine: Engine, tag: str) -> list[str]:
+    """What made each of its layers, from the bottom."""
+    with blaming_engine("look up an image"):
+        return [entry["CreatedBy"] for entry in reversed(engine.api.history(tag))]
+
+
 def reuses_layers(engine: Engine) -> bool:
     """Whether `load` takes an archive without the layers that the engine has. Only Docker's classic store does."""
     with blaming_engine("describe itself"):
@@ -133,10 +147,11 @@ def load(engine: Engine, archive: Iterable[bytes]) -> None:
 def push(engine: Engine, tag: str, repository: str) -> str:
     """Returns the digest by which the registry knows it. The engine's own credentials for that registry are used."""
     version = tag.rpartition(":")[2]
+    login = _login(repository)
     with blaming_engine(f"push to {repository}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
         api.tag(tag, repository, version, force=True)
         try:
-            messages = api.push(repository, version, stream=True, decode=True)
+            messages = api.push(repository, version, stream=True, decode=True, auth_config=login)
             said = _follow(messages, f"push to {repository}", _REGISTRY_REMEDY)
         finally:
             remove(engine, f"{repository}:{version}")
@@ -146,10 +161,27 @@ def push(engine: Engine, tag: str, repository: str) -> str:
 
 
 def pull(engine: Engine, reference: str) -> None:
-    """`reference` ends in a digest, which the engine checks all that it gets against."""
-    repository, _, digest = reference.partition("@")
+    """If `reference` ends in a digest, the engine checks all that it gets against that."""
+    try:
+        login = _login(reference)
+    except SettingError as error:  # Many images need none.
+        progress.notice(f"Pulling with no login, since {error.message}.")
+        login = {}
     with blaming_engine(f"pull {reference}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
-        _follow(api.pull(repository, digest, stream=True, decode=True), f"pull {reference}", _REGISTRY_REMEDY)
+        messages = retry_hiccups(lambda: api.pull(reference, stream=True, decode=True, auth_config=login))()
+        _follow(messages, f"pull {reference}", _REGISTRY_REMEDY)
+
+
+def _login(image: str) -> dict[str, Any]:
+    """The user's credentials for this image's registry alone."""
+    registry, _ = docker.auth.resolve_repository_name(image)
+    try:
+        return dict(docker.auth.load_config().resolve_authconfig(registry) or {})
+    except (docker.errors.DockerException, docker.credentials.StoreError, ValueError, KeyError) as error:
+        raise SettingError(
+            f"Docker's credential helper gave no login for {registry}: {error.__cause__ or error}",
+            "Repair the helper, or remove `credsStore` and `credHelpers` from Docker's config.json.",
+        ) from error
 
 
 def name(engine: Engine, image: str, tag: str) -> None:
@@ -181,11 +213,10 @@ def _unstarted(engine: Engine, image: str) -> Iterator[str]:
 
 def read_file(engine: Engine, image: str, path: str) -> bytes:
     """Reads a file out of an image without running it. The image is pulled if the engine lacks it."""
-    with blaming_engine(f"pull and read {image}"):
-        if not exists(engine, image):
-            retry_hiccups(lambda: engine.api.pull(image))()
-        with _unstarted(engine, image) as container:
-            return _only_member(b"".join(engine.api.get_archive(container, path)[0]))
+    if not exists(engine, image):
+        pull(engine, image)
+    with blaming_engine(f"read {image}"), _unstarted(engine, image) as container:
+        return _only_member(b"".join(engine.api.get_archive(container, path)[0]))
 
 
 def _only_member(archive: bytes) -> bytes:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from orchestrator import digests, files
-from orchestrator.engine import sessions
+from orchestrator.engine import cgroups, sessions
 
 
 def _dockerd(program: str, folder: Path, runtime: Path, url: str) -> list[str]:
@@ -81,6 +81,7 @@ def keep(folder: Path, program: str) -> None:
     ):
         url = f"unix://{runtime}/engine.sock"
         command = _dockerd if Path(program).name == "dockerd" else _podman
+        cgroups.allow_nesting()
         engine = subprocess.Popen(command(program, folder, Path(runtime), url))
         try:
             files.write_text(folder / "address", url)

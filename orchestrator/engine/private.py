@@ -14,6 +14,7 @@ from orchestrator.engine import sessions
 from orchestrator.engine.discovery import Address
 from orchestrator.errors import InfrastructureError
 
+ORIGIN = "started privately"
 _START_SECONDS = 90
 
 
@@ -63,7 +64,7 @@ def await_stop(folder: Path) -> None:
 
 def _answering(folder: Path) -> Address | None:
     try:
-        address = Address((folder / "address").read_text(), "started privately")
+        address = Address((folder / "address").read_text(), ORIGIN)
     except FileNotFoundError:
         return None
     return address if address.answers() else None

@@ -27,7 +27,7 @@ def session(folder: Path) -> Iterator[str]:
 def living(folder: Path) -> set[str]:
     """Forgets the sessions that ended. Call it inside `roll_call`."""
     names = set()
-    for path in (folder / "sessions").glob("*"):
+    for path in (folder / "sessions").glob("[0-9a-f]" * 16):
         if files.is_held(path):
             names.add(path.name)
         else:

@@ -32,6 +32,11 @@ class Slots:
         self._running: list[Demand] = []
         self._arrivals = itertools.count()
 
+    def shrink(self, count: int, memory: float) -> None:
+        """What is running goes on."""
+        self.count = min(count, self.count)
+        self._memory = min(memory, self._memory)
+
     async def run(self, work: Callable[[], T], demand: Demand | None = None) -> T:
         demand, admitted = demand or Demand(), asyncio.Event()
         heapq.heappush(self._waiting, entry := (-demand.path, next(self._arrivals), demand, admitted))

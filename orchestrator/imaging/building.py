@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from orchestrator import digests, files, progress
-from orchestrator.engine import images
+from orchestrator.engine import emulation, images
 from orchestrator.engine.connection import Engine
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.imaging import context, dockerfile, layers, packing, stock
@@ -59,13 +59,16 @@ def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[layers.File
 @contextmanager
 def _raw(recipe: Recipe, tag: str, engine: Engine, store: Store) -> Iterator[None]:
     images.remove(engine, tag)
+    if recipe.architecture != engine.architecture:
+        for parent in recipe.parents:
+            images.unpack(engine, parent.tag)
     try:
         with store.scratch() as scratch, (scratch / "context.tar").open("w+b") as archive:
             shortened = dataclasses.replace(recipe, dockerfile=dockerfile.to_build(recipe))
             context.write_archive(shortened, store.blobs, scratch, archive)
             built = images.build(engine, archive, tag, recipe.architecture)
         if built.error:
-            log = store.folder.parent / "logs" / f"image-{recipe.slug}.log"
+            log = store.folder / "logs" / f"image-{recipe.slug}.log"
             files.write_text(log, f"{built.log}\n{built.error}\n")
             raise _explain(recipe, built, f"The log is {log}.")
         yield
@@ -79,6 +82,9 @@ def _explain(recipe: Recipe, built: images.Built, where: str) -> Failure | Infra
     error = built.error or ""
     if "no space left on device" in (built.log + error).lower():
         return InfrastructureError(f"the disk filled up while building image {recipe.name}", where)
+    if "exec format error" in (built.log + error).lower():
+        message = f"the engine cannot run {recipe.architecture} programs, which image {recipe.name} needs"
+        return InfrastructureError(message, emulation.REMEDY)
     complaints = [line for line in built.log.splitlines() if "Error: " in line]
     if complaints and ("non-zero code" in error or "exit status" in error):
         return Failure(f"image {recipe.name} did not build: {complaints[-1].strip()}", f"Check the pins. {where}")

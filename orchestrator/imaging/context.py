@@ -23,7 +23,7 @@ def write_folder(recipe: Recipe, blobs: Blobs, folder: Path) -> None:
     for name in {name.partition("/")[0] for name in recipe.context if "/" in name}:
         for path in (folder / name).rglob("*"):  # An older lock's packages would be installed too.
             if path.is_file() and path.relative_to(folder).as_posix() not in recipe.context:
-                path.unlink()
+                files.remove(path)
     if recipe.bootstrap:
         with files.replacing(folder / "rootfs.tar") as partial:
             _unpack_debs(recipe, blobs, partial)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from orchestrator import digests
 from orchestrator.imaging import dockerfile, layers
@@ -20,13 +21,29 @@ CONFIG = "config.json"
 
 def configuration(recipe: Recipe, hashes: Sequence[str]) -> bytes:
     """`hashes` are those of its layers, from the bottom."""
+    makers = [layer.tag for layer in dockerfile.stack(recipe)]
+    return _configuration(recipe.architecture, dockerfile.settings(recipe), hashes, makers)
+
+
+def id_of_described(described: Mapping[str, Any], makers: Sequence[str]) -> str:
+    """From what an engine says of a repacked image. Its own `Id` will not do: on containerd it is the manifest's."""
+    settings = {
+        name: value for name in ("Cmd", "Entrypoint", "Env", "Labels") if (value := described["Config"].get(name))
+    }
+    hashes = [layer.removeprefix("sha256:") for layer in described["RootFS"]["Layers"]]
+    return f"sha256:{digests.of_bytes(_configuration(described['Architecture'], settings, hashes, makers))}"
+
+
+def _configuration(
+    architecture: str, settings: Mapping[str, Any], hashes: Sequence[str], makers: Sequence[str]
+) -> bytes:
     document = {
-        "architecture": recipe.architecture,
+        "architecture": architecture,
         "os": "linux",
         "created": CREATED,
-        "config": dockerfile.settings(recipe),
+        "config": settings,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each}" for each in hashes]},
-        "history": [{"created": CREATED, "created_by": each.tag} for each in dockerfile.stack(recipe)],
+        "history": [{"created": CREATED, "created_by": maker} for maker in makers],
     }
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
 

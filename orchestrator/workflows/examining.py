@@ -8,16 +8,24 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator import places
+from orchestrator.engine import size
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins import apt_settings, conda, pip_settings
 from orchestrator.pins.transport import redact
+from orchestrator.report.text import counted
 from orchestrator.sources import git
 from orchestrator.store.local import open_store
+from orchestrator.workflows import limits
+
+if TYPE_CHECKING:
+    from orchestrator.engine.connection import Engine
+
+Status = Literal["ok", "warning", "missing"]
 
 _ROOM = 8 * 10**9  # What the images of one revision need while they are being built.
 
@@ -25,16 +33,23 @@ _ROOM = 8 * 10**9  # What the images of one revision need while they are being b
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["ok", "warning", "missing"]
+    status: Status
     detail: str
     remedy: str | None = None
 
 
 def examine() -> list[Check]:
-    probes: dict[str, Callable[[], Check]] = {
+    with OnDemand(places.home()) as connect:
+        return _checks(connect)
+
+
+def _checks(connect: OnDemand) -> list[Check]:
+    probes: dict[str, Callable[[], Check | None]] = {
         "host": _host,
         "store": _store,
-        "engine": _engine,
+        "engine": lambda: _engine(connect()),
+        "size": lambda: _if_connected(connect, _size),
+        "emulation": lambda: _if_connected(connect, _emulation),
         "git": _git,
         "debian": _debian,
         "wheels": _wheels,
@@ -43,7 +58,8 @@ def examine() -> list[Check]:
     checks = []
     for name, probe in probes.items():
         try:
-            checks.append(probe())
+            if check := probe():
+                checks.append(check)
         except (OrchestratorError, OSError) as caught:
             error = from_os_error(caught) if isinstance(caught, OSError) else caught
             checks.append(Check(name, "missing", error.message, error.remedy))
@@ -84,9 +100,39 @@ def _store() -> Check:
     return Check("store", "ok", detail)
 
 
-def _engine() -> Check:
-    with OnDemand(places.home()) as connect:
+def _if_connected(connect: OnDemand, probe: Callable[[Engine], Check]) -> Check | None:
+    """The engine's own check says why there is none."""
+    try:
         engine = connect()
+    except (OrchestratorError, OSError):
+        return None
+    return probe(engine)
+
+
+def _size(engine: Engine) -> Check:
+    jobs = counted(limits.jobs_on(engine), "job")
+    detail = f"the engine has {counted(engine.cores, 'CPU')} and {size.in_words(engine.memory)}, for {jobs} at a time"
+    if engine.memory < size.SMALL:
+        return Check("size", "warning", detail, size.REMEDY)
+    return Check("size", "ok", detail)
+
+
+def _emulation(engine: Engine) -> Check:
+    from orchestrator.engine import emulation
+
+    if engine.architecture != host_architecture():
+        detail = f"this Python is for {host_architecture()} and the engine is {engine.architecture}, so all is emulated"
+        status: Status = "warning" if emulation.can_run(engine, host_architecture()) else "missing"
+        return Check("emulation", status, detail, "Use a Python and an engine for one architecture.")
+    if engine.architecture == "amd64":
+        return Check("emulation", "ok", "none is needed")
+    if emulation.can_run(engine, "amd64"):
+        return Check("emulation", "ok", "the engine runs amd64 programs, such as the Android NDK")
+    detail = "the engine runs no amd64 programs. Only builds with the Android NDK need that"
+    return Check("emulation", "warning", detail, emulation.REMEDY)
+
+
+def _engine(engine: Engine) -> Check:
     detail = f"{'rootless ' * engine.rootless}{engine.name} {engine.version} ({engine.address.origin})"
     if not engine.enforces_memory:
         return Check(

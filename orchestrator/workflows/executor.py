@@ -60,12 +60,14 @@ class LocalExecutor:
             self._note(recipe, record, cached=True)
 
     async def _obtain(self, recipe: Recipe) -> None:
+        limits.fit(self._slots, await asyncio.to_thread(self._depot.engine))
         if await asyncio.to_thread(self._adopt, recipe):
             for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
                 await asyncio.to_thread(self._adopt, ancestor)
             return
         if await self._restore(recipe):
             return
+        await asyncio.to_thread(self._require_emulation, recipe)
         fetching = asyncio.to_thread(self._depot.supplies.provide, recipe.context.values(), f"image {recipe.name}")
         await asyncio.gather(fetching, *map(self.image, recipe.parents))
         await self._slots.run(lambda: self._build(recipe))
@@ -87,6 +89,13 @@ class LocalExecutor:
             return False
         self._note(recipe, record, cached=True)
         return True
+
+    def _require_emulation(self, recipe: Recipe) -> None:
+        """Before anything is downloaded for an image that could not be built."""
+        from orchestrator.engine import emulation
+
+        if not dockerfile.only_copies(recipe):
+            emulation.require(self._depot.engine(), recipe.architecture, f"image {recipe.name}")
 
     def _adopt(self, recipe: Recipe) -> bool:
         from orchestrator.imaging import stock

@@ -96,4 +96,4 @@ def _pull(reference: str, engine: OnDemand) -> Image:
     if not re.fullmatch(_OUR_TAG, tag) or found["Created"] != packing.CREATED:
         raise InputError(f"{reference} is no image of orchestrator's", "Give a reference that the push printed.")
     images.name(engine(), reference, tag)
-    return Image(tag=tag, id=found["Id"], reference=reference)
+    return Image(tag=tag, id=packing.id_of_described(found, images.history(engine(), tag)), reference=reference)

@@ -15,13 +15,11 @@ exports:
 experiments:
   sme2-on: {preset: linux-arm64, target: qemu}
   sme2-off: {preset: linux-arm64-sme2-off, target: qemu}
-  # Milliseconds on real hardware, from runners built from source. Without it they are skipped, at no cost.
-  phone-on: {preset: android-arm64-v9a, target: adb, exports: fp32, optional: true}
-  phone-off: {preset: android-arm64-v9a-sme2-off, target: adb, exports: fp32, optional: true}
-  mac-on: {preset: mac-arm64, target: mac, exports: fp32, optional: true}
-  mac-off: {preset: mac-arm64-sme2-off, target: mac, exports: fp32, optional: true}
+  # Milliseconds on a phone, from the same Linux runners. Without a phone they are skipped, at no cost.
+  # android.yaml and mac.yaml build the platforms' own runners from source, which takes far longer.
+  phone-on: {preset: linux-arm64, target: adb, exports: fp32, optional: true}
+  phone-off: {preset: linux-arm64-sme2-off, target: adb, exports: fp32, optional: true}
 
 compare:
   - {baseline: sme2-off, candidate: sme2-on}
   - {baseline: phone-off, candidate: phone-on}
-  - {baseline: mac-off, candidate: mac-on}

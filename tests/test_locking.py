@@ -53,6 +53,7 @@ def mirror(monkeypatch, tmp_path):
         served.publish_wheel("torch", "2.13.0+cpu", TAG, index="cpu")
         served.stand_for_every_registry(monkeypatch, tmp_path)
         monkeypatch.setenv("ORCHESTRATOR_TORCH_INDEX", f"{served.url}/cpu")
+        monkeypatch.setenv("ORCHESTRATOR_DEBIAN_ARCHIVE", "off")
         yield served
 
 
@@ -224,8 +225,13 @@ def test_a_damaged_lock_is_refused_and_kept(project, old, new, message):
     assert (project.folder / "m.lock").read_text() == text
 
 
-def test_the_committed_lock_names_no_address():
-    assert "://" not in (REPO / "manifests/sme2.lock").read_text()
+@pytest.mark.parametrize("lock", sorted(REPO.glob("manifests/*.lock")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("architecture", MACHINES)
+def test_a_shipped_lock_serves_either_host_with_images_of_its_own_architecture(lock, architecture):
+    locked = workflows.lock(lock.with_suffix(".yaml"), locked=True, offline=True, architecture=architecture)
+    images = [name for name in locked.sections if "/sdk/" not in name and not name.startswith("any/")]
+    assert {name.partition("/")[0] for name in images} == {architecture}
+    assert "://" not in lock.read_text() and "nvidia" not in lock.read_text()
 
 
 def test_mirrors_and_proxy_come_from_apts_own_settings(project, monkeypatch):

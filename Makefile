@@ -1,8 +1,9 @@
-PYTHON ?= python3
+# The Python to make .venv with. By default, the first that is new enough.
+PYTHON ?=
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
 
-.PHONY: help run test test-long test-pretrained benchmark lint format engine browser constraints
+.PHONY: help run test test-long test-engines test-pretrained benchmark lint format engine browser constraints no-python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
@@ -15,6 +16,9 @@ test: lint engine browser ## Lint, then run the tests, in real containers (ARGS=
 
 test-long: .venv/ready-dev engine ## The tests that take more time than CI has
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup -m long $(ARGS)
+
+test-engines: .venv/ready-dev engine ## The main job on Docker 28 and Podman 5, and cgroup v2 in a virtual machine. As root
+	$(BIN)/python -m pytest -m long tests/test_other_engines.py $(ARGS)
 
 test-pretrained: .venv/ready-dev engine ## The tests on pretrained models, which they download
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
@@ -46,9 +50,10 @@ engine:
 browser:
 	@scripts/ensure-browser
 
-.venv/ready: pyproject.toml constraints.txt
+# It is also made again when the Python that .venv links to has gone.
+.venv/ready: pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
+	@scripts/ensure-venv "$(PYTHON)"
 	@echo "Installing orchestrator into .venv" >&2
-	@test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable . >&2
 	@touch $@
 

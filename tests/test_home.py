@@ -2,6 +2,8 @@
 
 import pytest
 
+from orchestrator.engine.connection import connect
+from orchestrator.errors import InputError
 from orchestrator.store.local import open_store
 from tests.support import fingerprint
 
@@ -35,4 +37,11 @@ def test_a_strangers_files_inside_a_store_and_beside_it_outlast_all_cleaning(pro
     for command in CLEANING:
         project.json(*command)
     del before[unused]
+    assert fingerprint(project.home) == before
+
+
+def test_a_strangers_folder_named_engine_is_refused_and_unchanged(project):
+    before = fill(project.home, ["engine/sessions/monday", "engine/engine.log", "engine/address"])
+    with pytest.raises(InputError, match="not orchestrator's"), connect(project.home):
+        pass
     assert fingerprint(project.home) == before

@@ -1,8 +1,14 @@
 """A password or a token in an address is never shown or stored."""
 
+import re
+
 import pytest
 
 from orchestrator import progress, urls
+from orchestrator.errors import InputError
+from orchestrator.pins import wants
+from orchestrator.pins.vendors import Vendors
+from orchestrator.pins.wants import Download
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.local import open_store
 from tests.mirror import serving
@@ -62,3 +68,26 @@ def test_a_notice_and_a_progress_line_lose_secrets_too():
 )
 def test_other_text_stays_as_it_is(text):
     assert urls.without_secrets(text) == text
+
+
+@pytest.mark.parametrize("pin", ["zephyr", "xnnpack", "kleidiai"])
+def test_a_pin_whose_address_holds_a_secret_is_refused(project, pin):
+    project.manifest(MANIFEST + f"pins: {{{pin}: '{FORMS[0]}#main'}}\n")
+    done = project.run("plan", "m.yaml")
+    assert "cannot hold credentials" in done.stderr and "hush" not in done.stdout + done.stderr
+
+
+def test_a_download_whose_address_holds_a_secret_never_reaches_the_lock(tmp_path):
+    download = Download("kleidiai", "1", "https://HOST/archive.zip?private_token=hush", "ab" * 32)
+    with open_store(tmp_path) as store, pytest.raises(InputError, match="holds a credential"):
+        Vendors(store).resolve(wants.download(download))
+
+
+@pytest.mark.parametrize("form", ["http://HOST/?private_token=hush", "http://me:hush@HOST/"])
+def test_a_mirror_that_fails_is_named_without_its_secret(tmp_path, monkeypatch, form):
+    download = Download("kleidiai", "1", "https://vendor.invalid/archive.zip", None)
+    with serving() as server, open_store(tmp_path) as store:
+        monkeypatch.setenv("ORCHESTRATOR_VENDOR_MIRROR", form.replace("HOST", server.url.partition("://")[2]))
+        with pytest.raises(InputError, match=re.escape(server.url)) as refusal:
+            Vendors(store).resolve(wants.download(download))
+    assert "hush" not in str(refusal.value)

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from orchestrator import digests, progress
+from orchestrator import digests, progress, urls
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest import revisions
 from orchestrator.manifest.revisions import Checkout, Ref
 from orchestrator.pins.lockfile import NotLocked
-from orchestrator.sources import checkouts, git, refs
+from orchestrator.sources import checkouts, refs
 from orchestrator.sources.checkouts import Checkouts, Snapshot
 from orchestrator.sources.mirror import Mirror
 from orchestrator.sources.trees import Tree
@@ -90,7 +90,7 @@ class History:
         meant = revisions.parse(revision, Path(), None)
         if not isinstance(meant, Ref) or meant.url or meant.owner:
             raise InputError(f"'{revision}' is no revision of {name}", "Name a tag, branch or commit.")
-        key = f"{name} {revision} {digests.of_json(git.without_secrets(url))[:8]}"
+        key = f"{name} {revision} {digests.of_json(urls.without_secrets(url))[:8]}"
         return self.tree(self.commit(key, meant, url), url, f"{name} {revision}")
 
     def tree(self, commit: str, url: str, label: str) -> Tree:
@@ -115,7 +115,7 @@ class History:
         except InputError as error:
             raise InputError(f"{label} cannot be fetched: {error.message}", error.remedy) from error
         raise InputError(
-            f"{label} is commit {commit}, which {git.without_secrets(url)} does not have",
+            f"{label} is commit {commit}, which {url} does not have",
             "Push that commit there, or choose another revision. `orchestrator lock --update` moves a branch.",
         )
 

@@ -60,7 +60,7 @@ class Lineage:
         except InfrastructureError:  # Some servers give out a commit only as part of a branch.
             self._mirror.fetch_history(url, ["refs/heads/*", "refs/tags/*"])
         if not self._mirror.lookup(f"{commit}^{{commit}}"):
-            raise InputError(f"{git.without_secrets(url)} does not have commit {commit}", "Choose another revision.")
+            raise InputError(f"{url} does not have commit {commit}", "Choose another revision.")
         with suppress(git.GitFailed), self._mirror.writing():
             self._mirror.git("rev-list", "--quiet", commit, "--", environment=_UNCUT)
             self._mirror.git("update-ref", f"refs/history/{commit}", commit)

@@ -7,7 +7,6 @@ import re
 
 from orchestrator.errors import InputError
 from orchestrator.manifest.revisions import FORMS, Ref
-from orchestrator.sources import git
 from orchestrator.sources.mirror import Mirror
 
 # Most commits are on these. Upstream has thousands of other branches, which are fetched only if need be.
@@ -24,7 +23,7 @@ def url_of(ref: Ref, source: str) -> str:
 def resolve(mirror: Mirror, url: str, ref: Ref, start: str | None = None) -> str:
     """Afterwards the mirror has the commit. `start` is what `ref.name` is locked to, if it is."""
     commit = start or _named(mirror, url, ref.name)
-    if not mirror.fetch(url, commit, f"{ref.name} from {git.without_secrets(url)}"):
+    if not mirror.fetch(url, commit, f"{ref.name} from {url}"):
         raise _unknown(mirror, url, ref.name)
     if not ref.steps:
         return commit
@@ -92,4 +91,4 @@ def _unknown(mirror: Mirror, url: str, name: str) -> InputError:
     names = [each.split("/", 2)[2] for each in mirror.refs(url, "refs/heads/*", "refs/tags/*")]
     close = difflib.get_close_matches(name, names, n=1)
     remedy = f"Did you mean '{close[0]}'?" if close else f"Write {FORMS}."
-    return InputError(f"unknown revision '{name}': {git.without_secrets(url)} does not have it", remedy)
+    return InputError(f"unknown revision '{name}': {url} does not have it", remedy)

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from packaging.version import Version
 
+from orchestrator import urls
 from orchestrator.bisection import differences
 from orchestrator.bisection.ancestry import Ancestry
 from orchestrator.bisection.relevance import Concerns
@@ -26,7 +27,7 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
 from orchestrator.results import Change
 from orchestrator.results.bisection import Revision
-from orchestrator.sources import checkouts, git, pinned, refs
+from orchestrator.sources import checkouts, pinned, refs
 from orchestrator.sources.lineage import Lineage
 from orchestrator.sources.parts import TREE
 from orchestrator.sources.trees import Tree
@@ -151,7 +152,7 @@ class Commits:
 
     def as_typed(self, member: str) -> str:
         url = self._fetched_from[self.good if member in self.ancestry.ancestors(self.good) else self.bad]
-        return member if url == self._subject.selection.source else f"{git.without_secrets(url)}#{member}"
+        return member if url == self._subject.selection.source else f"{urls.without_secrets(url)}#{member}"
 
     def setup(self, member: str) -> Setup:
         self._history.vouch(member)

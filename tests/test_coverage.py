@@ -13,6 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.report import junit, markdown, page, summary
 from orchestrator.results import Results
 from orchestrator.results.exports import CheckedCase, Score
+from orchestrator.results.gate import Scope
 from orchestrator.store import address
 from orchestrator.workflows import saving
 from orchestrator.workflows.bisecting import lead, readings
@@ -265,6 +266,14 @@ class TestSaving:
     def test_the_runs_own_files_cannot_keep_it(self, run, tmp_path, target):
         with pytest.raises(InputError, match=r"cannot keep a baseline|other than results"):
             run(save_baseline=tmp_path / target)
+
+    def test_the_cache_keeps_what_a_gate_needs_and_no_samples_name(self, tmp_path):
+        before = scored(0.9, 0.8, cases=(dataclasses.replace(CASE, name="patient-7.npy"),) * 2)
+        shelf = Shelf.named("cache:good", address.parse(tmp_path / "cache"))
+        shelf.keep_if_good(Results(cells=(before,), comparisons=(), steps=(), directory="."), Scope())
+        assert b"patient" not in shelf.read()
+        (kept,) = recorded.parse(shelf.read(), tmp_path).cells
+        assert verdicts(kept, scored(0.5)) == verdicts(before, scored(0.5))
 
     def test_a_link_is_followed(self, run, tmp_path):
         (link := tmp_path / "link.json").symlink_to("good.json")

@@ -26,9 +26,10 @@ def table(cell, name):
 
 
 def test_every_cell_passes_a_check_that_means_something(sme2):
-    assert (sme2.first.status, len(sme2.first.ran), len(sme2.first.cells)) == (0, 8, 16)
+    assert (sme2.first.status, len(sme2.first.ran), len(sme2.first.cells)) == (0, 8, 12)
     for cell in sme2.first.ran.values():
         assert (cell["status"], cell["notes"], cell["commit"], cell["torch"]) == ("passed", [], V151, "2.13.0+cpu")
+        assert cell["check"] == "full"
         assert 0 < cell["max_error"] < {"fp32": 1e-4, "fp16": 1e-2, "int8": 1e-1}[cell["export"]]
         assert (cell["cost"]["unit"], cell["cost"]["kind"], cell["cost"]["cached"]) == (
             "instructions",

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator import files, places, progress
 from orchestrator.analysis import coverage, regressions
 from orchestrator.errors import InfrastructureError, InputError, Location
-from orchestrator.results import Results
+from orchestrator.results import Results, privacy
 from orchestrator.results.gate import Scope
 from orchestrator.store.address import Address
 from orchestrator.store.local import open_store
@@ -110,7 +110,9 @@ class Shelf:
             assert store.remote
             if self.cache.read_only:
                 progress.notice(f"The baseline {self.typed} was not saved, since the cache is read-only.")
-            elif not store.remote.keep(self._name, content):  # Later gates would pass for want of it.
+            elif not store.remote.keep(
+                self._name, privacy.shareable(content)
+            ):  # Later gates would pass for want of it.
                 why = next(iter(store.remote.troubles.values()), "the cache did not take it")
                 remedy = f"Fix the cache, and run again. The results are in {results.directory}."
                 raise InfrastructureError(f"the baseline {self.typed} was not saved: {why}", remedy)

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import files, places
 from orchestrator.engine.on_demand import OnDemand
-from orchestrator.errors import Failure, InputError, Location, from_os_error
+from orchestrator.errors import Failure, InputError, from_os_error
 from orchestrator.formats import identify
 from orchestrator.formats import mlia as report
 from orchestrator.graph.scheduler import Scheduler, Slots, drive
 from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.imaging.contents import host_architecture
-from orchestrator.pins import wants
+from orchestrator.pins import lockfile, wants
 from orchestrator.results import Advised, StepResult
 from orchestrator.store import address
-from orchestrator.store.local import open_store
+from orchestrator.store.local import Store, open_store
 from orchestrator.store.records import Record
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.embedded import licence, verdicts
 from orchestrator.workflows.executor import LocalExecutor
+from orchestrator.workflows.layout import made_folder
 from orchestrator.workflows.pipeline import SPARE_THREADS, summarise
 from orchestrator.workflows.selection import PathLike
 
@@ -74,22 +75,25 @@ def mlia(
         *(["--model-explorer", "files"] if explorer else []),
         *([licence.FLAG] if licence.is_accepted(accept_eula) else []),
     ]
-    folder, journal = Path("out/mlia" if out is None else out), list[StepResult]()
-    try:
-        files.make_ours(folder)
-    except OSError as error:
-        raise InputError(
-            f"cannot be the output folder: {error.strerror}", "Choose another --out.", Location(folder)
-        ) from error
+    folder, journal = made_folder(Path("out/mlia"), out, "mlia"), list[StepResult]()
     try:
         with (
             open_store(places.home(), cache=address.parse(cache, cache_read_only, offline)) as store,
             OnDemand(places.home()) as engine,
         ):
-            depot = Depot(host_architecture(), places.home() / "mlia.lock", store, engine, locked, offline)
-            return _saved(depot, given, arguments, folder.resolve(), journal)
+            depot = Depot(host_architecture(), _lock(store), store, engine, locked, offline)
+            return _saved(depot, given, arguments, folder, journal)
     except OSError as error:
         raise from_os_error(error) from error
+
+
+def _lock(store: Store) -> Path:
+    """Earlier versions kept it beside the store, where a file of that name may be the user's. That one is only read."""
+    path, earlier = store.folder / "mlia.lock", store.folder.parent / "mlia.lock"
+    if not path.exists() and earlier.is_file():
+        with suppress(InputError):
+            lockfile.write(path, lockfile.read(earlier))
+    return path
 
 
 def _saved(
@@ -110,7 +114,7 @@ def _saved(
         return await scheduler.resolve(Job(step=step, label="mlia", commit="", timeout=_TIMEOUT))
 
     document.unlink(missing_ok=True)
-    shutil.rmtree(folder / "model-explorer-0", ignore_errors=True)
+    files.remove(folder / "model-explorer-0")
     try:
         record = depot.renewing(lambda: [want], lambda: drive(run, 1 + SPARE_THREADS))
     except StepFailure as failure:

@@ -10,6 +10,6 @@ without:
   - pip
 wheels:
   - mlia-converters-pytorch==0.1.4
-  - mlia-model-explorer==0.2.0
+  - mlia-model-explorer[executorch]==0.2.0
   - mlia-neural-technology[executorch]==0.3.0
   - uv

@@ -135,7 +135,9 @@ class TestAMeasuredRun:
             }
             mirror.publish_wheel("mlia_neural_technology", "0.3.0", files=files)
             mirror.publish_wheel("mlia_converters_pytorch", "0.1.4")
-            mirror.publish_wheel("mlia_model_explorer", "0.2.0")
+            adapter = 'stand-in-etrecord-adapter; extra == "executorch"'
+            mirror.publish_wheel("mlia_model_explorer", "0.2.0", requires=[adapter])
+            mirror.publish_wheel("stand_in_etrecord_adapter", "1", files={"etrecord_adapter.py": ""})
             pte = Path(ethos_u.first.cell("add", "estimate")["pte"]["path"])
             start = ("mlia", pte.with_suffix(".etrecord"), "--profiling-data", ethos_u.write("run.etdp", etdump()))
 

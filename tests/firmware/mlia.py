@@ -1,6 +1,7 @@
 """Stands in for MLIA with its plug-in for measured runs. The method's name chooses what it finds."""
 
 import argparse
+import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -38,5 +39,6 @@ def main():
     (folder := given.output_dir / "mlia-output").mkdir(parents=True)
     (folder / "mlia-output.json").write_text(json.dumps({"schema_version": "1.3.0", "results": [result]}))
     if given.model_explorer:
+        assert importlib.util.find_spec("etrecord_adapter"), "install mlia-model-explorer[executorch]"
         (folder / "model-explorer/bundle").mkdir(parents=True)
         (folder / "model-explorer/bundle/index.html").write_text("<html>")

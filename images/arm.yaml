@@ -49,6 +49,10 @@ zephyr_sdk_url: https://github.com/zephyrproject-rtos/sdk-ng/releases/download/v
 # Of the Ethos-U platform's many repositories, those that the bare-metal runner needs.
 ethos_u_parts: [core_platform, core_software, core_software/cmsis*, core_software/core_driver, core_software/Cortex_DFP]
 
+# Arm's site may answer a program with a web page. Its compilers are also at the storage that the site leads to.
+storage:
+  https://developer.arm.com/-/media/: https://armkeil.blob.core.windows.net/developer/
+
 # A revision gives only MD5, or nothing. These are as other projects record them.
 sha256:
   FVP_Corstone_SSE-320_11.27_25_Linux64.tgz: 6986af8805de54fa8dcbc54ea2cd63b305ebf5f1c07d3cba09641e2f8cc4e2f5

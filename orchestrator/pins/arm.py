@@ -34,7 +34,13 @@ class Arm(Section):
     zephyr_samples: list[str]
     zephyr_sdk_url: str
     ethos_u_parts: list[str]
+    storage: dict[str, str]
     sha256: dict[str, str]
+
+    def addresses(self, url: str) -> list[str]:
+        """`url`, and then any other address of Arm's for the same file."""
+        others = (other + url.removeprefix(site) for site, other in self.storage.items() if url.startswith(site))
+        return [url, *others]
 
     def sha256_of(self, url: str) -> str | None:
         return next((each for file, each in self.sha256.items() if url.partition("?")[0].endswith(f"/{file}")), None)

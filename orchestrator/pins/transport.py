@@ -13,10 +13,13 @@ from urllib.request import url2pathname
 import requests
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from orchestrator import cancellation
+from orchestrator import cancellation, urls
 from orchestrator.store.blobs import chunks_of
 
 T = TypeVar("T")
+redact = urls.without_secrets
+_ARCHIVE = re.compile(r"\.(tgz|gz|xz|bz2|zst|zip|aar|whl|deb|conda)$")
+_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 class Unavailable(Exception):
@@ -70,7 +73,7 @@ class Transport:
                 if not reply.ok:
                     raise _refusal(reply.status_code)(url, f"HTTP {reply.status_code}")
                 with cancellation.stopped_by(reply.raw.shutdown):
-                    yield from reply.iter_content(1 << 18)
+                    yield from _unless_a_web_page(url, reply.iter_content(1 << 18))
         except requests.exceptions.SSLError as error:
             raise Unavailable(url, "its certificate is not trusted; set REQUESTS_CA_BUNDLE") from error
         except requests.exceptions.ChunkedEncodingError as error:
@@ -85,15 +88,19 @@ def local_path(url: str) -> Path:
     return Path(url2pathname(urlsplit(url).path))
 
 
-def redact(text: str) -> str:
-    """Mirrors' addresses may hold a password or a token."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", re.sub(r"(?<=/t/)[^/\s]+(?=/)", "***", text))
-
-
 def _file_chunks(url: str) -> Iterator[bytes]:
     if not local_path(url).is_file():
         raise Missing(url, "no such file")
     return chunks_of(local_path(url))
+
+
+def _unless_a_web_page(url: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A site's check for robots, or a network's sign-in page, answers for an archive as if all were well."""
+    first = next(chunks, b"")
+    if _ARCHIVE.search(urlsplit(url).path) and _WEB_PAGE.match(first):
+        raise Unavailable(url, "it gave a web page in place of the file, so it may serve only browsers")
+    yield first
+    yield from chunks
 
 
 def _refusal(status: int) -> type[Unavailable]:

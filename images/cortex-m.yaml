@@ -1,4 +1,5 @@
-# Emulates a Cortex-M55 board with no NPU.
+# Emulates a Cortex-M55 board with no NPU. pyelftools finds the function whose instructions are counted.
 release: bookworm
 debs:
+  - python3-pyelftools
   - qemu-system-arm

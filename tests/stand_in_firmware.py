@@ -23,6 +23,7 @@ from tests.stand_in import commit, git
 from tests.support import REPO
 
 FILES = REPO / "tests/firmware"
+TIMINGS = "backends/arm/scripts/corstone_utils.cmake"
 MACHINE = MACHINES[host_architecture()]
 SDK = "https://github.com/zephyrproject-rtos/sdk-ng/releases/download/v0.17.9"
 _COMPILER = re.compile(
@@ -109,10 +110,7 @@ class Firmware:
             "zephyr/README.md": "west init --manifest-rev v4.3.0\n",
             "backends/arm/scripts/toolchain_utils.sh": self._toolchains(),
             "backends/arm/scripts/fvp_utils.sh": self._fvps(trace),
-            "backends/arm/scripts/corstone_utils.cmake": (
-                f'set(ethos_u_base_tag "26.02")\nGIT_REPOSITORY\n  {self.origins}/ethos-u\n'
-                'set(core_platform_base_rev "v1")\n'
-            ),
+            TIMINGS: own[TIMINGS].replace("@ORIGINS@", str(self.origins)),
         }
         self.commit = upstream.branch("firmware", upstream.second, own | scripts)
         libraries = "project(libraries C)\ninstall(FILES version.txt DESTINATION lib RENAME libexecutorch.a)\n"

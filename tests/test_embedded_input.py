@@ -1,6 +1,7 @@
 """What is refused of manifests for microcontrollers, and the readers of their logs and files. No engine is needed."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import workflows
-from orchestrator.errors import Failure, InputError
+from orchestrator.errors import Failure, InfrastructureError, InputError
 from orchestrator.formats import firmware_log, mlia
 from orchestrator.manifest import npus
 from orchestrator.manifest.document import parse_yaml
+from orchestrator.pins.vendors import Vendors
+from orchestrator.pins.wants import Download, Want
 from orchestrator.sources import west
+from orchestrator.store.local import open_store
+from tests.mirror import serving
 from tests.support import REPO
 
 U55 = "backend: ethos-u, npu: ethos-u55-128"
@@ -125,6 +130,46 @@ STOPPED = "Info: /OSCI/SystemC: Simulation stopped by user.\n"
 )
 def test_the_log_decides(log, outcome):
     assert firmware_log.read(log.encode()).outcome == outcome
+
+
+SHORT = "E [executorch:m.h:1] Memory allocation failed: 16384B requested (adjusted for alignment), 2000B available\r\n"
+ABORT = "F [executorch:a.cpp:1 main()] In function main(), assert failed (buffer != nullptr): No memory\r\nexit\r\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "pool"),
+    [
+        (ABORT, "method"),
+        (f"Loading of method forward failed with status 0x21\r\n{ABORT}", "method"),
+        ("Preparing inputs tensors failed with status 0x21\r\nExecution of method forward failed\r\n", "method"),
+        ("E KernelCall failed at instruction 0:1\r\nExecution of method forward failed with status 0x21", "temporary"),
+    ],
+)
+def test_a_failed_allocation_is_laid_to_its_pool(after, pool):
+    reading = firmware_log.read(f"{BOOT}{SHORT}{after}".encode())
+    assert reading.outcome == "small pool"
+    assert reading.shortage == firmware_log.Shortage(pool=pool, requested=16384, available=2000)
+
+
+@pytest.mark.parametrize(("before", "line"), [("", "In function main"), ("E [executorch:a] Re-registering\r\n", "Re-")])
+def test_an_abort_is_named_so_and_gives_its_first_complaint(before, line):
+    reading = firmware_log.read(f"{BOOT}{before}{ABORT}".encode())
+    assert reading.outcome == "aborted" and reading.line.startswith(line)
+
+
+@pytest.mark.parametrize(("log", "is_over"), [(ABORT, True), ("exit\r\n", True), ("exit", False), (BOOT, False)])
+def test_nobody_waits_for_firmware_that_has_aborted_even_with_its_logging_off(log, is_over):
+    assert bool(re.search(firmware_log.LAST_WORDS, f"*** Booting Zephyr ***\r\n{log}", re.MULTILINE)) == is_over
+
+
+@pytest.mark.parametrize("md5", [None, "0" * 32])
+def test_a_web_page_in_place_of_an_archive_is_named_so_and_never_locked(project, monkeypatch, md5):
+    with serving() as mirror, open_store(project.home) as store:
+        mirror.files["/arm.invalid/gcc.tar.xz"] = b"\n<!DOCTYPE html><title>Are you a robot?</title>"
+        monkeypatch.setenv("ORCHESTRATOR_VENDOR_MIRROR", mirror.url)
+        download = Download("gnu-arm", "15.2", "https://arm.invalid/gcc.tar.xz", None, md5=md5)
+        with pytest.raises(InfrastructureError, match="gave a web page in place of the file"):
+            Vendors(store).resolve(Want("gcc", "amd64", "bookworm", downloads=(download,)))
 
 
 def test_a_lost_or_garbled_value_leaves_its_output_short():

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import sys
 import time
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.analysis import pools
+from orchestrator.formats.identify import read_pte
 from orchestrator.pins import lockfile
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.local import open_store
@@ -20,6 +23,18 @@ from tests.support import REPO, V151
 
 ACCEPT = "--i-agree-to-the-contained-eula"
 FOURS = [[4.0] * 5]
+LOOP = 1_000_000  # The instructions of the stand-in's inference, and four times those with CMSIS-NN's kernels.
+ADD = "add: {source: models/add.py, inputs: models/add.py}"
+TOPK = """\
+import torch
+
+class Largest(torch.nn.Module):
+    def forward(self, x, offset):
+        return x.topk(5).values[0] * 2 + 2 + offset
+
+def build():
+    return Largest(), (torch.randn(3, 1000), torch.arange(5))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +58,12 @@ def lab(ethos_u, source_project, firmware, upstream):
     for name, parts in {"u55": ("add", "u55-128"), "u85": ("cnn", "u85-256")}.items():
         shutil.copy(ethos_u.first.cell(*parts, "estimate")["pte"]["path"], project.folder / f"{name}.pte")
 
-    def manifest(experiments, exports="u55: {backend: ethos-u, npu: ethos-u55-128}", given=None, revision="v1.5.1"):
-        models = f"m: {given}" if given else "add: {source: models/add.py, inputs: models/add.py}"
+    project.write("topk.py", TOPK)
+
+    def manifest(
+        experiments, exports="u55: {backend: ethos-u, npu: ethos-u55-128}", given=None, revision="v1.5.1", models=ADD
+    ):
+        models = f"m: {given}" if given else models
         lines = "".join(f"  {line.strip()}\n" for line in experiments.strip().splitlines())
         exports = "" if given else f"exports: {{{exports}}}\n"
         project.write(
@@ -79,7 +98,7 @@ class TestTheZephyrPagesCase:
     def test_it_gives_five_fours_from_a_frozen_workspace_with_pools_sized_from_the_pte(self, page, firmware):
         cell = page.matrix(ACCEPT).passed("add")
         assert (cell["outputs"], cell["max_error"], cell["cost"], cell["npu"]) == (FOURS, 0, None, "ethos-u55-128")
-        assert any("all ones" in note for note in cell["notes"])
+        assert cell["check"] == "weak" and "Firmware feeds all ones" in cell["weaknesses"][0]
         elf = Path(cell["runner"]["path"])
         assert elf.read_bytes()[:4] == b"\x7fELF" and Path(cell["pte"]["path"]).read_bytes() in elf.read_bytes()
         frozen = {
@@ -89,8 +108,14 @@ class TestTheZephyrPagesCase:
         assert frozen.keys() == {"executorch", "zephyr", "cmsis_6", "cmsis-nn", "hal_ethos_u"}
         assert (frozen["executorch"], frozen["zephyr"]) == (V151, firmware.zephyr)
         assert "'EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE': '5120'" in built(cell) and "'ETHOS_U55_128': 'y'" in built(cell)
-        used = cell["footprint"]
-        assert used["kind"] == "linked" and used["flash"] > cell["pte"]["size"] and used["ram"] > 5120 + 4096
+
+    def test_flash_and_ram_are_the_linkers_own_figures_though_the_model_is_flagged_writable(self, page):
+        cell = page.matrix(ACCEPT).passed("add")
+        linkers = {name.lower(): int(size) for name, size in re.findall(r"(FLASH|RAM): +(\d+) B", built(cell))}
+        assert cell["footprint"] == {"kind": "linked", "dram": 0, **linkers}
+
+    def test_the_driver_can_tell_of_a_wrong_npu(self, page):
+        assert b"NPU config mismatch" in Path(page.matrix(ACCEPT).passed("add")["runner"]["path"]).read_bytes()
 
     def test_a_second_run_needs_no_network_and_a_variable_accepts_too(self, page):
         accepted = {"ARM_FVP_INSTALL_I_AGREE_TO_THE_CONTAINED_EULA": "True", "GIT_CONFIG_COUNT": "0"}
@@ -112,31 +137,37 @@ class TestUnderQemu:
     @classmethod
     def outcome(cls, lab):
         ways = {
-            "right": "MAIN_STACK_SIZE: 9",
-            **{name: f"{name.upper()}: yes" for name in ("hangs", "fails", "faults", "never_boots", "miscounts")},
+            **{name: f"{name.upper()}: yes" for name in ("hangs", "faults", "never_boots", "miscounts")},
+            "typo": "MAIN_STAK_SIZE: 9",
         }
         limits = {"hangs": 4, "never_boots": 4}
-        experiments = "\n".join(
-            f"{name}: {{preset: zephyr, target: qemu-cortex-m, kconfig: {{{symbol}}}, timeout: {limits.get(name, 99)}}}"
+        start = "preset: zephyr, target: qemu-cortex-m"
+        experiments = [
+            f"{name}: {{{start}, exports: cpu, kconfig: {{{symbol}}}, timeout: {limits.get(name, 99)}}}"
             for name, symbol in ways.items()
-        )
-        return lab.manifest(experiments, "cpu: {backend: cortex-m}").matrix()
+        ]
+        experiments += [
+            f"right: {{{start}}}",
+            f"small: {{{start}, models: topk, kconfig: {{EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE: 2000}}}}",
+        ]
+        exports = "cpu: {backend: cortex-m, models: add}, plain: {backend: portable}"
+        project = lab.manifest("\n".join(experiments), exports, models=f"{ADD}, topk: topk.py:build")
+        with (project.folder / "m.yaml").open("a") as manifest:
+            manifest.write("compare: {baseline: plain, candidate: cpu}\n")
+        return project.matrix()
 
     def test_real_firmware_for_a_cortex_m_export_passes(self, outcome):
-        cell = outcome.passed("right")
+        cell = outcome.passed("right", "cpu")
         assert cell["outputs"] == FOURS and "'ETHOS_U': 'n'" in built(cell)
         assert b"cortex_m::quantized_add.out\0" in Path(cell["runner"]["path"]).read_bytes()
 
     @pytest.mark.parametrize(
         ("name", "reason"),
         [
-            (
-                "fails",
-                "the inference failed: Execution of method forward failed with status 0x21 (error 0x21 = 33, Memory",
-            ),
+            ("small", "the firmware's temporary pool is too small: 16,000 bytes were asked of it, and 2,000 were left"),
             ("hangs", "the firmware went over its time limit, after: Starting the model execution"),
             ("faults", "the firmware hit a fault: E: ***** HARD FAULT"),
-            ("never_boots", "the firmware never booted"),
+            ("never_boots", "the firmware never booted, and wrote nothing"),  # QEMU itself warns of its network card.
             ("miscounts", "output 0 is off by 2"),
         ],
     )
@@ -144,7 +175,137 @@ class TestUnderQemu:
         assert outcome.failed(name)["reason"].startswith(reason)
 
     def test_success_after_a_failed_inference_was_really_printed(self, outcome):
-        assert "SUCCESS: Program complete" in Path(outcome.failed("fails")["log"]).read_text()
+        assert "SUCCESS: Program complete" in Path(outcome.failed("small")["log"]).read_text()
+
+    def test_a_pool_that_is_too_small_gets_its_setting_and_size(self, outcome):
+        remedy = "Set CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE to at least 16000 under `kconfig`."
+        assert outcome.failed("small")["remedy"].startswith(remedy)
+
+    def test_a_misspelt_symbol_is_named(self, outcome):
+        assert outcome.failed("typo")["reason"] == (
+            "Zephyr refused the configuration: "
+            "in `kconfig`: attempt to assign the value '9' to the undefined symbol MAIN_STAK_SIZE"
+        )
+
+    def test_the_log_is_the_consoles_alone(self, outcome):
+        log = Path(outcome.passed("right", "cpu")["log"]).read_bytes()
+        assert log.startswith(b"*** Booting Zephyr") and log.count(b"\n") == log.count(b"\r\n")
+
+    def test_a_kernel_that_sorts_gets_room(self, outcome):
+        cell = outcome.passed("right", "topk")
+        assert "'EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE': '20480'" in built(cell)
+
+    def test_the_cost_is_a_known_loops_instructions_without_the_timers(self, outcome):
+        for parts, loop in ((("plain", "add"), LOOP), (("cpu",), LOOP // 4)):
+            cost = outcome.passed("right", *parts)["cost"]
+            assert (cost["unit"], cost["kind"]) == ("instructions", "emulated")
+            assert loop <= cost["median"] < loop + 50
+
+    def test_a_portable_and_a_cmsis_nn_export_are_compared(self, outcome):
+        (comparison,) = outcome.comparisons
+        assert comparison["verdict"] == "better" and comparison["ratio"] == pytest.approx(4, rel=0.001)
+
+    def test_the_count_repeats_exactly_in_other_firmware_of_the_same_code(self, outcome):
+        costs = [outcome.passed("right", "plain", model)["cost"]["median"] for model in ("add", "topk")]
+        assert costs[0] == costs[1]
+
+
+@pytest.mark.long
+class TestTheCostUnderQemu:
+    """In each of four commits something changes: in the third, the work."""
+
+    ROUNDS = "examples/arm/executor_runner/rounds.h"
+    QEMU = "x: {preset: zephyr, target: qemu-cortex-m, allow_mismatch: true}"
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def commits(cls, upstream, firmware):
+        made, text = [firmware.commit], (FILES / "executorch" / cls.ROUNDS).read_text()
+        changes = [("7executeEv", "7executeEb"), ("7runtime6", "7runtime4aten6"), ("500000u", "550000u"), ("#", "\n#")]
+        for old, new in changes:
+            text = text.replace(old, new)
+            made.append(upstream.branch("slower", made[-1], {cls.ROUNDS: text}))
+        upstream.branch("long", firmware.commit, {cls.ROUNDS: text.replace("550000u", "2200000000u")})
+        return made
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def at(cls, lab, commits):
+        exported = lab.manifest("x: {preset: zephyr, target: qemu-cortex-m}", "p: {backend: portable}").matrix()
+        shutil.copy(exported.passed("x")["pte"]["path"], lab.folder / "add.pte")
+        return lambda revision: lab.manifest(cls.QEMU, given="add.pte", revision=revision)
+
+    def test_it_repeats_exactly_when_the_same_firmware_runs_again(self, at, commits):
+        project, counts = at(commits[0]), []
+        for _ in range(3):
+            cost = project.matrix().passed("x")["cost"]
+            assert not cost["cached"] or not counts
+            counts.append(cost["median"])
+            with open_store(project.home) as store:
+                for path in store.folder.glob("records/*/*"):
+                    if "qemu-system-arm" in path.read_text(errors="replace"):
+                        path.unlink()
+        assert counts == [counts[0]] * 3 and counts[0] == pytest.approx(LOOP, rel=0.03)
+
+    def test_a_gate_holds_across_a_change_of_name_and_fails_on_more_work(self, at, commits):
+        project = at(commits[0])
+        project.write("before.json", json.dumps(project.matrix().document))
+        assert at(commits[2]).matrix("--baseline", "before.json").status == 0
+        done = at(commits[4]).run("matrix", "m.yaml", "--baseline", "before.json")
+        assert done.returncode == 1 and "regressed" in done.stdout and "emulated instructions" in done.stdout
+
+    def test_a_bisect_names_the_commit(self, at, commits):
+        found = at(commits[0]).json("bisect", "m.yaml", "--good", commits[0], "--bad", commits[4], "--metric", "cost")
+        assert (found["first"], found["unit"]) == (commits[3], "emulated instructions")
+
+    def test_a_count_may_pass_32_bits(self, at):
+        assert 0 <= at("long").matrix().passed("x")["cost"]["median"] - 4_400_000_000 < 50
+
+
+@pytest.mark.long
+def test_a_full_registry_a_small_method_pool_and_a_failed_inference_each_get_their_reason(lab):
+    start = "preset: zephyr, target: qemu-cortex-m"
+    experiments = f"""
+        registry: {{{start}, cmake: {{MAX_KERNEL_NUM: 30}}}}
+        method: {{{start}, kconfig: {{EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE: 2000}}}}
+        fails: {{{start}, kconfig: {{FAILS: y}}}}
+    """
+    outcome = lab.manifest(experiments, "cpu: {backend: cortex-m}").matrix()
+    assert outcome.failed("registry")["remedy"].startswith("Raise MAX_KERNEL_NUM")
+    assert outcome.failed("method")["remedy"].startswith(
+        "Set CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE to at least 2048"
+    )
+    assert "status 0x21 (error 0x21 = 33, Memory" in outcome.failed("fails")["reason"]
+
+
+@pytest.mark.long
+def test_stock_firmware_is_not_judged_on_a_method_or_a_size_that_it_does_not_run(lab):
+    lab.write(
+        "more.py",
+        """\
+        import torch
+
+        class Two(torch.nn.Module):
+            def forward(self, x):
+                return x + x + 2
+
+            def encode(self, x):
+                return x * 3
+
+        def inputs():
+            return (torch.randn(3),)
+
+        def build():
+            return Two(), inputs()
+        """,
+    )
+    models = "two: {source: more.py:build, methods: {encode: more.py:inputs}}"
+    models += ", wide: {source: more.py:build, dynamic: {n: {axes: {x: 0}, max: 5, sizes: [3]}}}"
+    outcome = lab.manifest(
+        "x: {preset: zephyr, target: qemu-cortex-m}", "p: {backend: portable}", models=models
+    ).matrix()
+    assert "is 'encode' and not 'forward'" in outcome.failed("two")["reason"]
+    assert outcome.passed("wide")["check"] == "none" and "largest sizes" in outcome.cell("wide")["weaknesses"][0]
 
 
 @pytest.mark.parametrize("revision", ["v1.5.1", "two-builds"])
@@ -161,6 +322,67 @@ def test_the_bare_metal_runner_gives_npu_cycles_and_a_trace(lab, revision):
     assert "For cortex-m55 ethos-u55-128 Ethos_U55_High_End_Embedded Shared_Sram" in built(cell)
     assert Path(cell["directory"], "etdump.etdp").read_bytes() == etdump()
     assert json.loads(Path(cell["directory"], "etdump.json").read_text())["unit"] == "cycles"
+
+
+class TestTheBareMetalRunnersMemory:
+    BARE = "x: {preset: arm-baremetal, target: fvp, allow_mismatch: true}"
+
+    @pytest.mark.long
+    def test_a_mode_without_timings_gets_them_and_the_pools_are_the_models_and_no_flash(self, lab):
+        cell = lab.manifest(self.BARE, given="u85.pte").matrix(ACCEPT).passed("x")
+        assert "Ethos_U85_SYS_DRAM_Mid Shared_Sram" in built(cell) and cell["cost"]["median"] == 411
+        assert any("those of Dedicated_Sram" in note for note in cell["notes"])
+        needed, used = pools.needed(read_pte(Path(cell["pte"]["path"]))), cell["footprint"]
+        assert 1000 < used["flash"] - cell["pte"]["size"] < 4000  # Code, and 1,000 bytes of data.
+        assert used["ram"] == pytest.approx(needed.method + needed.temporary + 1000 + 4096, abs=16)
+
+    @pytest.mark.long
+    def test_a_runner_with_fixed_pools_or_a_trace_shows_no_false_change(self, lab):
+        used = [
+            lab.manifest(experiment, given="u55.pte", revision=revision).matrix(ACCEPT).passed("x")["footprint"]
+            for experiment, revision in (
+                (self.BARE, "v1.5.1"),
+                (self.BARE, "two-builds"),
+                (self.BARE.replace("baremetal", "baremetal-etdump"), "v1.5.1"),
+            )
+        ]
+        assert [(each["flash"], each["ram"]) for each in used] == [
+            (pytest.approx(used[0]["flash"], abs=64), used[0]["ram"])
+        ] * 3
+
+    @pytest.mark.long
+    def test_dedicated_sram_has_the_size_that_the_pte_was_made_for(self, lab):
+        export = "e: {backend: ethos-u, npu: ethos-u85-256, memory_mode: Dedicated_Sram_512KB}"
+        cell = lab.manifest(self.BARE, export).matrix(ACCEPT).passed("x")
+        assert 512 << 10 < cell["footprint"]["ram"] < 600 << 10 and cell["footprint"]["flash"] < 20_000
+        shutil.copy(cell["pte"]["path"], lab.folder / "dedicated.pte")
+        older = lab.manifest(self.BARE, given="dedicated.pte", revision="two-builds").matrix(ACCEPT)
+        assert "524,288 bytes of dedicated SRAM, and this runner has 393,216" in older.failed("x")["reason"]
+
+    @pytest.mark.long
+    def test_it_is_checked_on_ones_in_every_input_since_it_fills_them_all(self, lab):
+        lab.write("offset.py", TOPK.replace("x.topk(5).values[0]", "x[0, :5]"))
+        export = "u55: {backend: ethos-u, npu: ethos-u55-128}"
+        outcome = lab.manifest(self.BARE, export, models="offset: offset.py:build").matrix(ACCEPT)
+        assert "output 0 is off by" in outcome.failed("x")["reason"]  # The stand-in's fours are those of a zero.
+
+    @pytest.mark.parametrize(
+        ("npu", "said", "advice"),
+        [
+            ("u55-128, system_config: Ethos_U55_Deep_Embedded", "cannot be built for", "Ethos_U55_High_End_Embedded,"),
+            (
+                "u85-256, system_config: Ethos_U85_SYS_DRAM_Low",
+                "cannot be built for",
+                "Mid or Ethos_U85_SYS_DRAM_High,",
+            ),
+            ("u65-256, memory_mode: Shared_Sram", "has no memory timings for Shared_Sram", "another `memory_mode`"),
+        ],
+    )
+    def test_what_the_revision_cannot_configure_is_refused_and_not_recommended(self, lab, npu, said, advice):
+        project = lab.manifest(self.BARE, f"e: {{backend: ethos-u, npu: ethos-{npu}}}")
+        error = project.json("build", "m.yaml", status=2)["error"]
+        assert said in error["message"] and advice in error["remedy"]
+        assert "Deep" not in error["remedy"] and "Low" not in error["remedy"]
 
 
 def test_a_given_pte_picks_its_own_board_and_simulator(lab):
@@ -271,7 +493,8 @@ class TestTheUsersOwn:
         (project.folder / "my app/prj.conf").symlink_to("linked/prj.conf")
         (project.folder / "my app/linked").symlink_to(project.write("shared/prj.conf", "CONFIG_NO_SUCH=y\n").parent)
         (project.folder / "shared/back").symlink_to("../my app")
-        assert "undefined symbol NO_SUCH" in project.json("build", "m.yaml", status=1)["error"]["message"]
+        message = project.json("build", "m.yaml", status=1)["error"]["message"]
+        assert "prj.conf:1: attempt to assign the value 'y' to the undefined symbol NO_SUCH" in message
 
     def test_their_command_flashes_and_the_serial_log_decides(self, own):
         board, port = pty.openpty()

@@ -9,17 +9,26 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-Outcome = Literal["passed", "wrong NPU", "failed inference", "fault", "timed out", "never booted", "unfinished"]
+Outcome = Literal[
+    "passed", "wrong NPU", "small pool", "full registry", "failed inference", "aborted", "fault", "timed out",
+    "never booted", "unfinished",
+]  # fmt: skip
 
 _FAULT = r"(?i:hard ?fault|\*\*\* \w+ FAULT|\[critical\])|ZEPHYR FATAL ERROR|Assertion|ASSERTION FAIL|qemu: fatal"
+_COMPLAINT = r"^[EF][ :]"
+_SHORTAGE = r"Memory allocation failed: (\d{1,20})B requested.{0,40}, (\d{1,20})B available"
 # The first kind that is found is the cause, since a wrong NPU also fails the inference, which may then trap.
 _TROUBLE: dict[Outcome, str] = {
     "wrong NPU": r"NPU config mismatch",
+    "small pool": _SHORTAGE,
+    "full registry": r"number of kernels to be registered is larger than the limit",
     "failed inference": r"(?:Program loading|method \S+|invocation) failed|Missing operator|Test_result: FAIL",
-    "fault": rf"{_FAULT}|^[EF][ :]",
+    "aborted": r"^F[ :].*assert failed",
+    "fault": rf"{_FAULT}|{_COMPLAINT}",
 }
-# After one of these nothing more of use comes, though a simulator or a board would idle for ever.
-LAST_WORDS = rf"\x04|Program complete, exiting|{_FAULT}|^F[ :]"
+# After one of these nothing more of use comes, though a simulator or a board would idle for ever. `exit` is Zephyr's,
+# and all that an abort prints if ExecuTorch's logging is off.
+LAST_WORDS = rf"\x04|Program complete, exiting|{_FAULT}|^F[ :]|^exit\r?\n"
 
 _BOOTED = re.compile(r"Booting Zephyr|executorch:")
 _SUCCEEDED = re.compile(r"Model executed successfully|\d inferences finished|Model run: 1")
@@ -28,6 +37,15 @@ _OUTPUT = re.compile(
     r"output\[(\d{1,6})\]: tensor|Output\[(\d{1,6})\]\[(\d{1,9})\]: \(\w+\) (\S+)|\[(\d{1,9})\] = (\S+)"
 )
 _LEVEL = re.compile(r"^[DIEF] \[executorch:[^\]]*\] *")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shortage:
+    """An allocation that one of the two memory pools could not serve, in bytes."""
+
+    pool: Literal["method", "temporary"]
+    requested: int
+    available: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +61,7 @@ class Reading:
     cycles: float | None
     delegations: int | None
     etdump: bytes | None
+    shortage: Shortage | None
 
 
 def read(log: bytes, timed_out: bool = False) -> Reading:
@@ -56,6 +75,7 @@ def read(log: bytes, timed_out: bool = False) -> Reading:
         cycles=cycles and (cycles // count if count and not cycles % count else cycles / (count or 1)),
         delegations=_number(r"NPU delegations *: *", text),
         etdump=_etdump(text),
+        shortage=_shortage(text),
     )
 
 
@@ -63,6 +83,8 @@ def _outcome(text: str, timed_out: bool) -> tuple[Outcome, str]:
     lines = [line for line in text.splitlines() if line.strip()]
     for outcome, pattern in _TROUBLE.items():
         if line := next(filter(re.compile(pattern).search, lines), None):
+            if outcome == "aborted":  # An error before it, if there is one, says why.
+                line = next(filter(re.compile(_COMPLAINT).search, lines))
             return outcome, line
     last = "".join(lines[-1:])
     if not (_BOOTED.search(text) or _SUCCEEDED.search(text)):
@@ -70,6 +92,18 @@ def _outcome(text: str, timed_out: bool) -> tuple[Outcome, str]:
     if _SUCCEEDED.search(text) and re.search(LAST_WORDS, text):
         return "passed", ""
     return "timed out" if timed_out else "unfinished", last
+
+
+def _shortage(text: str) -> Shortage | None:
+    """The log does not name the pool. Loading takes from the method's, and executing from the temporary one."""
+    if not (found := re.search(_SHORTAGE, text)):
+        return None
+    stage = re.search(r"Execution of method|Loading of method|Preparing inputs", text[found.end() :])
+    return Shortage(
+        pool="temporary" if stage and stage[0] == "Execution of method" else "method",
+        requested=int(found[1]),
+        available=int(found[2]),
+    )
 
 
 def _number(label: str, text: str) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.formats.flatbuffer import Bytes, Damaged, Table
@@ -11,6 +12,9 @@ from orchestrator.formats.flatbuffer import Bytes, Damaged, Table
 _ETHOS_U = "EthosUBackend"
 # A block of that delegate's stream: a name in 16 bytes, a length of 4, and after 12 more bytes its value.
 _SCRATCH = re.compile(rb"scratch_size\0{4}\x04\0{15}(.{4})", re.DOTALL)
+_KERNEL_CALL = 1
+# The operators that sort along a dimension, each with that dimension's place among its arguments.
+_SORTING = {"aten::topk.values": 2, "aten::sort.values": 1, "aten::sort.values_stable": 2}
 _VALUE_KINDS = {1: "none", 2: "int", 3: "bool", 4: "float", 5: "tensor", 6: "string"}
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64",
@@ -31,6 +35,8 @@ class Value:
 
 @dataclass(frozen=True)
 class Method:
+    """`longest_sort` is the most elements that one of its kernels sorts at a time."""
+
     name: str
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
@@ -38,6 +44,7 @@ class Method:
     delegates: tuple[str, ...]
     planned_bytes: int
     values: int = 0
+    longest_sort: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,15 +110,35 @@ def _method(plan: Table) -> Method:
             raise Damaged("an input or output is not among its method's values")
         return tuple(value_of(values[index]) for index in indices)
 
+    operators = tuple(".".join(filter(None, (each.text(0), each.text(1)))) for each in plan.tables(6))
     return Method(
         name=plan.text(0),
         inputs=pick(3),
         outputs=pick(4),
-        operators=tuple(".".join(filter(None, (each.text(0), each.text(1)))) for each in plan.tables(6)),
+        operators=operators,
         delegates=tuple(each.text(0) for each in plan.tables(7)),
         planned_bytes=sum(plan.numbers(8, "q")[1:]),
         values=len(values),
+        longest_sort=max(_sorted_lengths(plan, operators, values), default=0),
     )
+
+
+def _sorted_lengths(plan: Table, operators: Sequence[str], values: Sequence[Table]) -> Iterator[int]:
+    places = {index: _SORTING[name] for index, name in enumerate(operators) if name in _SORTING}
+    if not places:
+        return
+    for chain in plan.tables(5):
+        for instruction in chain.tables(2):
+            call = instruction.table(1)
+            if instruction.number(0, "B") != _KERNEL_CALL or not call or call.number(0, "i") not in places:
+                continue
+            try:
+                arguments = [values[index] for index in call.numbers(1, "i")]
+                dimension = arguments[places[call.number(0, "i")]].table(1)
+                shape = value_of(arguments[0]).shape or (1,)
+                yield shape[dimension.number(0, "q") if dimension else 0]
+            except IndexError:
+                raise Damaged("a kernel's arguments do not suit it") from None
 
 
 def value_of(value: Table) -> Value:

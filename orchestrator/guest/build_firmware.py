@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
-
 if TYPE_CHECKING:
-    from orchestrator.guest import compiling, protocol
+    from orchestrator.guest import compiling, footprint, protocol
 else:
     import compiling
+    import footprint
     import protocol
 
 BUILD = compiling.WORK / "firmware"
 MODEL = protocol.IN / "model.pte"
 FIRMWARE = protocol.OUT / "root/runner"
+_KCONFIG_ABORTED = "Aborting due to Kconfig warnings"
 
 
 def _environment(tree: Path, request: dict[str, Any]) -> dict[str, str]:
@@ -39,6 +39,20 @@ def _environment(tree: Path, request: dict[str, Any]) -> dict[str, str]:
 
 def _defined(variables: dict[str, Any]) -> list[str]:
     return [f"-D{name}={compiling.placed(str(value))}" for name, value in sorted(variables.items())]
+
+
+def _sizes_its_registry(app: Path, tree: Path) -> bool:
+    """Whether ExecuTorch makes room for the model's kernels alone. Its sample links every Cortex-M kernel too."""
+    can_size = (tree / "codegen/tools/gen_max_kernel_num.py").is_file()
+    return can_size and b"EXECUTORCH_SELECT_OPS_MODEL" in (app / "CMakeLists.txt").read_bytes()
+
+
+def _kconfig_warnings(output: str) -> str:
+    """Those that name a file's line stop a build, where there are any. The others may be harmless."""
+    found = re.findall(r"^\S.*:\d+: warning: .*", output, re.MULTILINE)
+    found = found or re.findall(r"^warning: .*(?:\n.+)*", output, re.MULTILINE)
+    warnings = " ".join("; ".join(found).replace(": warning:", ":").split())
+    return re.sub(rf"{compiling.WORK}/own\.conf:\d+", "in `kconfig`", warnings)[:500]
 
 
 def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> list[str]:
@@ -63,6 +77,8 @@ def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> li
         **({"EXTRA_DTC_OVERLAY_FILE": ";".join(overlays)} if overlays else {}),
         "USE_CCACHE": "0",  # It is the compilers' launcher already.
     }
+    if _sizes_its_registry(app, tree):
+        variables["MAX_KERNEL_NUM"] = request["kernels"]
     settings |= {
         "ZEPHYR_BASE": request["base"],
         "ZEPHYR_SDK_INSTALL_DIR": "/opt/zephyr-sdk",
@@ -70,7 +86,15 @@ def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> li
         "XDG_CACHE_HOME": "/tmp",  # Unless this exists, Zephyr keeps its cache in its own tree.
     }
     west = [sys.executable, "-m", "west", "build", f"--board={request['board']}", f"--build-dir={BUILD}", str(app)]
-    output = compiling.run("building", [*west, "--", *_defined(variables | request["variables"])], settings, top)
+    try:
+        output = compiling.run("building", [*west, "--", *_defined(variables | request["variables"])], settings, top)
+    except compiling.CommandFailure as failure:
+        if _KCONFIG_ABORTED not in failure.output:
+            raise
+        raise protocol.Failure(
+            f"Zephyr refused the configuration: {_kconfig_warnings(failure.output)}",
+            "Check that symbol under `kconfig`, in `overlays`, or in the application's prj.conf.",
+        ) from None
     for suffix in ("elf", "hex", "bin"):
         if (made := BUILD / f"zephyr/zephyr.{suffix}").is_file():
             shutil.copyfile(made, FIRMWARE / f"firmware.{suffix}")
@@ -88,6 +112,10 @@ def _bare_metal(request: dict[str, Any], tree: Path, settings: dict[str, str]) -
             platform / patch.parent.name,
         )
     variables = {"PYTHON_EXECUTABLE": sys.executable, **request["pools"], **request["npu"], **request["variables"]}
+    if timings := request["timings"]:
+        script = compiling.WORK / "timings.cmake"
+        script.write_text(f"add_compile_definitions({' '.join(timings)})\n")
+        variables["CMAKE_PROJECT_TOP_LEVEL_INCLUDES"] = script
     outputs = []
 
     def build(source: Path, folder: Path, target: str, more: dict[str, Any]) -> None:
@@ -109,29 +137,17 @@ def _bare_metal(request: dict[str, Any], tree: Path, settings: dict[str, str]) -
     return outputs
 
 
-def _footprint(path: Path) -> dict[str, int]:
-    """What is copied at start-up takes both. The bare-metal runner's pool lies in a loaded section, and is RAM."""
-    with path.open("rb") as file:
-        elf = ELFFile(file)
-        sections = [each for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC]
-        loaded = [each for each in sections if each["sh_type"] != "SHT_NOBITS"]
-        moved = [each for each in elf.iter_segments("PT_LOAD") if each["p_paddr"] != each["p_vaddr"]]
-        in_ram = {
-            each.name
-            for each in sections
-            if each["sh_flags"] & SH_FLAGS.SHF_WRITE or any(one.section_in_segment(each) for one in moved)
-        }
-        symbols = elf.get_section_by_name(".symtab")
-        pools = [each for each in symbols.iter_symbols() if "method_allocation_pool" in each.name] if symbols else []
-        pool = sum(
-            each["st_size"]
-            for each in pools
-            if any(0 <= each["st_value"] - one["sh_addr"] < one["sh_size"] for one in loaded)
+def _footprint(elf: Path, needs: dict[str, int]) -> dict[str, int]:
+    """`needs` has the bytes that each pool is to have. Older runners ignore that, and the excess is not counted."""
+    linked = footprint.of_elf(elf)
+    cache = linked.pools.get("dedicated_sram")
+    if cache is not None and cache < needs.get("dedicated_sram", 0):
+        raise protocol.Failure(
+            f"the .pte was made for {needs['dedicated_sram']:,} bytes of dedicated SRAM, and this runner has {cache:,}",
+            "Use a smaller `memory_mode`, or a later revision.",
         )
-        return {
-            "flash": sum(each["sh_size"] for each in loaded) - pool,
-            "ram": sum(each["sh_size"] for each in elf.iter_sections() if each.name in (*in_ram, ".heap", ".stack")),
-        }
+    excess = sum(max(linked.pools.get(name, 0) - size, 0) for name, size in needs.items())
+    return {"flash": linked.flash, "ram": linked.ram - excess}
 
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
@@ -141,7 +157,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     compiling.unused(outputs, request["overrides"])
     if not (elf := FIRMWARE / "firmware.elf").is_file():
         raise protocol.Failure("the build made no ELF file")
-    return {"footprint": _footprint(elf), "traces": False, "banner": request.get("banner")}
+    return {"footprint": _footprint(elf, request["needs"]), "traces": False, "banner": request.get("banner")}
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from orchestrator.errors import suggest
@@ -35,6 +36,13 @@ class Npu:
     @property
     def macs(self) -> int:
         return int(self.name.split("-")[2])
+
+    @property
+    def dedicated_sram(self) -> int:
+        """The bytes of SRAM that vela takes for the NPU's own cache. Only the Dedicated_Sram modes have one."""
+        if not (mode := re.fullmatch(r"Dedicated_Sram(?:_(\d+)KB)?", self.memory_mode)):
+            return 0
+        return int(mode[1] or 384) << 10
 
     @property
     def symbol(self) -> str:

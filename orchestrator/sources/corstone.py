@@ -7,6 +7,7 @@ import re
 from fnmatch import fnmatchcase
 
 from orchestrator.errors import InputError
+from orchestrator.manifest.npus import Npu
 from orchestrator.pins.arm import arm
 from orchestrator.pins.wants import Download
 from orchestrator.sources import pinned
@@ -62,13 +63,49 @@ def driver_is_fetched(tree: Tree) -> bool:
     return not has_submodule and tree.text("backends/arm/cmake/ArmEthosUSDK.cmake") is not None
 
 
-def require_system_config(tree: Tree, name: str) -> None:
-    """The bare-metal runner has bus timings for only some of vela's."""
-    known = dict.fromkeys(re.findall(r"Ethos_U\d\d_\w+", pinned.code(tree, f"{_SCRIPTS}/corstone_utils.cmake")))
-    if known and not name.startswith(tuple(known)):
+def missing_timings(tree: Tree, npu: Npu) -> list[str]:
+    """The memory timings that the bare-metal runner lacks for this NPU, as compile definitions.
+
+    Without them the FVP's memories answer at once. Raises InputError if the runner cannot be built for the NPU.
+    """
+    if not (configs := _system_configs(tree)):
+        return []
+    usable = [name for name, body in configs.items() if "add_subdirectory" not in body]  # Those add a folder twice.
+    if not (config := next((name for name in usable if npu.system_config.startswith(name)), None)):
+        others = [name for name in usable if name.startswith(f"Ethos_{npu.family.upper()}")] or usable
         raise InputError(
-            f"the revision's bare-metal runner cannot be built for {name}", f"Use one of: {', '.join(known)}."
+            f"the revision's bare-metal runner cannot be built for {npu.system_config}",
+            f"Set the export's `system_config` to {' or '.join(others)}, or use target vela.",
         )
+    pieces = re.split(r"if\(\s*MEMORY_MODE MATCHES \"([^\"]+)\"", configs[config])
+    bodies = zip(pieces[1::2], pieces[2::2], strict=True)
+    modes = {pattern: values for pattern, body in bodies if (values := re.findall(r"ETHOSU_TA_\w+=\d+", body))}
+
+    def timings(mode: str) -> list[str]:
+        return next((values for pattern, values in modes.items() if re.search(pattern, mode)), [])
+
+    if not modes or timings(npu.memory_mode):
+        return []
+    if npu.memory_mode == "Shared_Sram" and timings("Dedicated_Sram"):  # Both modes use the same SRAM and DRAM.
+        return timings("Dedicated_Sram")
+    raise InputError(
+        f"the revision's bare-metal runner has no memory timings for {npu.memory_mode} on {npu.system_config}",
+        "Use another `memory_mode`, or target vela.",
+    )
+
+
+def _system_configs(tree: Tree) -> dict[str, str]:
+    """The CMake code that sets the memory timings of each of vela's system configs that the runner knows."""
+    code = pinned.code(tree, f"{_SCRIPTS}/corstone_utils.cmake")
+    function = code.partition("function(configure_timing_adapters")[2].partition("endfunction")[0]
+    pieces = re.split(r"if\(\s*(SYSTEM_CONFIG[^)]*)\)", function)
+    branches = zip(pieces[1::2], pieces[2::2], strict=True)
+    return {name: body for condition, body in branches for name in re.findall(r"Ethos_U\d\d_\w+", condition)}
+
+
+def fills_every_input(tree: Tree) -> bool:
+    """Whether the bare-metal runner writes ones into inputs of every type. Older ones know only a few."""
+    return "ET_FORALL_SCALAR_TYPES" in (tree.text("examples/arm/executor_runner/arm_executor_runner.cpp") or "")
 
 
 def platform(history: History, tree: Tree) -> dict[str, str]:

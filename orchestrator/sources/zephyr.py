@@ -19,7 +19,7 @@ from orchestrator.sources.trees import Tree
 
 TOP = "/src"
 MODULE = "modules/lib/executorch"
-_CMSIS_NN = "modules/lib/cmsis-nn"
+CMSIS_NN = "modules/lib/cmsis-nn"
 _OURS = (MODULE, "manifest", ".west")
 
 
@@ -59,8 +59,8 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
     if own:
         known = resolver.projects(read_yaml(own), _on_host(own.parent))
         projects = [each for each in known if resolver.is_active(each) or each.name in modules]
-        if not any(posixpath.normpath(each.path) == _CMSIS_NN for each in projects):
-            message = f"this west manifest has no active project at {_CMSIS_NN}, which ExecuTorch would then download"
+        if not any(posixpath.normpath(each.path) == CMSIS_NN for each in projects):
+            message = f"this west manifest has no active project at {CMSIS_NN}, which ExecuTorch would then download"
             raise InputError(message, "Allow `cmsis-nn` in its `import`, or add it.", Location(own))
     else:
         url, _, name = (pin or pinned.pin(tree, "zephyr") or "").rpartition("#")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from orchestrator.errors import Failure
 from orchestrator.formats import firmware_log
 from orchestrator.graph.step import Job, Step
 from orchestrator.manifest.npus import Npu
-from orchestrator.manifest.presets import FIRMWARE, Platform, Preset
+from orchestrator.manifest.presets import FIRMWARE, Platform, Preset, switch
 from orchestrator.pins.arm import Board, Fvp, arm
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Want
@@ -27,12 +28,22 @@ from orchestrator.steps.runner import Built
 
 ELF = "root/runner/firmware.elf"
 _TIMEOUT = 6 * 3600
-_BARE_METALS_OWN = (60 << 20, 2 << 20)
+_ROOM_FOR_A_TRACE = 60 << 20  # What the bare-metal runner has unless it is told.
+_KERNELS_BESIDE_THE_MODELS = 128  # The primitive, Cortex-M and quantized ones, which Zephyr's sample links whole.
 # What sets the method's pool and the temporary one.
 _POOLS = {
     "zephyr": ("CONFIG_EXECUTORCH_METHOD_ALLOCATOR_POOL_SIZE", "CONFIG_EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE"),
     "baremetal": ("ET_ARM_BAREMETAL_METHOD_ALLOCATOR_POOL_SIZE", "ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"),
 }
+_DEDICATED_SRAM = "ET_ARM_BAREMETAL_FAST_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """`setting` is the Kconfig symbol or CMake variable that gives it its `size`, in bytes."""
+
+    setting: str
+    size: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,7 +67,11 @@ class Hardware:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FirmwareBuild:
-    """`wheel` lends its reader of .pte files to the build. `workspace` and `sample` are Zephyr's."""
+    """`wheel` lends its reader of .pte files to the build. `workspace` and `sample` are Zephyr's.
+
+    `timings` are the memory timings that the bare-metal runner lacks. Firmware that is not known to fill every input
+    with ones may leave some at zero.
+    """
 
     preset: Preset
     platform: Platform
@@ -68,6 +83,8 @@ class FirmwareBuild:
     toolchain: Mapping[str, str]
     workspace: zephyr.Workspace | None = None
     sample: str = ""
+    timings: tuple[str, ...] = ()
+    fills_every_input: bool = False
     route: Route = "source"
     features_off: tuple[str, ...] = ()
 
@@ -86,8 +103,10 @@ class FirmwareBuild:
         return [self.image, self.wheel]
 
     def job(self, model: Exported, catalogue: Catalogue, label: str) -> Job:
-        """Raises Failure for a model that cannot fit."""
-        hardware, sizes = self.hardware, self._pools(model)
+        """Raises Failure for a model that cannot fit, or that the firmware would not run."""
+        self._check_method(model)
+        self._check_memory(model)
+        hardware = self.hardware
         tree = f"{zephyr.TOP}/{zephyr.MODULE}" if self.workspace else TREE
         sources = {path.replace(TREE, tree, 1): commit for path, commit in self.parts.sources.items()}
         variables = {
@@ -95,7 +114,7 @@ class FirmwareBuild:
         }
         request: dict[str, Any] = {
             "tree": tree,
-            "pools": sizes,
+            **self._memory(model),
             "npu": self._npu(),
             "variables": self.parts.variables | variables,
             "overrides": sorted(self.preset.overrides),
@@ -112,12 +131,15 @@ class FirmwareBuild:
                 "kconfig": dict(hardware.kconfig),
                 "manifest": self.workspace.manifest,
                 "base": self.workspace.base,
+                "kernels": _KERNELS_BESIDE_THE_MODELS + len(model.program.operators),
             }
+        else:
+            request["timings"] = list(self.timings)
         files = {**self.preset.files, **hardware.app, **hardware.overlays}
         image, inputs = (
             catalogue.recipe(self.image).tag,
             {
-                **catalogue.supplies.guests("build_firmware.py", "compiling.py"),
+                **catalogue.supplies.guests("build_firmware.py", "compiling.py", "footprint.py"),
                 **{name: catalogue.supplies.file(path) for name, path in files.items()},
                 "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
                 "model.pte": model.pte.sha256,
@@ -139,7 +161,8 @@ class FirmwareBuild:
     def simulation(self, built: Built, timeout: float, catalogue: Catalogue, label: str) -> Job:
         assert self.simulator
         environment, npu = {}, self.hardware.npu
-        if self.simulator.image == "fvp":
+        is_fvp = self.simulator.image == "fvp"
+        if is_fvp:
             fvp = self.hardware.fvp
             parameters = [
                 f"{fvp.macs}={npu.macs if npu else 128}",
@@ -159,8 +182,12 @@ class FirmwareBuild:
                 "command": [*command, "/in/firmware.elf"],
                 "environment": environment,
                 "last_words": firmware_log.LAST_WORDS,
+                "counts": not is_fvp,
             },
-            inputs={**catalogue.supplies.guests("simulate.py"), "firmware.elf": built.files[ELF].sha256},
+            inputs={
+                **catalogue.supplies.guests("simulate.py", "instruction_count.py"),
+                "firmware.elf": built.files[ELF].sha256,
+            },
         )
         return Job(step=step, label=label, commit=built.commit, timeout=timeout)
 
@@ -174,22 +201,48 @@ class FirmwareBuild:
             return {"CONFIG_ETHOS_U": "y", npu.symbol: "y"}
         return {"CONFIG_ETHOS_U": "n"} if known and not known.npus else {}
 
-    def _pools(self, model: Exported) -> dict[str, int]:
-        hardware, size, names = self.hardware, model.pte.size, _POOLS[self.platform.system]
-        sizes = dict(zip(names, dataclasses.astuple(pools.needed(model.program)), strict=True))
-        own = {**self.preset.variables, **hardware.kconfig}
-        method, temporary = (int(own[name]) if own.get(name, "").isdecimal() else sizes[name] for name in names)
+    def pools(self, model: Exported) -> tuple[Pool, Pool]:
+        """The method's and the temporary one: as the experiment sets them, or else as the model needs them."""
+        method, temporary = _POOLS[self.platform.system]
+        needed = pools.needed(model.program)
+        return self._pool(method, needed.method), self._pool(temporary, needed.temporary)
+
+    def _pool(self, setting: str, needed: int) -> Pool:
+        with suppress(KeyError, ValueError):
+            return Pool(setting, int({**self.preset.variables, **self.hardware.kconfig}[setting], 0))
+        return Pool(setting, needed)
+
+    def _memory(self, model: Exported) -> dict[str, dict[str, int]]:
+        """`pools` are the settings. `needs` has the bare-metal runner's pools by their symbols, for its footprint."""
+        method, temporary = self.pools(model)
+        settings = {method.setting: method.size, temporary.setting: temporary.size}
+        if self.workspace:
+            return {"pools": settings, "needs": {}}
+        needs = {"method_allocation_pool": method.size, "temp_allocation_pool": temporary.size}
+        if switch(self.preset.variables.get("EXECUTORCH_ENABLE_EVENT_TRACER", "")):  # That pool holds the trace, too.
+            settings[method.setting] += _ROOM_FOR_A_TRACE
+        if self.hardware.npu and (size := self.hardware.npu.dedicated_sram):
+            settings[_DEDICATED_SRAM] = needs["dedicated_sram"] = size
+        return {"pools": settings, "needs": needs}
+
+    def _check_method(self, model: Exported) -> None:
+        first, main = model.program.methods[0].name, model.program.main.name
+        if first != main and not self.hardware.app:
+            raise Failure(
+                f"ExecuTorch's firmware runs the first method of a .pte, which here is '{first}' and not '{main}'",
+                "Leave that method out of `methods`, or give your own `app`.",
+            )
+
+    def _check_memory(self, model: Exported) -> None:
+        hardware, size = self.hardware, model.pte.size
+        method, temporary = (pool.size for pool in self.pools(model))
         remedy = "Use a smaller model or another board. `overlays` can give the firmware more of a board's memory."
         if not self.workspace:
-            if hardware.npu and "Dedicated" not in hardware.npu.memory_mode and temporary > hardware.fvp.sram:
+            if hardware.npu and not hardware.npu.dedicated_sram and temporary > hardware.fvp.sram:
                 has = f"the Corstone-{hardware.fvp.corstone} has {hardware.fvp.sram:,}"
                 message = f"it needs {temporary:,} bytes of SRAM, and {has}"
                 raise Failure(f"the model is too large: {message}", "Use a smaller one, or a Dedicated_Sram mode.")
-            # The runner's own are ample, and hold its trace too. They are only ever raised.
-            return {
-                name: sizes[name] for name, usual in zip(names, _BARE_METALS_OWN, strict=True) if sizes[name] > usual
-            }
-        if (board := hardware.known) and not (hardware.app or hardware.overlays):  # They may move the memory.
+        elif (board := hardware.known) and not (hardware.app or hardware.overlays):  # They may move the memory.
             start = f"the model is too large for {hardware.board}"
             if size > board.flash:
                 raise Failure(f"{start}: its .pte has {size:,} bytes, and the board {board.flash:,} of flash", remedy)
@@ -198,4 +251,3 @@ class FirmwareBuild:
                 raise Failure(
                     f"{start}: it needs {total:,} bytes of RAM ({parts}), and the board has {board.ram:,}", remedy
                 )
-        return sizes

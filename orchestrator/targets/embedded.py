@@ -34,7 +34,7 @@ TARGETS = (
         kind="qemu-cortex-m",
         fits=lambda platform, host: platform.system == "zephyr",
         needs="firmware",
-        unit="cycles",
+        unit="instructions",
         cost_kind="emulated",
     ),
     Target(kind="command", fits=_firmware, needs="firmware", unit="cycles", chosen_by="serial", keys=("run", "baud")),

@@ -40,13 +40,15 @@ def say(text, level="I"):
 print(f"Ethos-U rev 1 --- {name} with {macs} MACs")
 say("Model buffer loaded")
 if re.search(rb"--accelerator-config=ethos-(u\d+-\d+)", elf)[1].decode() != f"{family}-{macs}":
-    print("E: NPU config mismatch. npu.macs_per_cc=7, optimizer.macs_per_cc=8")
+    if b"NPU config mismatch" in elf:  # The driver's log is on.
+        print("E: NPU config mismatch. npu.macs_per_cc=7, optimizer.macs_per_cc=8")
     say("Ethos-U invocation failed error (-1)", "F")
     time.sleep(3600)
 if is_bare:
     for line in ("2 inferences finished", "NPU Inferences : 2", "NPU delegations: 2 (1.00 per inference)"):
         say(line)
-    say("ethosu_pmu_cycle_cntr :   822 (411.00 per inference)")
+    cycles = 411 if b"with memory timings" in elf else 97  # Without them, memories answer at once.
+    say(f"ethosu_pmu_cycle_cntr :   {2 * cycles} ({cycles}.00 per inference)")
     print("".join(f"Output[0][{index}]: (float) 4.000000\r\n" for index in range(5)))
     trace = Path(sys.argv[0]).with_name("trace.base64").read_text()
     print(f'#[RUN THIS]\necho "{trace}" | base64 -d >etdump.bin\ntouch /out/executed\n#[END]')

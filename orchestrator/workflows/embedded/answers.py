@@ -9,14 +9,17 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import InputError
-from orchestrator.formats import firmware_log, legend
+from orchestrator.formats import legend
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.step import StepFailure
 from orchestrator.results import CellResult
+from orchestrator.steps import products
 from orchestrator.steps.export import Exported
+from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.runner import Built
 from orchestrator.workflows import saving
-from orchestrator.workflows.embedded import boards, verdicts
+from orchestrator.workflows.embedded import boards, firmware_verdicts, verdicts
+from orchestrator.workflows.embedded.firmware_verdicts import Boot
 from orchestrator.workflows.pipeline import Pipeline
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
@@ -41,35 +44,38 @@ class Answers:
         return verdicts.of_tool(so_far, self._setup, model, record, cached, self._blobs)
 
     async def of_firmware(self, so_far: CellResult, model: Exported, built: Built) -> CellResult:
-        log, timed_out, cached = await self._boot(so_far, model, built)
-        self.log.write_bytes(log)
-        reading = firmware_log.read(log, timed_out)
-        result = verdicts.of_firmware(so_far, self._setup, model, reading, cached, self._blobs)
+        boot, build = await self._boot(so_far, model, built), self._workspace.routes.build(self._setup)
+        assert isinstance(build, FirmwareBuild)
+        self.log.write_bytes(boot.log)
+        result = firmware_verdicts.of_boot(so_far, self._setup, model, build, boot, self._blobs)
         if self._setup.settings.target.kind == "command":
             result = dataclasses.replace(
                 result, notes=(*result.notes, "It ran on a real board, so the run was not sealed.")
             )
-        return self._with_trace(result, reading.etdump) if reading.etdump else result
+        return self._with_trace(result, boot.reading.etdump) if boot.reading.etdump else result
 
-    async def _boot(self, so_far: CellResult, model: Exported, built: Built) -> tuple[bytes, bool, bool]:
-        """The serial log, whether the time ran out, and whether the run came from the cache."""
+    async def _boot(self, so_far: CellResult, model: Exported, built: Built) -> Boot:
         setup = self._setup
         if (job := self._workspace.answer_job(setup, model, built)) is None:
             assert so_far.runner
             board = boards.flashed(self._workspace.selection.manifest, setup.experiment)
             with self._pipeline.noting_run(setup):
-                return *await asyncio.to_thread(
-                    board.run, Path(so_far.runner.path), built.banner, setup.settings.timeout
-                ), False
+                elf = Path(so_far.runner.path)
+                log, timed_out = await asyncio.to_thread(board.run, elf, built.banner, setup.settings.timeout)
+            return Boot(log=log, timed_out=timed_out)
         try:
             record = await self._pipeline.resolve(job)
         except StepFailure as failure:
             timed_out = "time limit" in failure.message
             if not timed_out and "simulator ended" not in failure.message:
                 raise
-            return self._blobs.path(failure.log.sha256).read_bytes().partition(b"\n")[2], timed_out, False
-        log = self._blobs.path(record.outputs["serial.log"].sha256).read_bytes()
-        return log, False, not self._pipeline.was_executed(record)
+            log = self._blobs.path(failure.log.sha256).read_bytes().partition(b"\n")[2]  # After the command.
+            return Boot(log=log, timed_out=timed_out)
+        return Boot(
+            log=self._blobs.path(record.outputs["serial.log"].sha256).read_bytes(),
+            instructions=products.result(record, self._blobs)["instructions"],
+            cached=not self._pipeline.was_executed(record),
+        )
 
     def _with_trace(self, result: CellResult, data: bytes) -> CellResult:
         kind = self._setup.settings.target.cost_kind

@@ -27,6 +27,7 @@ def build(
     preset, experiment, host, machine = setup.preset, setup.experiment, selection.host, MACHINES[selection.host]
     assert preset and setup.hardware
     platform, workspace, sample, release = preset.platform(machine), None, "", None
+    timings: list[str] = []
     if preset.firmware == "zephyr":
         sample = zephyr.sample(tree, setup.cell.revision)
         own = boards.path_of(selection.manifest, experiment.west) if experiment.west else None
@@ -37,6 +38,10 @@ def build(
         # Zephyr's module turns this on by itself.
         as_built = dataclasses.replace(preset, variables={**preset.variables, "EXECUTORCH_BUILD_ARM_BAREMETAL": "ON"})
         needed = parts.needed(history, tree, as_built, platform, experiment.submodules or (), {})
+        # v1.1.0 does not look in the workspace for it, and would clone it.
+        needed.variables.setdefault("CMSIS_NN_LOCAL_PATH", f"{zephyr.TOP}/{zephyr.CMSIS_NN}")
+        if setup.hardware.npu:  # Zephyr turns the driver's log off, and only that tells of a wrong NPU.
+            needed.variables["ETHOSU_LOG_ENABLE"] = "ON"
         if corstone.driver_is_fetched(tree):
             needed.sources |= corstone.platform(history, tree)
             needed.variables |= {"ETHOS_SDK_PATH": corstone.PLATFORM, "FETCH_ETHOS_U_CONTENT": "OFF"}
@@ -46,7 +51,7 @@ def build(
             )
     else:
         assert setup.hardware.npu
-        corstone.require_system_config(tree, setup.hardware.npu.system_config)
+        timings = corstone.missing_timings(tree, setup.hardware.npu)
         archives = [corstone.gnu_arm(tree, machine)]
         toolchain = {"gnu-arm": archives[0].version, "ethos-u": pinned.pin(tree, "ethos-u") or ""}
         needed = parts.needed(history, tree, preset, platform, experiment.submodules or (), {})
@@ -65,6 +70,8 @@ def build(
         toolchain=toolchain,
         workspace=workspace,
         sample=sample,
+        timings=tuple(timings),
+        fills_every_input=not workspace and corstone.fills_every_input(tree),
     )
 
 

@@ -1,4 +1,4 @@
-"""From what vela, the reference model, MLIA or firmware's log says to a cell's result."""
+"""From what vela, the reference model or MLIA says to a cell's result."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis import operators
 from orchestrator.errors import Failure
-from orchestrator.formats import firmware_log, mlia, runner_log, vela
-from orchestrator.results import Advice, CellResult, Cost, CostKind, Footprint, Operator
+from orchestrator.formats import mlia, vela
+from orchestrator.results import Advice, CellResult, Cost, Footprint, Operator
 from orchestrator.steps import products
 from orchestrator.steps.export import Exported
 from orchestrator.store.blobs import Blob, Blobs
@@ -21,19 +21,6 @@ _LIMITS = {
     "mlia": "MLIA estimates the NPU's cycles alone, with vela. Nothing ran, so the outputs are unchecked.",
     "tosa-reference": "The reference model proves the lowered graph's numbers, not vela's output, a runner or a speed.",
 }
-_TROUBLE: dict[firmware_log.Outcome, tuple[str, str]] = {
-    "wrong NPU": ("the .pte is for another NPU than it ran on", "Set the export's `npu` to the board's."),
-    "failed inference": ("the inference failed", ""),
-    "fault": ("the firmware hit a fault", ""),
-    "timed out": (
-        "the firmware went over its time limit, after",
-        "A simulator is slow: raise `timeout`, unless it hangs.",
-    ),
-    "never booted": ("the firmware never booted", "Check that it suits the board, and fits its memory."),
-    "unfinished": ("the firmware ended without a finished inference, after", ""),
-}
-_PRINTED = ("float32", "int32", "int8")  # The types whose values every stock runner prints.
-_PRINTED_DIGITS = 1e-6
 
 
 def of_tool(
@@ -42,49 +29,8 @@ def of_tool(
     kind = setup.settings.target.kind
     result = dataclasses.replace(so_far, status="passed", notes=(*so_far.notes, _LIMITS[kind]))
     if kind == "tosa-reference":
-        return _checked(result, setup, model, products.numbered(record, "output-#.bin"), blobs)
+        return checked(result, setup, model, products.numbered(record, "output-#.bin"), blobs)
     return _estimated(result, record, cached, blobs) if kind == "vela" else _advised(result, record, cached, blobs)
-
-
-def of_firmware(
-    so_far: CellResult, setup: Setup, model: Exported, reading: firmware_log.Reading, cached: bool, blobs: Blobs
-) -> CellResult:
-    from orchestrator.analysis import outputs
-
-    if reading.outcome != "passed":
-        what, remedy = _TROUBLE[reading.outcome]
-        said = " ".join(filter(None, [reading.line, runner_log.status(reading.line)]))
-        raise Failure(
-            f"{what}: {said}" if said else f"{what}, and wrote nothing", f"{remedy} Its log is {so_far.log}.".strip()
-        )
-    if reading.delegations == 0 and model.program.npu:
-        raise Failure("the firmware never called the NPU", f"Its log is {so_far.log}.")
-    declared, ones = model.program.main.outputs, _on_ones(model)
-    written = {
-        i: blobs.add([outputs.encoded(each, declared[i])])
-        for i, each in reading.outputs.items()
-        if each and i < len(declared)
-    }
-    is_stock = not (setup.hardware and setup.hardware.app)
-    expected = {i: each for i, each in ones.items() if i in written or (is_stock and declared[i].dtype in _PRINTED)}
-    notes = [f"Output {index} is unchecked: the firmware did not print it." for index in ones if index not in expected]
-    if expected:
-        against = "quantized" if model.quantized else "eager"
-        notes.append(
-            f"Firmware feeds all ones, so this check, against the {against} model, is weaker than one on varied inputs."
-        )
-    result = dataclasses.replace(so_far, status="passed", notes=(*so_far.notes, *notes))
-    result = _checked(
-        result, setup, dataclasses.replace(model, references=expected, weak={}), written, blobs, _PRINTED_DIGITS
-    )
-    if result.status != "passed":
-        return result
-    if reading.cycles and model.program.npu:
-        cost = _cycles(reading.cycles, setup.settings.target.cost_kind, cached)
-        return dataclasses.replace(result, cost=cost, notes=(*result.notes, "The cycles are the NPU's alone."))
-    return dataclasses.replace(
-        result, notes=(*result.notes, "This firmware counts no NPU cycles, so there is no cost.")
-    )
 
 
 def require(advice: Sequence[Advice], statuses: Sequence[str]) -> None:
@@ -96,18 +42,7 @@ def require(advice: Sequence[Advice], statuses: Sequence[str]) -> None:
         raise Failure("MLIA's report holds no result", "See its log.")
 
 
-def _on_ones(model: Exported) -> dict[int, Blob]:
-    prefix = "compiler/ones/"
-    found = {
-        int(name.removeprefix(prefix).partition(".")[0]): blob
-        for name, blob in model.files.items()
-        if name.startswith(prefix)
-    }
-    shift = min(model.references, default=0) - min(found, default=0)
-    return {index + shift: blob for index, blob in found.items()}
-
-
-def _checked(
+def checked(
     so_far: CellResult, setup: Setup, model: Exported, written: Mapping[int, Blob], blobs: Blobs, slack: float = 0
 ) -> CellResult:
     from orchestrator.analysis import outputs
@@ -119,8 +54,8 @@ def _checked(
     return judging.checked(dataclasses.replace(so_far, outputs=shown), setup, model, written, blobs, slack)
 
 
-def _cycles(count: float, kind: CostKind, cached: bool) -> Cost:
-    return Cost(unit="cycles", kind=kind, median=count, samples=(count,), process_medians=(), cached=cached)
+def _cycles(count: float, cached: bool) -> Cost:
+    return Cost(unit="cycles", kind="estimated", median=count, samples=(count,), process_medians=(), cached=cached)
 
 
 def _estimated(so_far: CellResult, record: Record, cached: bool, blobs: Blobs) -> CellResult:
@@ -153,7 +88,7 @@ def _estimated(so_far: CellResult, record: Record, cached: bool, blobs: Blobs) -
         dram=sum(each.dram for each in parts),
     )
     return dataclasses.replace(
-        so_far, cost=_cycles(total, "estimated", cached) if total else None, operators=tuple(rows), footprint=footprint
+        so_far, cost=_cycles(total, cached) if total else None, operators=tuple(rows), footprint=footprint
     )
 
 
@@ -168,5 +103,5 @@ def _advised(so_far: CellResult, record: Record, cached: bool, blobs: Blobs) -> 
         if each.kind == "estimated" and metric.name == "total_cycles" and metric.of is None
     ]
     return dataclasses.replace(
-        so_far, advice=advice, cost=_cycles(sum(totals), "estimated", cached) if totals and all(totals) else None
+        so_far, advice=advice, cost=_cycles(sum(totals), cached) if totals and all(totals) else None
     )

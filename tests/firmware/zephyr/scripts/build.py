@@ -1,7 +1,6 @@
 """Stands in for Zephyr's `west build`. It takes only the documented arguments, and symbols that are defined."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -26,18 +25,24 @@ class Build(WestCommand):
         variables = dict(each[2:].split("=", 1) for each in options)
         modules = {each.name: Path(each.abspath) for each in self.manifest.projects}
         assert Path(os.environ["ZEPHYR_BASE"]) == modules["zephyr"]
-        assert (modules["zephyr"] / "../modules/lib/cmsis-nn/README").is_file(), "CMake would clone CMSIS-NN"
         assert arguments.board != "my_board/m55" or "hal_mine" in modules, "error: this board's HAL is missing"
 
         folders = (modules["zephyr"], modules["zephyr"] / "modules/hal_ethos_u", modules["executorch"] / "zephyr", app)
         defined = "".join(Path(each, "Kconfig").read_text() for each in folders)
         cache = os.environ.get("XDG_CACHE_HOME", "")
         Path(cache if os.access(cache, os.W_OK) else modules["zephyr"], "zephyr-cache").mkdir()
-        symbols = {}
+        symbols, warnings = {}, []
         for path in (Path(app, "prj.conf"), *map(Path, variables.pop("EXTRA_CONF_FILE").split(";"))):
-            symbols |= dict(re.findall(r"^CONFIG_(\w+)=(.*)", path.read_text(), re.MULTILINE))
-        for name in (each for each in symbols if f"config {each}\n" not in defined):
-            self.die(f"error: attempt to assign a value to the undefined symbol {name}")
+            for number, line in enumerate(path.read_text().splitlines(), 1):
+                name, _, value = line.removeprefix("CONFIG_").partition("=")
+                symbols[name] = value
+                if f"config {name}\n" not in defined:
+                    what = f"attempt to assign the value '{value}' to the undefined symbol {name}"
+                    warnings.append(f"\n{path}:{number}: warning: {what}")
+        if warnings:
+            print("warning: HARMLESS (defined at Kconfig:1) was assigned the value 'y' but got the\nvalue 'n'.")
+            print(*warnings, "\nerror: Aborting due to Kconfig warnings\n", sep="\n", flush=True)
+            self.die("the build failed")
         print("Kconfig:", symbols)
         for path in filter(None, variables.pop("EXTRA_DTC_OVERLAY_FILE", "").split(";")):
             print("Overlay:", Path(path).read_text())

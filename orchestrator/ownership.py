@@ -119,7 +119,7 @@ def enter(path: Path, content: Path | None = None) -> None:
 def listing(folder: Path) -> list[Path]:
     """The entries that a model sees in a folder: none of our own output. guest/file_view.py has the same rule."""
     hidden = {MARK, LEDGER, "__pycache__", *(name for name, _ in _read(folder))}
-    shown = (path for path in folder.iterdir() if path.name not in hidden and not path.match(".*.partial"))
+    shown = (path for path in folder.iterdir() if path.name not in hidden and not fnmatchcase(path.name, ".*.partial"))
     return [path for path in shown if not _holds_only_ours(path)]
 
 

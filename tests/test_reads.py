@@ -6,7 +6,7 @@ import time
 import pytest
 
 from orchestrator import files
-from orchestrator.graph.tree import Tree
+from orchestrator.graph.tree import UNREACHABLE, Tree
 
 SEEN = {
     ".": ["found"],
@@ -80,12 +80,15 @@ def test_a_change_while_the_step_runs_voids_its_result(root, what):
 def test_the_host_never_reads_through_a_link_that_the_container_could_not_follow(root):
     (root.parent / "secret").write_text("one")
     relink(root, "../secret")
-    assert Tree(root).settle({"link": ["absent"]}, time.time_ns()) == {"link": "a link out of the folder"}
+    reads = Tree(root).settle({"link": ["tried"]}, time.time_ns())
+    (root.parent / "secret").write_text("another")
+    assert reads["link"].startswith("a link out of the folder") and Tree(root).now(reads) == reads
 
 
 def test_only_the_visible_files_of_a_home_folder_count(root):
     tree = Tree(root, visible=("a.py",))
-    reads = tree.settle({"a.py": ["read"], "v1": ["absent"], ".": ["read"]}, time.time_ns())
+    reads = tree.settle({"a.py": ["read"], "data": ["absent"], ".": ["read"]}, time.time_ns())
+    assert tree.settle({"v1": ["absent"]}, time.time_ns()) == {"v1": UNREACHABLE}
     (root / "new").touch()
     assert tree.now(reads) == reads
     assert tree.mounts("/model") == {"/model/a.py": root / "a.py"}

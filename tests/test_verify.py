@@ -14,7 +14,6 @@ from orchestrator import places
 from orchestrator.analysis import differences
 from orchestrator.engine import images
 from orchestrator.graph.scheduler import Slots
-from orchestrator.graph.tree import Tree
 from orchestrator.imaging import building
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.workflows.selection import select
@@ -71,17 +70,6 @@ def test_the_second_export_meets_another_date_by_any_of_pythons_clocks(tmp_path)
     script = f"import time; from datetime import date, datetime; print(min({years}))"
     printed = subprocess.check_output([sys.executable, "-Bc", script], env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert int(printed) > time.gmtime().tm_year
-
-
-def test_a_models_folder_is_moved_with_all_that_its_export_saw_and_no_more(project, tmp_path):
-    for name in ("net.py", "data/real/w.bin", "secret", "unseen/deep"):
-        project.write(name, name)
-    (project.folder / "data/link").symlink_to("real")
-    tree, seen = Tree(project.folder), {".": ["read"], "net.py": ["read"], "data/link/w.bin": ["read"], "x": ["absent"]}
-    reads = tree.settle(seen, time.time_ns())
-    moved = tree.copy(reads, tmp_path / "moved")
-    assert moved.now(reads) == reads and (moved.root / "data/link").is_symlink()
-    assert ((moved.root / "secret").read_text(), list((moved.root / "unseen").iterdir())) == ("", [])
 
 
 def test_a_model_that_puts_the_clock_into_its_weights_is_caught_and_its_runner_is_not_blamed(sme2, new_project):

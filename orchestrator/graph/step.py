@@ -17,10 +17,11 @@ from orchestrator.store.records import key_of
 
 MODEL = "/model"
 # By the kind of step: the program that sees what it reads, and the files that this needs.
+_FORKING = ("watch_forks.py", "watch_reads.py", "forking.py", "file_view.py")
 WATCHERS = {
-    "export": ("watch_forks.py", "watch_reads.py", "forking.py"),
-    "metric": ("watch_forks.py", "watch_reads.py", "forking.py"),
-    "reference": ("watch_forks.py", "watch_reads.py", "forking.py"),
+    "export": _FORKING,
+    "metric": _FORKING,
+    "reference": _FORKING,
     "runner": ("watch_build.py", "watch_reads.py", "lookups.c"),
 }
 

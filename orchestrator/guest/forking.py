@@ -4,7 +4,8 @@ Usage: forking.py PROGRAM
 
 No user's code ever runs in this process, so each fork starts from the same state. A program may define `load`, which
 is called once, and `main`, which each fork calls in the place of running the file. PRELOAD names further modules to
-import once, each perhaps with `:FUNCTION` to call. A revision may lack any of them.
+import once, each perhaps with `:FUNCTION` to call. A revision may lack any of them. WATCHED and OWN_FOLDER are for
+file_view.py.
 """
 
 from __future__ import annotations
@@ -18,7 +19,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from orchestrator.guest import file_view
+else:
+    import file_view
 
 MARK = "/.forking/"
 _SET_CHILD_SUBREAPER = 36
@@ -57,6 +63,7 @@ def _end_leftovers() -> None:
 
 def serve(name: str) -> None:
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    file_view.install(os.environ.pop("WATCHED").split(), os.environ.pop("OWN_FOLDER", None))
     program = importlib.import_module(name)
     getattr(program, "load", lambda: None)()
     for module, _, function in (each.partition(":") for each in os.environ.pop("PRELOAD", "").split()):

@@ -40,7 +40,8 @@ class _Finder:
         for file in (stem / "__init__.py", stem.with_suffix(".py")):
             if file.is_file():
                 return importlib.util.spec_from_file_location(name, file, loader=_SourceLoader(name, str(file)))
-        if not stem.is_dir():
+        # `datasets` may be a link to data outside the root, and a library's name too. That look-up is no failure.
+        if not (os.access(stem, os.X_OK) and stem.is_dir()):
             return None
         namespace = importlib.machinery.ModuleSpec(name, None)
         namespace.submodule_search_locations = [str(stem)]

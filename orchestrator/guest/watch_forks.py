@@ -42,6 +42,7 @@ class _Watched:
         writing = os.open(watch_reads.TRACE, os.O_WRONLY)
         self.process = subprocess.Popen(
             [*watch_reads.STRACE, f"-o{watch_reads.TRACE}", command[0], forking.__file__, *command[1:]],
+            env=os.environ | {"WATCHED": " ".join([*roots, str(protocol.IN)])},
             stdin=subprocess.PIPE,
             bufsize=0,
             pass_fds=[writing],
@@ -100,6 +101,8 @@ def serve(kind: str, *words: str) -> NoReturn:
     sign = os.environ.pop("STEP_SIGN", None)
     watched = _Watched(words[words.index("--") + 1 :], words[: words.index("--")])
     mark, loading = watched.until_a_mark()
+    # None of the user's code has run yet. It is the loader that asks for the status of each folder of libraries.
+    loading = {path: [fact for fact in learned if fact != "status"] for path, learned in loading.items()}
     if not mark:
         _hand_in(loading)
         watch_reads.leave(kind, watched.process.wait())

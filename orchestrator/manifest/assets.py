@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -95,7 +95,7 @@ def folder(path: Path, typed: str, globs: Sequence[str], at: Location) -> Folder
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         remedy = "Name a folder, relative to the manifest, or a model on the hub: hf:OWNER/NAME."
         raise InputError(f"'{typed}' is not a folder", remedy, at)
-    names = (each.relative_to(path).as_posix() for each in path.rglob("*") if not each.is_dir())
+    names = (file.relative_to(path).as_posix() for file in _files_in(path))
     files = chosen(names, globs or ["*"], typed, at)
     for name in files:
         _check_file(path / name, at)
@@ -110,6 +110,15 @@ def tokenizer(path: Path, at: Location) -> Path:
     if path.suffix.lower() != ".json":
         raise InputError(f"{path.name} is no {TOKENIZER}", remedy, at)
     return path.resolve()
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    """Links to folders are followed, unless they lead back to one above."""
+    for entry in path.glob("*"):
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in map(Path.resolve, entry.parents):
+            yield from _files_in(entry)
 
 
 def _check_file(path: Path, at: Location) -> None:

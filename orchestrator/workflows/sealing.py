@@ -20,7 +20,7 @@ from orchestrator.formats import compiler_log, runner_log
 from orchestrator.graph.forecast import Forecast
 from orchestrator.graph.readable import Readable
 from orchestrator.graph.step import MODEL, Job, Step, StepFailure
-from orchestrator.graph.tree import OUTSIDE
+from orchestrator.graph.tree import OUTSIDE, UNREACHABLE
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
@@ -58,6 +58,8 @@ def staged(job: Job, store: Store, compilers: int = 1) -> Iterator[Seal]:
         sources = lay_out_sources(step, store, scratch)
         writable = {path: scratch / "writable" / str(index) for index, path in enumerate(step.writable)}
         environment = dict(step.environment)
+        if job.tree:
+            environment["OWN_FOLDER"] = MODEL
         if job.compiles:  # None of this can change what is compiled, so none of it is in the key.
             writable["/ccache"] = store.folder / "ccache"
             environment |= {"CCACHE_DIR": "/ccache", "CCACHE_NAMESPACE": step.image, "BUILD_JOBS": str(compilers)}
@@ -111,6 +113,10 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
         reads = Readable(store, job).settle(seen, started_ns)
         if reads is None and not ended.timed_out:  # A failure, too, may be that of a half-saved file.
             return None
+        unreachable = [name for name, state in (reads or {}).items() if state == UNREACHABLE]
+        if job.tree and unreachable:  # Whatever the step made, it made it without that file.
+            cause, remedy = job.tree.why_unreachable(unreachable[0])
+            result = {"failure": f"the {job.step.kind} {cause}", "remedy": remedy}
         if ended.status or result is None or "failure" in result or (job.tree and seen is None):
             message, remedy = _diagnose(job, ended, result or {}, reads or {})
             if job.step.image:
@@ -159,7 +165,7 @@ def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, st
     if ended.memory and _ran_out_of_memory(ended, cause):
         certainly = "" if ended.out_of_memory else "was killed, most likely as it "
         message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
-        return message, "Raise ORCHESTRATOR_MEMORY, or lower --jobs."
+        return message, limits.memory_remedy()
     if job.step.kind == "run" and (detail := runner_log.cause(log)):
         cause += f": {detail}"
     if job.tree and re.search(r"FileNotFoundError|ModuleNotFoundError", cause):
@@ -176,7 +182,7 @@ def _what_it_sees(job: Job, reads: dict[str, str]) -> str:
     assert job.tree
     if job.tree.visible:
         return "A model in your home folder sees only its own file: give it a folder of its own."
-    links = "".join(f" {name} is {OUTSIDE}." for name, state in reads.items() if state == OUTSIDE)
+    links = "".join(f" {name} is {OUTSIDE}." for name, state in reads.items() if state.startswith(OUTSIDE))
     sees = f"torch, executorch, the model's `packages` and the folder {job.tree.root}"
     return f"An export sees {sees}, which `root` can widen.{links}"
 

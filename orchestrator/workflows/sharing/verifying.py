@@ -89,19 +89,21 @@ class SecondBuild:
         return _verdict("image", recipe.key, recipe.name, found, {})
 
     async def step(self, job: Job, first: Record) -> Verified:
-        with self._store.scratch() as elsewhere:
-            varied = await asyncio.to_thread(self._varied, job, first, elsewhere)
-            await self._executor.prepare(varied)
-            try:
-                second = await self._slots.run(functools.partial(self._executor.execute, varied))
-                found = await asyncio.to_thread(list, self._compare_outputs(first, second))
-            except Failure as failure:
-                found = [_failed(failure)]
+        varied = await asyncio.to_thread(self._varied, job)
+        await self._executor.prepare(varied)
+        try:
+            second = await self._slots.run(functools.partial(self._executor.execute, varied))
+            found = await asyncio.to_thread(list, self._compare_outputs(first, second))
+        except Failure as failure:
+            found = [_failed(failure)]
         unrepeatable = {name: why for name, why in _UNREPEATABLE.items() if name in first.outputs}
         return _verdict(first.kind, first.key, job.label, found, unrepeatable)
 
-    def _varied(self, job: Job, first: Record, elsewhere: Path) -> Job:
-        """The same step at another time, from another folder, and with nothing from the compilers' cache."""
+    def _varied(self, job: Job) -> Job:
+        """The same step at another time, and with nothing from the compilers' cache.
+
+        It reads the user's real folder. A copy of what the record names would hide a file that the record misses.
+        """
         inputs, environment = dict(job.step.inputs), dict(job.step.environment)
         if job.step.kind == "export":
             inputs["clock/sitecustomize.py"] = self._workspace.supplies.file(places.guest("other_time.py"))
@@ -112,7 +114,6 @@ class SecondBuild:
             job,
             step=dataclasses.replace(job.step, inputs=inputs, environment=environment),
             label=f"{job.label} again",
-            tree=job.tree and job.tree.copy(first.reads, elsewhere / "moved"),
         )
 
     def _compare_outputs(self, first: Record, second: Record) -> Iterator[Difference]:

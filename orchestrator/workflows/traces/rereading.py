@@ -112,6 +112,7 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
         operators=measured.operators,
         delegated_share=measured.delegated_share,
         sme_instructions=evidence.sme_instructions if evidence else None,
+        sme2_instructions=evidence.sme2_instructions if evidence else None,
         kernels=evidence.kernels if evidence else (),
         directory=str(path.parent),
     )
@@ -119,7 +120,11 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
         # The same inferences, so what the run knew beyond its traces holds for them too.
         known = dataclasses.replace(recorded.cost, median=measured.median, samples=measured.samples)
         cell = dataclasses.replace(
-            cell, cost=known, sme_instructions=recorded.sme_instructions, kernels=recorded.kernels
+            cell,
+            cost=known,
+            sme_instructions=recorded.sme_instructions,
+            sme2_instructions=recorded.sme2_instructions,
+            kernels=recorded.kernels,
         )
         if not evidence and [each.name for each in recorded.operators] == [each.name for each in cell.operators]:
             rows = (

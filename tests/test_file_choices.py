@@ -153,7 +153,7 @@ CHANGES = {
     "a link leads to another file of the same size": ("resolve", "d/l", lambda root: point(root / "d/l", "b")),
     "a link's text changes": ("readlink", "d/l", lambda root: point(root / "d/l", "./a")),
     "a link to a folder moves": ("chdir", "l", lambda root: point(root / "l", "f")),
-    "a link before .. moves": ("beside", "l", lambda root: point(root / "l", "d/e")),
+    "a link before .. moves": ("beside", "l", lambda root: point(root / "l", "f/a")),
     "a file becomes a link to its like": ("kind", "a", lambda root: point(root / "a", "d/a")),
     "a link appears that leads nowhere": ("kind", "x", lambda root: point(root / "x", "nowhere")),
     "a file becomes a program": ("access", "a", lambda root: (root / "a").chmod(0o755)),
@@ -292,8 +292,9 @@ def test_another_checkpoint_is_another_export_and_a_clone_is_not(trained, new_pr
 
     clone = new_project("clone")
     shutil.copytree(trained.folder, clone.folder, True, shutil.ignore_patterns("out"), shutil.copy, dirs_exist_ok=True)
-    cached = {cell["model"] for cell in clone.json("plan", "m.yaml")["cells"] if cell["cached"]}
-    assert cached == {"ordinary", "resolved", "in_out"}
+    clone.write("../best", "3")
+    exports = [step for step in clone.json("explain", "m.yaml")["steps"] if step["kind"] == "export"]
+    assert {step["label"].split("/")[1] for step in exports if step["cached"]} == {"ordinary", "resolved", "in_out"}
 
     point(trained.folder / "steps/latest", "2.ckpt")
     trained.write("out/trained", "2")

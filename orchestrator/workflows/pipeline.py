@@ -13,6 +13,7 @@ from pathlib import Path
 from orchestrator import digests, files
 from orchestrator.errors import Failure, OrchestratorError
 from orchestrator.formats.pte import Program
+from orchestrator.graph import cache
 from orchestrator.graph.scheduler import Once, Scheduler, Slots, noting_failure
 from orchestrator.graph.step import Job
 from orchestrator.imaging.recipes import Recipe
@@ -70,7 +71,7 @@ class Pipeline:
         record = await self._scheduler.resolve(job)
         products.check_commit(record, self._store.blobs, job.commit)
         if job.reusable:
-            self._store.mark_used(record, job.commit)
+            self._store.mark_used(record, job.commit, cache.originals(self._store, job))
         if job.step.image:
             await self._executor.recall(recipe := self._workspace.catalogue.by_tag(job.step.image))
             self.attest_images(recipe)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -38,8 +38,11 @@ class _Ledger:
         top = path.relative_to(self.folder).parts[0]
         return any(fnmatchcase(top, name.rstrip("/")) for name in self.names)
 
-    def renew(self, adopted: Iterable[Path]) -> None:
+    def renew(self, adopted: Collection[Path]) -> None:
         """Forgets what is gone or changed, since the user may put a file of their own in its place."""
+        if not (adopted or (self.folder / LEDGER).exists() or (self.folder / MARK).exists()):
+            self._entries = set()  # A folder of the user's gets no ledger until we write to it.
+            return
         with self._locked() as file:
             entered = _read(self.folder)
             paths = [self.folder / name for name, _ in entered if os.path.lexists(self.folder / name)]
@@ -48,8 +51,9 @@ class _Ledger:
             file.writelines(json.dumps(entry) + "\n" for entry in sorted(self._entries, key=str))
 
     def has(self, path: Path) -> bool:
-        if (entry := self._entry(path)) not in self._entries:  # Another process may have written it.
-            with self._locked():
+        entry = self._entry(path)
+        if entry not in self._entries and (self.folder / LEDGER).exists():
+            with self._locked():  # Another process may have written it.
                 self._entries |= _read(self.folder)
         return entry in self._entries
 
@@ -75,7 +79,7 @@ class _Ledger:
             yield file
 
 
-def open_ledger(folder: Path, names: Collection[str], adopted: Iterable[Path] = ()) -> None:
+def open_ledger(folder: Path, names: Collection[str], adopted: Collection[Path] = ()) -> None:
     """`names` are globs, and one for a folder ends with a slash. `adopted` are known to be ours by other means.
 
     It is an error if something of the user's has one of the names.

@@ -39,7 +39,7 @@ def test_a_folder_is_refused_if_the_user_has_a_file_of_a_name_that_the_command_w
     with pytest.raises(InputError, match="did not write") as refused:
         opened(tmp_path, command)
     assert refused.value.at.file == tmp_path / name.partition("/")[0]
-    assert (tmp_path / name).read_text() == '{"version": 1}'
+    assert (tmp_path / name).read_text() == '{"version": 1}' and len(list(tmp_path.iterdir())) == 1
     assert opened(tmp_path, "render") == tmp_path
 
 
@@ -78,7 +78,8 @@ def test_deep_in_our_folders_the_users_files_are_neither_removed_nor_replaced(tm
 
 def test_a_lock_beside_the_output_is_no_business_of_the_ledger(tmp_path):
     write(tmp_path, {"m.lock": "old"})
-    files.write_text(opened(tmp_path) / "m.lock", "new")
+    for name in ("summary.md", "m.lock"):
+        files.write_text(opened(tmp_path) / name, "new")
     assert "m.lock" not in (tmp_path / ownership.LEDGER).read_text()
 
 
@@ -112,7 +113,7 @@ def test_matrix_and_analyze_refuse_before_any_work_and_lose_nothing(sme2, copy):
     write(copy.folder / "docs", mine)
     for command in (("matrix", "m.yaml"), ("analyze", sme2.first.document["directory"])):
         assert "docs/report.html" in copy.json(*command, "--out", "docs", status=2)["error"]["message"]
-        assert {path.name: path.read_text() for path in copy.folder.glob("docs/[!.]*")} == mine
+        assert {path.name: path.read_text() for path in copy.folder.glob("docs/*")} == mine
 
 
 def test_analyze_leaves_out_the_cells_of_an_earlier_run(copy):

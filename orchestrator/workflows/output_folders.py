@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -55,6 +56,8 @@ def made(default: Path, out: str | os.PathLike[str] | None, names: Collection[st
             if files.is_ours(parent):
                 _open(parent.resolve(), ())
         files.make_ours(folder)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         _open(folder.resolve(), names)
     except OSError as error:
         raise InputError(

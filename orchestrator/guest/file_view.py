@@ -247,7 +247,7 @@ def _path_of(descriptor: int) -> str:
 
 def _is_of_the_image(path: Any) -> bool:
     """A short cut for the thousands of look-ups of an import."""
-    return isinstance(path, str) and path.startswith("/usr/") and ".." not in path
+    return isinstance(path, str) and f"{path}/".startswith("/usr/") and ".." not in path
 
 
 def _is_under(path: str, roots: Sequence[str]) -> bool:

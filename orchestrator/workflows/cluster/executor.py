@@ -14,9 +14,9 @@ from orchestrator import progress
 from orchestrator.devices import holding
 from orchestrator.errors import InfrastructureError, OrchestratorError
 from orchestrator.graph.readable import Readable
-from orchestrator.graph.scheduler import Slots
+from orchestrator.graph.scheduler import Slots, drive
 from orchestrator.graph.step import Job, StepFailure
-from orchestrator.graph.tree import Tree
+from orchestrator.graph.tree import Tree, holds_only_here
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.results import StepResult
 from orchestrator.store import privacy
@@ -27,6 +27,7 @@ from orchestrator.workflows.cluster.session import Session
 from orchestrator.workflows.cluster.workers import Worker
 from orchestrator.workflows.depot import Depot
 from orchestrator.workflows.executor import LocalExecutor
+from orchestrator.workflows.pipeline import SPARE_THREADS
 
 _ATTEMPTS = 2
 
@@ -60,6 +61,7 @@ class ClusterExecutor(LocalExecutor):
         self._timer: Worker | None = None
         self._timed_images: dict[str, Recipe] = {}
         self._lock = threading.Lock()
+        self._here = threading.Lock()
         self._packed = functools.cache(functools.partial(cargo.packed, depot.store))
         self._folders: dict[Tree, cargo.Folder] = {}
         self._needed: dict[Tree, set[str]] = defaultdict(set)
@@ -76,6 +78,8 @@ class ClusterExecutor(LocalExecutor):
             return super().execute(job)
         for _ in range(_ATTEMPTS):
             record = self._execute(job)
+            if holds_only_here(record.reads):
+                return self._execute_here(job)
             if Readable(self._store, job).still(record.reads):
                 return record
             with self._lock:  # The worker's copy of the user's folder is out of date.
@@ -84,6 +88,14 @@ class ClusterExecutor(LocalExecutor):
             f"{job.label} reads a file that keeps changing, or that workers are not sent",
             f"Run it again. What stays behind is {cargo.LEFT_BEHIND}.",
         )
+
+    def _execute_here(self, job: Job) -> Record:
+        """For a model that asks for its files' times, which a worker's copies do not have."""
+        progress.notice(f"{job.label} asks for its files' times, so it runs on this machine.")
+        local = LocalExecutor(self._depot, Slots(1), self._journal)
+        with self._here:
+            drive(lambda: local.prepare(job), SPARE_THREADS)
+            return local.execute(job)
 
     def _execute(self, job: Job) -> Record:
         recipe, what = self._depot.catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"

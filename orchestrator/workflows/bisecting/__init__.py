@@ -67,7 +67,7 @@ def bisect(
     if question.is_cost and subject.setup.settings.target.kind == "command":
         raise InputError(
             "a bisect cannot time a board beside one of its ends, since the board holds one program at a time",
-            "Ask target vela or fvp, or give a --run command that judges the cell's cycles.",
+            "Ask target vela, fvp or qemu-cortex-m, or give a --run command that judges the cell's cycles.",
         )
     subject = runtimes.for_releases(subject, question, *names) if releases else runtimes.for_commits(subject, question)
     with open_workspace(subject.selection, locked, offline, shared) as workspace:

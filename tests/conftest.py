@@ -28,6 +28,7 @@ os.environ.setdefault("ORCHESTRATOR_TORCH_INDEX", "off")
 os.environ |= {
     "GIT_ALLOW_PROTOCOL": "file",
     "ORCHESTRATOR_VENDOR_MIRROR": "file:///nonexistent",
+    "ORCHESTRATOR_DEBIAN_ARCHIVE": "off",
     "ORCHESTRATOR_MAC": "",
     **dict.fromkeys(("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITLAB_CI"), ""),  # Nor the CI that runs it.
     "ARM_FVP_INSTALL_I_AGREE_TO_THE_CONTAINED_EULA": "",
@@ -141,7 +142,8 @@ def source_project(new_project, vendors):
 def registries(upstream, monkeypatch, tmp_path):
     """Stand-ins for all that the lock of a source build names. There is no torch between 2.10 and 2.13."""
     with serving() as mirror:
-        images = [contents(name) for name in ("base", "toolchain", "source", "export", "export-source", "adb")]
+        names = ("base", "toolchain", "source", "compiler", "export", "export-source", "adb")
+        images = [contents(name) for name in names]
         mirror.publish_debian({name: {} for image in images for name in image.debs_for(host_architecture())})
         for name in sorted({name for image in images for name in image.wheels}):
             mirror.publish_wheel(name.replace("-", "_").replace(".", "_"), "1")
@@ -154,6 +156,8 @@ def registries(upstream, monkeypatch, tmp_path):
         mirror.publish_wheel(
             "executorch", "1.5.1", files={"executorch/version.py": f"git_version = '{upstream.first}'"}
         )
+        tools = (("gxx_impl", "14.3.0"), ("gxx_impl", "15.2.0"), ("sysroot", "2.28"))
+        mirror.publish_conda((f"{name}_linux-{to}", version) for name, version in tools for to in ("64", "aarch64"))
         real = Path(cmake.CMAKE_BIN_DIR, "cmake")
         mirror.publish_wheel("cmake", "3.31.0", files={"cmake/data/bin/cmake": f'#!/bin/sh\nexec "{real}" "$@"\n'})
         mirror.files |= upstream.vendor_files

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import lzma
 import os
 import tarfile
@@ -52,6 +53,17 @@ class Mirror:
         signed = pysequoia.sign(secret, release.encode(), mode=pysequoia.SignatureMode.CLEAR)
         self.files["/debian/dists/bookworm/InRelease"] = signed
 
+    def publish_conda(self, packages):
+        """`packages` are pairs of a name and a version. They can be locked, but not fetched."""
+        records = {
+            f"{name}-{version}-0.conda": {"name": name, "version": version, "build": "0", "build_number": 0}
+            | {"subdir": "noarch", "depends": [], "size": 1, "sha256": hashlib.sha256(name.encode()).hexdigest()}
+            for name, version in packages
+        }
+        for subdir, listed in (("noarch", records), ("linux-64", {}), ("linux-aarch64", {})):
+            index = {"info": {"subdir": subdir}, "packages": {}, "packages.conda": listed}
+            self.files[f"/conda/conda-forge/{subdir}/repodata.json"] = json.dumps(index).encode()
+
     def stand_for_every_registry(self, monkeypatch, folder):
         """For this process and those that it starts."""
         (folder / "keyring").write_bytes(bytes(self.key.extract_certificate()))
@@ -59,6 +71,7 @@ class Mirror:
             monkeypatch.delenv(name)
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_INDEX_URL", f"{self.url}/simple")
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"{self.url}/conda")
         monkeypatch.setenv("ORCHESTRATOR_DEBIAN_MIRROR", f"{self.url}/debian")
         monkeypatch.setenv("ORCHESTRATOR_DEBIAN_KEYRING", str(folder / "keyring"))
 

@@ -21,6 +21,24 @@ XNNPACK = "backends/xnnpack/third-party/XNNPACK"
 WORK = "runtime/executor/test/work.c"
 NDK = "/dl.google.com/android/repository/android-ndk-{}-linux.zip"
 KLEIDIAI = "/kleidi.invalid/kleidiai/-/archive/v1.21.0/kleidiai-v1.21.0.zip"
+# Its loop crashes Debian 12's GCC for aarch64, as one of the real KleidiAI's does.
+KAI = """\
+#include <math.h>
+#include <string.h>
+
+const char* kai_version(void) { return "KleidiAI 1.21.0"; }
+
+float kai_run_largest_bf16_neon(const unsigned short* row, int length) {
+  float largest = -INFINITY;
+  for (int i = 0; i < length; i++) {
+    const unsigned widened = (unsigned)row[i] << 16;
+    float value;
+    memcpy(&value, &widened, sizeof value);
+    largest = fmaxf(largest, value);
+  }
+  return largest;
+}
+"""
 
 _FIXED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{field}": value
@@ -172,7 +190,7 @@ class Upstream:
 
     def __init__(self, folder):
         self.origins, self.url = folder / "pytorch", folder / "pytorch/executorch"
-        kleidiai = archive({"kleidiai-v1.21.0/kai.c": 'const char* kai_version(void) { return "KleidiAI 1.21.0"; }\n'})
+        kleidiai = archive({"kleidiai-v1.21.0/kai.c": KAI})
         self.vendor_files = {
             KLEIDIAI: kleidiai,
             "/maven.invalid/fbjni/0.7.0/fbjni-0.7.0.aar": archive({"README": "fbjni"}),

@@ -51,7 +51,7 @@ def test_a_mac_build_is_native_says_so_and_has_xcode_and_the_sdk_in_its_key(mac)
     assert "built natively and not sealed" in mac.run("build", "m.yaml", "--locked").stdout
     assert executed(mac.json("build", "m.yaml")) == []
     write(mac.tools, {"xcodebuild": "#!/bin/sh\necho Xcode 26.0\n"})
-    assert executed(mac.json("build", "m.yaml", "--offline")) == ["runner"]
+    assert executed(mac.json("build", "m.yaml", "--offline")) == ["runner", "runner"]  # It, and the install tree.
 
 
 def test_a_failed_mac_build_shows_its_first_error(mac, upstream):

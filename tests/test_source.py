@@ -11,6 +11,7 @@ import pytest
 
 from orchestrator.pins import lockfile
 from tests import stand_in
+from tests.elf import assert_runs_on_an_old_board, readelf
 from tests.stand_in import WORK, XNNPACK, commit, git, write
 from tests.support import REPO, fingerprint
 
@@ -91,7 +92,7 @@ class TestOneManifestOfManyRevisions:
     def test_commits_with_the_same_pins_share_every_toolchain_image(self, revisions):
         labels = [each["label"] for each in revisions.first.steps if each["kind"] == "image"]
         toolchains = sorted(label for label in labels if not label.startswith("runner-"))
-        assert toolchains == ["base", "emulator", "export-source", "source", "toolchain", "torch"]
+        assert toolchains == ["base", "compiler", "emulator", "export-source", "source", "toolchain", "torch"]
 
     def test_a_second_run_executes_nothing_and_needs_no_source(self, revisions, upstream):
         elsewhere = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "url./nowhere/.insteadOf"}
@@ -107,12 +108,24 @@ class TestOneManifestOfManyRevisions:
         runner = revisions.by_revision["main"]["runner"]
         assert "Writing to the source gives status 1" in build_log(runner)
         assert contains(runner, "KleidiAI 1.21.0")
-        assert (runner["route"], runner["sealed"], runner["toolchain"]["compiler"][:3]) == ("source", True, "GNU")
+        assert (runner["route"], runner["sealed"]) == ("source", True)
+
+    def test_gcc_14_compiles_the_loop_of_kleidiai_that_crashes_debians_own(self, revisions):
+        runner = revisions.by_revision["main"]["runner"]
+        assert runner["toolchain"]["compiler"].startswith("GNU 14.")
+        assert "kai_run_largest_bf16_neon" in readelf("--symbols", "--wide", runner["path"])
+
+    def test_the_runner_keeps_its_symbols_though_the_tree_links_with_dash_s(self, revisions):
+        runner = revisions.by_revision["main"]["runner"]
+        assert ".symtab" in readelf("--sections", runner["path"])
         assert 0 < runner["stripped_size"] < runner["size"]
+
+    def test_the_runner_asks_no_more_of_a_board_than_glibc_2_28(self, revisions):
+        assert_runs_on_an_old_board(revisions.by_revision["main"]["runner"])
 
     def test_a_commit_that_changes_one_file_compiles_that_file_alone(self, revisions):
         (runner,) = revisions.json("build", "m.yaml", "--revision", "one-file")["runners"]
-        hits, compiled = re.search(r"ccache had (\d+) of \d+ files. Compiled: (.*)", build_log(runner)).groups()
+        hits, compiled = re.search(r"ccache had (\d+) of \d+ files.* Compiled: (.*)", build_log(runner)).groups()
         assert compiled == WORK and int(hits) > 5
         assert runner["sha256"] != revisions.by_revision["main"]["runner"]["sha256"]
 
@@ -229,7 +242,8 @@ class TestAndroid:
         )
         assert (stock["path"], stock["image"]) == ("", "")
         for each in (on, stock):
-            assert Path(each["install"], "lib/libexecutorch.a").read_bytes().startswith(b"!<arch>")
+            for library in ("libexecutorch.a", "libportable_kernels.a"):
+                assert Path(each["install"], "lib", library).read_bytes().startswith(b"!<arch>")
 
     @pytest.mark.long
     def test_render_gives_the_revisions_ndk_with_its_checksum_and_a_runner_that_builds_alike(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -21,6 +22,9 @@ def _wheel(tree: Path, settings: dict[str, str]) -> None:
     # Left on, these two would download Qualcomm's SDK and CMSIS-NN.
     options = ["-DEXECUTORCH_BUILD_QNN=OFF", "-DEXECUTORCH_BUILD_CMSIS_NN_PYBINDS=OFF"]
     options += [f"-DKLEIDIAI_SOURCE_DIR={folder}" for folder in filter(None, [compiling.kleidiai()])]
+    if platform.machine() == "aarch64":
+        # A wheel is built by the compiler of the image's own Python, which crashes as it vectorizes KleidiAI.
+        options.append("-DCMAKE_C_FLAGS=-fno-tree-loop-vectorize")
     command = [sys.executable, "-m", "pip", "wheel", "-v", "--no-build-isolation", "--no-deps", "--no-index", "."]
     compiling.run(
         "building the wheel", [*command, f"--wheel-dir={PACKAGE}"], settings | {"CMAKE_ARGS": " ".join(options)}, tree

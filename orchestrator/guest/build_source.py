@@ -1,7 +1,8 @@
-"""Configures, builds and installs a tree with CMake, and reads back what it really compiled."""
+"""Builds a tree's runner with CMake, or all of it with its install tree, and reads back what was compiled."""
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,15 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.guest import compiling, protocol, rootfs
+    from orchestrator.guest import compiling, include_lookups, protocol, rootfs
 else:
     import compiling
+    import include_lookups
     import protocol
     import rootfs
 
 BUILD = compiling.WORK / "cmake"
 INSTALL = compiling.WORK / "install"
 _SELECTABLE = ("aten::", "dim_order_ops::", "et_copy::")  # The namespaces of the portable kernels.
+_NO_RUNNER = ("the build makes no executor_runner", "Set EXECUTORCH_BUILD_EXECUTOR_RUNNER=ON, or `target: none`.")
 
 
 def _is_on(value: str) -> bool:
@@ -50,6 +53,11 @@ def _own_variables(request: dict[str, Any]) -> dict[str, str]:
 def _configure(request: dict[str, Any], settings: dict[str, str]) -> list[str]:
     """Returns the preset's variables that CMake did not use."""
     variables = {"PYTHON_EXECUTABLE": sys.executable, **request["defaults"], **_own_variables(request)}
+    variables["CMAKE_RULE_MESSAGES"] = "OFF"  # make would start CMake once a file, only to print its name.
+    if "builder" not in request:
+        # Under GCC, ExecuTorch appends -s to its own flags, so no variable of ours can take it out.
+        launcher = f"{sys.executable};{protocol.IN}/guest/link.py"
+        variables |= {"CMAKE_C_LINKER_LAUNCHER": launcher, "CMAKE_CXX_LINKER_LAUNCHER": launcher}
     if kleidiai := compiling.kleidiai():
         variables["KLEIDIAI_SOURCE_DIR"] = str(kleidiai)
     if (fbjni := protocol.IN / "downloads/fbjni").exists():  # CMake downloads it only if it is not there.
@@ -96,9 +104,10 @@ def _check_sme(request: dict[str, Any], cache: dict[str, str], compiler: str) ->
             raise protocol.Failure(f"{name} is OFF, but XNNPACK would be compiled with {feature}")
 
 
-def _compiler() -> str:
+def _compiler(*settings: str) -> str:
+    """What CMake found out about the C++ compiler: the values of CMAKE_CXX_COMPILER with these endings."""
     text = "".join(path.read_text(errors="replace") for path in BUILD.glob("CMakeFiles/*/CMakeCXXCompiler.cmake"))
-    return " ".join(re.findall(r'set\(CMAKE_CXX_COMPILER_(?:ID|VERSION) "([^"]*)"', text))
+    return " ".join(re.findall(rf'set\(CMAKE_CXX_COMPILER(?:{"|".join(settings)}) "([^"]*)"', text))
 
 
 def _libraries(program: Path, system: str) -> list[str]:
@@ -127,7 +136,7 @@ def _gather(program: Path, system: str, machine: str) -> None:
             pending += _libraries(own[name], system)
         seen.add(name)
     if system == "linux":
-        rootfs.add_linux(machine, seen - own.keys())
+        rootfs.add_linux(machine, seen - own.keys(), _compiler(""))
 
 
 def _add_qualcomms(cache: dict[str, str]) -> None:
@@ -142,19 +151,39 @@ def _add_qualcomms(cache: dict[str, str]) -> None:
             rootfs.add(path, f"runner/lib/{path.name}")
 
 
-def build(request: dict[str, Any]) -> dict[str, Any]:
-    settings = compiling.environment(request["environment"])
-    unused = _configure(request, settings)
-    cache, compiler = _cache(), _compiler()
-    _check_sme(request, cache, compiler)
-    configuration = ["--config", cache.get("CMAKE_BUILD_TYPE") or "Release"]
+def _targets(request: dict[str, Any], cache: dict[str, str]) -> list[str]:
+    """A runner links only part of what a tree can build: the portable kernels, for one, are there twice."""
+    if not _is_on(cache.get("EXECUTORCH_BUILD_EXECUTOR_RUNNER", "")):
+        raise protocol.Failure(*_NO_RUNNER)
+    selected = ["selected_runner"] if "OWN_LEFT_OUT" in _own_variables(request) else []
+    return ["--target", "executor_runner", *selected]
+
+
+def _compile(arguments: list[str], settings: dict[str, str]) -> None:
     try:
-        compiling.run("compiling", ["cmake", "--build", str(BUILD), *configuration, "-j", compiling.jobs()], settings)
+        compiling.run("compiling", ["cmake", "--build", str(BUILD), *arguments, "-j", compiling.jobs()], settings)
     finally:
         compiling.report_ccache()
+
+
+def _install(configuration: list[str], settings: dict[str, str]) -> None:
     compiling.run("installing", ["cmake", "--install", str(BUILD), *configuration], settings)
     if INSTALL.is_dir():
         shutil.copytree(INSTALL, protocol.OUT / "install", ignore_dangling_symlinks=True)
+
+
+def build(request: dict[str, Any]) -> dict[str, Any]:
+    is_watched = include_lookups.SALT in os.environ and include_lookups.SALT not in request["environment"]
+    settings = compiling.environment(request["environment"], direct=is_watched)
+    unused = _configure(request, settings)
+    cache, compiler = _cache(), _compiler("_ID", "_VERSION")
+    _check_sme(request, cache, compiler)
+    configuration = ["--config", cache.get("CMAKE_BUILD_TYPE") or "Release"]
+    if request.get("installs") or not request["runs"]:
+        _compile(configuration, settings)
+        _install(configuration, settings)
+    else:
+        _compile([*configuration, *_targets(request, cache)], settings)
 
     strip, full_size = cache.get("CMAKE_STRIP") or "strip", None
     if program := _program("executor_runner", configuration[1]):
@@ -165,9 +194,7 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
             _gather(selected, request["system"], request["machine"])
         _add_qualcomms(cache)
     elif request["runs"]:
-        raise protocol.Failure(
-            "the build made no executor_runner", "Set EXECUTORCH_BUILD_EXECUTOR_RUNNER=ON, or `target: none`."
-        )
+        raise protocol.Failure(*_NO_RUNNER)
     cmake = ".".join(cache.get(f"CMAKE_CACHE_{part}_VERSION", "") for part in ("MAJOR", "MINOR", "PATCH"))
     toolchain = {**request.get("builder", {}), "compiler": compiler, "cmake": cmake}
     if request["system"] == "android":

@@ -44,15 +44,15 @@ def placed(text: str) -> str:
     return text.replace("@ROOT@", str(protocol.ROOT).rstrip("/")).replace("@PATH@", os.environ["PATH"])
 
 
-def environment(own: Mapping[str, str]) -> dict[str, str]:
+def environment(own: Mapping[str, str], direct: bool = False) -> dict[str, str]:
+    """ccache's `direct` mode misses a new header that shadows another. Only a watched build makes up for that."""
     settings = {"CMAKE_BUILD_PARALLEL_LEVEL": jobs()}
     if "CCACHE_DIR" in os.environ and shutil.which("ccache"):
         # As variables of the environment, they reach the builds of flatc and flatcc inside ours.
         settings |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "ASM")}
         # Each build's tree is freshly written, and ccache would distrust files that new.
         settings |= {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime", "CCACHE_STATSLOG": str(_STATS)}
-        # Its direct mode checks only the headers that it saw last time, and misses a new one that shadows them.
-        settings |= {"CCACHE_NODIRECT": "1"}
+        settings |= {"CCACHE_DIRECT" if direct else "CCACHE_NODIRECT": "1"}
         settings |= {"CCACHE_TEMPDIR": str(WORK / "ccache")}
     return {**os.environ, **settings, **{name: placed(value) for name, value in own.items()}}
 
@@ -105,8 +105,9 @@ def report_ccache() -> None:
     entries = [each for each in entries if "/Modules/CMake" not in each]  # CMake's own probes of the compiler.
     missed = sorted(each.partition("\n")[0].removeprefix(f"{SOURCE}/") for each in entries if "\ncache_miss" in each)
     hits = sum("cache_hit\n" in each for each in entries)
+    unchanged = sum("\ndirect_cache_hit\n" in each for each in entries)
     if missed or hits:
         print(
-            f"ccache had {hits} of {hits + len(missed)} files."
+            f"ccache had {hits} of {hits + len(missed)} files, {unchanged} of them without the preprocessor."
             + f" Compiled: {' '.join(missed)}" * (0 < len(missed) <= 20)
         )

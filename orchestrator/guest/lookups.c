@@ -1,5 +1,6 @@
 // Preloaded into every program of a build. It appends to the file LOG each path that the program asks libc about,
-// ended by a zero byte. The answers are not needed, since the tree cannot change.
+// ended by a zero byte. The answers are not needed, since the tree cannot change. A program whose environment has
+// LOOKUPS_LOG appends to that file instead.
 //
 // It includes no header that declares what it replaces. On x86-64 and arm64 Linux all of those functions take their
 // arguments in the same six registers, so one signature passes any of them on.
@@ -13,10 +14,14 @@
 #include <sys/syscall.h>
 
 long syscall(long number, ...);
+char* getenv(const char* name);
 typedef long Function(long, long, long, long, long, long);
 
 static void note(int folder, const char* name) {
-  if (!name || !*name || !strncmp(name, "/usr/", 5)) return;  // Most lookups are in the image, which is in the key.
+  if (!name || !*name) return;
+  if (!strncmp(name, "/usr/", 5) || !strncmp(name, "/opt/", 5)) return;  // Most are in the image, which is in the key.
+  const char* file = getenv("LOOKUPS_LOG");
+  if (!file) file = LOG;
   const int kept = errno;
   char path[2 * PATH_MAX + 2];
   long length = 0;
@@ -31,9 +36,9 @@ static void note(int folder, const char* name) {
     memcpy(path + length, name, size);
     path[length + size] = 0;
     // Opened each time: a program may close any descriptor, or count on getting the next one.
-    const long log = syscall(SYS_openat, AT_FDCWD, LOG, O_WRONLY | O_APPEND | O_CLOEXEC);
+    const long log = syscall(SYS_openat, AT_FDCWD, file, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (log < 0 || syscall(SYS_write, log, path, length + size + 1) != (long)(length + size + 1))
-      syscall(SYS_unlinkat, AT_FDCWD, LOG, 0);  // No list is better than one with a gap.
+      syscall(SYS_unlinkat, AT_FDCWD, file, 0);  // No list is better than one with a gap.
     if (log >= 0) syscall(SYS_close, log);
   }
   errno = kept;

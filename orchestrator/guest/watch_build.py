@@ -5,6 +5,8 @@ Usage: watch_build.py KIND FOLDER... -- COMMAND...
 The kernel tells which files and folders were opened, by any program at all. A preloaded library tells which paths
 were asked for, those that lead nowhere included. If the kernel saw more than the library, some program went past
 the library. Then no list is written, and the host takes all of each commit for read.
+
+Where ccache spares the preprocessor, the paths that this asked for in earlier builds count too: see include_lookups.py.
 """
 
 from __future__ import annotations
@@ -13,30 +15,36 @@ import ctypes
 import json
 import os
 import select
+import shutil
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.guest import protocol, watch_reads
+    from orchestrator.guest.include_lookups import SALT, Lookups
 else:
     import protocol
     import watch_reads
+    from include_lookups import SALT, Lookups
 
-_LIBRARY, _LOG = Path("/build/lookups.so"), Path("/build/lookups.log")
+_WORK = Path("/build")
+_LIBRARY, _LOG = _WORK / "lookups.so", _WORK / "lookups.log"
+_PREPROCESS, _PREPROCESSORS_LOG = _WORK / "preprocess", _WORK / "includes.log"
 _IN_OPEN, _IN_Q_OVERFLOW = 0x20, 0x4000
 _EVENT = struct.Struct("iIII")
 
 
 class _Opens:
-    """`paths` is real and whole, unless `has_gaps`."""
+    """`paths` is real and whole, unless `has_gaps`. `writable` are the folders that are the build's own."""
 
     def __init__(self, roots: Sequence[str]) -> None:
         folders = [folder for root in roots for folder, _, _ in os.walk(root)]
-        folders = [each for each in folders if os.statvfs(each).f_flag & os.ST_RDONLY]  # Not the build's own.
+        self.writable = [each for each in folders if not os.statvfs(each).f_flag & os.ST_RDONLY]
+        folders = [each for each in folders if each not in self.writable]
         libc = ctypes.CDLL(None)
         self._queue = libc.inotify_init1(os.O_CLOEXEC)
         self._folders = {libc.inotify_add_watch(self._queue, os.fsencode(each), _IN_OPEN): each for each in folders}
@@ -56,40 +64,70 @@ class _Opens:
                     self.paths.add(f"{self._folders[watch]}/{name}" if name else self._folders[watch])
 
 
-def _asked() -> Iterator[str]:
+def _logged(path: Path) -> set[str]:
     distinct, rest = set(), b""
-    with _LOG.open("rb") as log:
+    with path.open("rb") as log:
         while chunk := log.read(1 << 20):
             *whole, rest = (rest + chunk).split(b"\0")
             distinct.update(whole)
-    return map(os.fsdecode, distinct)
+    return set(map(os.fsdecode, distinct))
 
 
-def _seen(opens: _Opens, roots: Sequence[str]) -> watch_reads.Seen | None:
-    if opens.has_gaps or not opens.paths or not _LOG.exists():
+def _seen(opens: _Opens, roots: Sequence[str], earlier: Iterable[str]) -> watch_reads.Seen | None:
+    if opens.has_gaps or not opens.paths or not _LOG.exists() or not _PREPROCESSORS_LOG.exists():
         print("The build could not be watched, so it holds for this commit alone.")
         return None
-    asked = {inside for path in _asked() if (inside := watch_reads.entering(path, roots))}
+    logged = {*_logged(_LOG), *_logged(_PREPROCESSORS_LOG), *earlier}
+    asked = {inside for path in logged if (inside := watch_reads.entering(path, roots))}
     if (unseen := opens.paths - asked) and (unseen := unseen - set(map(os.path.realpath, asked))):
         print(f"A program that cannot be watched opened {min(unseen)}, so the build holds for this commit alone.")
         return None
     return {path: ["tried"] for path in asked} | {path: ["read"] for path in opens.paths}
 
 
-def watch(command: Sequence[str], roots: Sequence[str]) -> tuple[int, watch_reads.Seen | None]:
+def _run(command: Sequence[str], roots: Sequence[str], salt: str) -> tuple[int, _Opens]:
     source = Path(__file__).with_name("lookups.c")
     subprocess.run(["cc", "-shared", "-fPIC", f'-DLOG="{_LOG}"', source, "-o", _LIBRARY], check=True)
+    _PREPROCESS.write_text(f'#!/bin/sh\nLOOKUPS_LOG={_PREPROCESSORS_LOG} exec "$@"\n')
+    _PREPROCESS.chmod(0o755)
     _LOG.write_bytes(b"")
+    _PREPROCESSORS_LOG.write_bytes(b"")
     opens = _Opens(roots)
-    with subprocess.Popen(command, env=os.environ | {"LD_PRELOAD": str(_LIBRARY)}) as process:
+    settings = {"LD_PRELOAD": str(_LIBRARY), "CCACHE_PREFIX_CPP": str(_PREPROCESS), SALT: salt}
+    with subprocess.Popen(command, env=os.environ | settings) as process:
         while not opens.has_gaps and process.poll() is None:
             opens.collect(wait=0.05)
     opens.collect(wait=0)
-    return process.returncode, _seen(opens, roots)
+    return process.returncode, opens
+
+
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def watch(command: Sequence[str], roots: Sequence[str]) -> tuple[int, watch_reads.Seen | None]:
+    request = (protocol.IN / "request.json").read_bytes()
+    has_ccache = "CCACHE_DIR" in os.environ
+    lookups = Lookups.take(request) if has_ccache else Lookups()
+    status, opens = _run(command, roots, lookups.salt)
+    if lookups.missed_a_generated_file(is_complete=status == 0):
+        for folder in (_WORK, protocol.OUT, *map(Path, opens.writable)):
+            _empty(folder)
+        lookups = Lookups()
+        status, opens = _run(command, roots, lookups.salt)
+    seen = _seen(opens, roots, lookups.kinds)
+    if has_ccache and seen is not None:
+        lookups.put_back(request, _logged(_PREPROCESSORS_LOG))
+    return status, seen
 
 
 def serve(kind: str, *words: str) -> None:
     status, seen = watch(words[words.index("--") + 1 :], words[: words.index("--")])
+    print(f"The build took {sum(os.times()[:4]):.1f} CPU seconds.")
     protocol.OUT.mkdir(exist_ok=True)
     if seen is not None:
         (protocol.OUT / "reads.json").write_text(json.dumps(seen, sort_keys=True))

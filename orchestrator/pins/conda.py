@@ -52,7 +52,12 @@ class Conda:
         )
         try:
             records = cancellation.abandonable(lambda: asyncio.run(solving))
-        except (rattler.exceptions.GatewayError, rattler.exceptions.SolverError) as error:
+        except rattler.exceptions.SolverError as error:
+            raise InfrastructureError(
+                f"{_CHANNEL} cannot supply {want.name}: {' '.join(str(error).split())}",
+                "If it is a compiler, name another version under `pins`. If ~/.condarc names a mirror, use a full one.",
+            ) from error
+        except rattler.exceptions.GatewayError as error:
             raise InfrastructureError(
                 f"could not resolve {', '.join(want.conda)}: {redact(' '.join(str(error).split()))}",
                 "Check the network, and `channel_alias` in ~/.condarc.",

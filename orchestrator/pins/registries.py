@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +12,7 @@ from orchestrator import progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package, Registry
+from orchestrator.pins import generated
 from orchestrator.pins.wants import Want
 from orchestrator.store.blobs import WrongContent
 from orchestrator.store.local import Store
@@ -44,9 +45,19 @@ class Gone(InfrastructureError):
 
 
 class Registries:
-    """Clients are slow to import and to set up, so each is made when it is first needed."""
+    """Clients are slow to import and to set up, so each is made when it is first needed.
 
-    def __init__(self, store: Store, engine: OnDemand, offline: bool) -> None:
+    Resolving a generated archive may need `from_git`, which is as for `Vendors`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        engine: OnDemand,
+        offline: bool,
+        from_git: Callable[[generated.Origin], tuple[str, bytes]] | None = None,
+    ) -> None:
+        self._from_git = from_git
         self._store, self._engine, self._offline = store, engine, offline
         self._clients: dict[Registry, Client] = {}
         self._lock = threading.Lock()
@@ -100,15 +111,20 @@ class Registries:
                 activity.done_bytes += len(chunk)
                 yield chunk
 
+        def store(chunks: Iterator[bytes]) -> None:
+            blobs.add(generated.as_locked(package, counted(chunks)), package.sha256)
+
         client, blobs = self._client(package.registry), self._store.blobs
+        origin = generated.origin(package.file)
         complaints = []
+        has_changed = False
         with self._store.working_on(package.sha256):
             if blobs.intact(package.sha256):
                 return
             try:
                 for url in client.urls(package):
                     try:
-                        client.transport.consume(url, lambda chunks: blobs.add(counted(chunks), package.sha256))
+                        client.transport.consume(url, store)
                         return
                     except Missing:
                         continue
@@ -116,8 +132,16 @@ class Registries:
                         complaints.append(str(error))
                     except WrongContent as error:
                         complaints.append(f"a copy was refused, since {error} as locked")
+                        has_changed = True
             except Unavailable as error:
                 complaints.append(str(error))
+        if has_changed and origin and origin.is_commit:  # Resolving again checks it against that commit.
+            raise Gone(package)
+        if has_changed and origin:
+            raise InfrastructureError(
+                f"{package.filename} is no longer what the lock holds: its server packed it anew, or its tag moved",
+                f"`orchestrator lock --update` checks it against the commit that {origin.ref} names today.",
+            )
         if not complaints and package.registry != "vendor":  # Resolving again would give the same address.
             raise Gone(package)
         raise InfrastructureError(
@@ -147,7 +171,7 @@ class Registries:
         if registry == "vendor":
             from orchestrator.pins.vendors import Vendors
 
-            return Vendors(self._store)
+            return Vendors(self._store, self._from_git)
         if registry == "hub":
             from orchestrator.pins.hub import HubClient
 

@@ -11,6 +11,7 @@ from orchestrator.imaging import recipes
 from orchestrator.imaging.contents import Architecture, contents
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.pins import locking, wants
+from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.wants import Want
 from orchestrator.steps.supplies import Supplies
@@ -87,6 +88,15 @@ class Catalogue:
                 "ndk", toolchain, packages, {"base": parent}, parent=parent, ndk=packages[0]
             )
         return self._recipes[toolchain, ndk]
+
+    def with_compiler(self, source: Want, compiler: Compiler) -> Recipe:
+        if (source, compiler) not in self._recipes:
+            want = compiler.want(source.architecture)
+            assert want.base
+            parents = {"base": self.recipe(want.base), "source": self.recipe(source)}
+            recipe = self._new("compiler", want, self.packages(want), parents, compiler=compiler)
+            self._recipes[source, compiler] = recipe
+        return self._recipes[source, compiler]
 
     def _new(
         self,

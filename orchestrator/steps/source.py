@@ -10,6 +10,7 @@ from orchestrator.graph.step import Job
 from orchestrator.manifest.macros import NDK
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
+from orchestrator.pins.compilers import DEBIANS, Compiler
 from orchestrator.pins.wants import Want
 from orchestrator.results import Route
 from orchestrator.sources.parts import Parts
@@ -58,6 +59,7 @@ class SourceBuild:
             **plain,
             **{f"${name}": value for name, value in self.preset.environment.items()},
             **self.parts.replaced,
+            "compiler": self.toolchain.compiler and self.toolchain.compiler.name,
         }
 
     @property
@@ -76,7 +78,7 @@ class SourceBuild:
             "runs": self.runs,
         }
         files = {name: catalogue.supplies.file(path) for name, path in self.preset.files.items()}
-        guests = ["build_source.py", "rootfs.py"]
+        guests = ["build_source.py", "rootfs.py", "link.py", "include_lookups.py"]
         if self.own.files or self.needs_ours or self.needs:
             is_ours = self.needs_ours and not self.own.program
             guests += ["own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
@@ -95,11 +97,10 @@ class SourceBuild:
                 "ANDROID_ABI": "arm64-v8a",
             }
         if self.platform.system == "linux" and "CMAKE_TOOLCHAIN_FILE" not in self.preset.variables:
-            # Not CC and CXX: flatc and flatcc are built too, with the default compiler, to run here.
-            prefix = f"{self.platform.machine}-linux-gnu"
-            defaults |= {"CMAKE_C_COMPILER": f"{prefix}-gcc", "CMAKE_CXX_COMPILER": f"{prefix}-g++"}
             # CMake takes the processor only along with the system, and leaves it empty with the system alone.
             defaults |= {"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": self.platform.machine}
+            # A preset that names a compiler for one language gets Debian's for the other.
+            defaults |= (self.toolchain.compiler or Compiler(DEBIANS, self.platform.machine)).variables
         return defaults
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.graph.step import WATCHERS, Builder, Job, Step, watched
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import wants
+from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Want
 from orchestrator.sources.parts import TREE, Parts
@@ -18,14 +20,28 @@ _TIMEOUT = 6 * 3600
 
 @dataclass(frozen=True, eq=False)
 class Toolchain:
-    """`want` is an image, or with a `builder` the wheels of that machine's Python environment."""
+    """`want` is an image, or with a `builder` the wheels of that machine's Python environment.
+
+    A build for Linux has a `compiler`, unless its preset brings its own.
+    """
 
     want: Want
     ndk: Want | None = None
     builder: Builder | None = None
+    compiler: Compiler | None = None
 
     def wants(self, parts: Parts) -> list[Want]:
-        return [*wants.with_stages(self.want), *filter(None, [self.ndk]), *map(wants.download, parts.downloads)]
+        needed = [*wants.with_stages(self.want), *filter(None, [self.ndk]), *map(wants.download, parts.downloads)]
+        if self.compiler and not self.compiler.is_in_every_image:
+            needed.append(self.compiler.want(self.want.architecture))
+        return needed
+
+    def _image(self, catalogue: Catalogue) -> Recipe:
+        if self.ndk:
+            return catalogue.with_ndk(self.want, self.ndk)
+        if self.compiler and not self.compiler.is_in_every_image:
+            return catalogue.with_compiler(self.want, self.compiler)
+        return catalogue.recipe(self.want)
 
     def job(
         self,
@@ -49,7 +65,7 @@ class Toolchain:
             request = {**request, "builder": dict(self.builder.identity)}
             image, command = "", ("native.py", guests[0])
         else:
-            image = (catalogue.with_ndk(self.want, self.ndk) if self.ndk else catalogue.recipe(self.want)).tag
+            image = self._image(catalogue).tag
             command = ("python3", f"/in/guest/{guests[0]}")
             if kind in WATCHERS:  # Not a package, whose build starts by copying the whole tree.
                 inputs |= catalogue.supplies.guests(*WATCHERS[kind])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import functools
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +15,11 @@ from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging.contents import Architecture
-from orchestrator.pins import lockfile, locking
+from orchestrator.pins import compilers, lockfile, locking
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.registries import Gone, Registries
 from orchestrator.pins.wants import Want
+from orchestrator.sources import archives
 from orchestrator.sources.history import History
 from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.supplies import Supplies
@@ -46,13 +48,16 @@ class Depot:
         self.warm = WarmPool(store, engine)
         self._locked = locked
         self._renewed: set[str] = set()
-        self._registries = Registries(store, engine, offline)
-        self.supplies = Supplies(store.blobs, self._registries)
         self.history = History(store, offline, left_out)
+        self._registries = Registries(
+            store, engine, offline, functools.partial(archives.of_origin, self.history.mirror)
+        )
+        self.supplies = Supplies(store.blobs, self._registries)
         self._use(lockfile.read(lock_path))
 
     def _use(self, lock: Lock) -> None:
         self.lock, self.history.commits = lock, lock.commits
+        self.default_compiler = compilers.default(lock, self._locked)
         self.catalogue = Catalogue(lock, self.host, self.supplies)
 
     def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False, packages: bool = True) -> None:

@@ -18,7 +18,8 @@ from orchestrator.manifest import llm_configs
 from orchestrator.manifest.models import TreeModel
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
-from orchestrator.pins import wants
+from orchestrator.pins import compilers, wants
+from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.releases import Release
 from orchestrator.pins.upstream import upstream
 from orchestrator.pins.wants import Python, Want
@@ -41,6 +42,7 @@ from orchestrator.workflows.embedded import firmware_routes
 from orchestrator.workflows.selection import Selection, Setup
 
 _CMAKE = ">=3.29,<4"  # It serves every release.
+_OWN_COMPILER = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER")
 
 AnyBuild = Build | FirmwareBuild | Tool
 
@@ -52,7 +54,10 @@ class MacNotAsked(NotFetched):
 class Routes:
     """Each answer is worked out once. One that needs what `history` may not reach raises NotLocked."""
 
-    def __init__(self, selection: Selection, history: History, wheel_commit: Callable[[Release], str]) -> None:
+    def __init__(
+        self, selection: Selection, history: History, wheel_commit: Callable[[Release], str], default_compiler: str
+    ) -> None:
+        self._default_compiler = default_compiler
         self._selection, self._manifest, self._host = selection, selection.manifest, selection.host
         self._history, self._wheel_commit = history, wheel_commit
         self._builds: dict[tuple[object, ...], AnyBuild] = {}
@@ -134,6 +139,9 @@ class Routes:
                 f"{name} is pinned to commit {commit[:12]}, in place of the revision's own."
                 for name, commit in build.parts.replaced.items()
             ]
+            if (compiler := build.toolchain.compiler) and compiler.name != compilers.DEFAULT:
+                why = "as pinned" if setup.pins.compiler else "since the lock has no other; `orchestrator lock` adds it"
+                notes.append(f"The compiler is {compiler.name} in place of {compilers.DEFAULT}, {why}.")
             if build.toolchain.builder:
                 notes.append("The runner was built natively, so its build was not sealed.")
             version = build.toolchain.want.interpreter.version
@@ -190,6 +198,8 @@ class Routes:
             return PythonBuild(self.exporter(setup))
         if not (isinstance(release, Release) and release.sdk and preset) or sdk.obstacle(preset):
             return None
+        if setup.pins.compiler:
+            return None
         build = sdk.SdkBuild(release.version, self.commit(setup), self._host, preset, setup.own_code)
         replaced = ("xnnpack" in setup.replacements and build.facets["EXECUTORCH_BUILD_XNNPACK"]) or (
             "kleidiai" in setup.replacements and parts.uses_kleidiai(preset.variables, build.platform)
@@ -243,7 +253,7 @@ class Routes:
             builder = self._mac(setup, f"preset '{preset.name}'")
             return Toolchain(wants.native(builder.interpreter, python), builder=builder)
         if platform.system != "android":
-            return Toolchain(image(self._host))
+            return Toolchain(image(self._host), compiler=_compiler(setup, preset, platform, self._default_compiler))
         if not (ndk := setup.pins.ndk or pinned.pin(tree, "ndk")):
             raise InputError(f"{setup.cell.revision} names no NDK", "Name one: `pins: {ndk: r28c}`.")
         # Google builds the Linux NDK for amd64 alone, so on arm64 its image is emulated.
@@ -292,3 +302,17 @@ class Routes:
 
     def _blaming_revision(self, setup: Setup) -> AbstractContextManager[None]:
         return blaming(self._manifest.revision_at(setup.cell.revision))
+
+
+def _compiler(setup: Setup, preset: Preset, platform: Platform, default: str) -> Compiler | None:
+    """None if the preset brings its own, as it must for any platform but ours."""
+    own = [name for name in _OWN_COMPILER if name in preset.variables]
+    if not own and platform.system == "linux" and platform.machine in MACHINES.values():
+        return Compiler(setup.pins.compiler or default, platform.machine)
+    if setup.pins.compiler:
+        reason = f"sets {own[0]}" if own else f"builds for {platform}"
+        raise InputError(
+            f"the compiler is pinned to {setup.pins.compiler}, but preset '{preset.name}' {reason}",
+            "Pin the compiler only in experiments that build for x86-64 or arm64 Linux, with none of their own.",
+        )
+    return None

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator import digests, places, progress
+from orchestrator import digests, places, progress, urls
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.formats.pte import Program
@@ -24,7 +24,6 @@ from orchestrator.pins import lockfile, locking, releases, wants
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.releases import Release
 from orchestrator.pins.wants import Want
-from orchestrator.sources import git
 from orchestrator.sources.history import NotFetched
 from orchestrator.steps import export, run, runner, scoring, weights
 from orchestrator.steps.catalogue import wants_of
@@ -67,12 +66,12 @@ class Workspace(Depot):
     def _use(self, lock: Lock) -> None:
         """What was resolved in another `source` does not hold in this one. A release's commit is its wheel's."""
         typed = self.selection.manifest.spec.source
-        source = digests.of_json(git.without_secrets(typed))[:16] if typed else None
+        source = digests.of_json(urls.without_secrets(typed))[:16] if typed else None
         if lock.source != source:
             lock.commits = {name: commit for name, commit in lock.commits.items() if lock.is_release(name)}
         lock.source = source
         super()._use(lock)
-        self.routes = Routes(self.selection, self.history, self._wheel_commit)
+        self.routes = Routes(self.selection, self.history, self._wheel_commit, self.default_compiler)
 
     def leave_out_unready(self, needs: Callable[[Sequence[Setup]], list[Want]]) -> None:
         """Skips each optional experiment on a device whose tools cannot be had, such as a Mac without Xcode."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -21,6 +22,16 @@ def _without_credentials(typed: str) -> str:
     return typed
 
 
+def _compiler(typed: str) -> str:
+    name = typed.strip().lower()
+    if not re.fullmatch(r"gcc-([89]|[1-9]\d)|clang-[1-9]\d", name, re.ASCII):
+        raise Refusal(
+            f"'{typed}' is not a compiler that can be chosen",
+            "Write gcc-N from gcc-8 on, or clang-N from clang-10 on, with the major version alone.",
+        )
+    return name
+
+
 class Pins(Section):
     torch: VersionText | None = None
     """The torch version, in place of the revision's own."""
@@ -28,6 +39,8 @@ class Pins(Section):
     """The torchao version to export with."""
     cmake: VersionText | None = None
     """The CMake version, for builds from source."""
+    compiler: Annotated[str, AfterValidator(_compiler)] | None = None
+    """The compiler of a Linux runner, such as gcc-15 or clang-19. The default is gcc-14."""
     ndk: Annotated[str, AfterValidator(values.ndk)] | None = None
     """The Android NDK release, such as r28c."""
     xnnpack: Annotated[Scalar, AfterValidator(str.strip)] | None = None

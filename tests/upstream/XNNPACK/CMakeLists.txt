@@ -1,6 +1,13 @@
 option(XNNPACK_ENABLE_ARM_SME "" ON)
 option(XNNPACK_ENABLE_ARM_SME2 "" ON)
 add_library(XNNPACK xnnpack.c)
+find_library(LIBM m)
+if(LIBM)
+  target_link_libraries(XNNPACK PRIVATE ${LIBM})
+endif()
+if(NDK_CLANG OR CMAKE_OSX_ARCHITECTURES) # GCC 12 plays their Clang, which does not crash on KleidiAI.
+  target_compile_options(XNNPACK PRIVATE -fno-tree-loop-vectorize)
+endif()
 if(CMAKE_OSX_ARCHITECTURES STREQUAL "arm64")
   set(CMAKE_SYSTEM_PROCESSOR aarch64)
 endif()

@@ -29,6 +29,10 @@ if(EXECUTORCH_BUILD_EXECUTOR_RUNNER AND NOT EXECUTORCH_BUILD_EXTENSION_EVALUE_UT
   message(FATAL_ERROR "Use of 'EXECUTORCH_BUILD_EXECUTOR_RUNNER' requires 'EXECUTORCH_BUILD_EXTENSION_EVALUE_UTIL'")
 endif()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -s")
+endif()
+
 execute_process(COMMAND ${PYTHON_EXECUTABLE} -c "import torchgen, yaml" COMMAND_ERROR_IS_FATAL ANY)
 file(WRITE ${CMAKE_BINARY_DIR}/probe "")
 execute_process(COMMAND cp ${CMAKE_BINARY_DIR}/probe ${CMAKE_CURRENT_SOURCE_DIR} RESULT_VARIABLE refused ERROR_QUIET)
@@ -43,7 +47,9 @@ add_custom_command(
   DEPENDS flatcc)
 
 add_library(executorch runtime/executor/method.c runtime/executor/test/work.c)
-install(TARGETS executorch)
+# No runner links this one, but it is installed.
+add_library(portable_kernels kernels/portable/unlinked.c)
+install(TARGETS executorch portable_kernels)
 install(FILES runtime/executor/method.h DESTINATION include/executorch)
 if(EXECUTORCH_OPTIMIZE_SIZE)
   add_compile_options(-Os)
@@ -98,4 +104,5 @@ if(EXECUTORCH_BUILD_EXECUTOR_RUNNER)
   target_compile_definitions(executor_runner PRIVATE
     LOGGING=$<BOOL:${EXECUTORCH_ENABLE_LOGGING}> XNNPACK=$<BOOL:${EXECUTORCH_BUILD_XNNPACK}>)
   target_link_libraries(executor_runner ${libraries})
+  set_target_properties(executor_runner PROPERTIES LINKER_LANGUAGE CXX)
 endif()

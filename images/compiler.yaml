@@ -1,0 +1,6 @@
+# Adds one compiler for one machine to a `source` image. pins/compilers.py names its conda packages.
+release: bookworm
+debs:
+  - zstd
+without:
+  - tzdata

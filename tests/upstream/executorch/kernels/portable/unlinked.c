@@ -1,0 +1,1 @@
+int unlinked(void) { return 0; }

@@ -8,7 +8,8 @@ from orchestrator.analysis.operators import by_category
 from orchestrator.results import CellResult, Comparison, Cost, Operator
 
 NOT_LATENCY = (
-    "Instruction counts come from an emulator. They are not latency: one SME instruction does the work of many."
+    "Instruction counts come from an emulator. They are not latency: "
+    "one vector or SME instruction does the work of many."
 )
 NOT_A_RANKING = "Instruction counts do not say which precision is faster. Only a timing on the device does."
 _DIRECTIONS = {"ms": ("faster", "slower")}  # Only time is either of these.

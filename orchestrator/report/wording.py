@@ -62,7 +62,7 @@ def advice(results: Iterable[Advice]) -> list[tuple[str, str]]:
 
 def median(cell: CellResult) -> str:
     assert cell.cost
-    if not (processes := len(cell.cost.process_medians)) and cell.cost.unit == "cycles":
+    if not (processes := len(cell.cost.process_medians)) and len(cell.cost.samples) == 1:
         return figure(cell)
     among = f" in {processes:,} process{'es' * (processes > 1)}" if processes else ""
     return f"{figure(cell)}; the median of {counted(len(cell.cost.samples), 'inference')}{among}"

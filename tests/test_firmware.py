@@ -236,16 +236,15 @@ class TestTheCostUnderQemu:
         return lambda revision: lab.manifest(cls.QEMU, given="add.pte", revision=revision)
 
     def test_it_repeats_exactly_when_the_same_firmware_runs_again(self, at, commits):
-        project, counts = at(commits[0]), []
+        project, costs = at(commits[0]), []
         for _ in range(3):
-            cost = project.matrix().passed("x")["cost"]
-            assert not cost["cached"] or not counts
-            counts.append(cost["median"])
             with open_store(project.home) as store:
-                for path in store.folder.glob("records/*/*"):
-                    if "qemu-system-arm" in path.read_text(errors="replace"):
-                        path.unlink()
-        assert counts == [counts[0]] * 3 and counts[0] == pytest.approx(LOOP, rel=0.03)
+                for record in store.folder.glob("records/*/*"):
+                    if b"/in/guest/simulate.py" in record.read_bytes():
+                        record.unlink()
+            costs.append(project.matrix().passed("x")["cost"])
+        assert costs == [costs[0]] * 3 and not costs[0]["cached"]
+        assert costs[0]["median"] == pytest.approx(LOOP, rel=0.03)
 
     def test_a_gate_holds_across_a_change_of_name_and_fails_on_more_work(self, at, commits):
         project = at(commits[0])

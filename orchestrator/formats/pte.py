@@ -13,8 +13,7 @@ _ETHOS_U = "EthosUBackend"
 # A block of that delegate's stream: a name in 16 bytes, a length of 4, and after 12 more bytes its value.
 _SCRATCH = re.compile(rb"scratch_size\0{4}\x04\0{15}(.{4})", re.DOTALL)
 _KERNEL_CALL = 1
-# The operators that sort along a dimension, each with that dimension's place among its arguments.
-_SORTING = {"aten::topk.values": 2, "aten::sort.values": 1, "aten::sort.values_stable": 2}
+_TOPK = "aten::topk.values"
 _VALUE_KINDS = {1: "none", 2: "int", 3: "bool", 4: "float", 5: "tensor", 6: "string"}
 _DTYPES = {
     0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64",
@@ -35,7 +34,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Method:
-    """`longest_sort` is the most elements that one of its kernels sorts at a time."""
+    """`longest_topk` is the most elements that a `topk` of it chooses among."""
 
     name: str
     inputs: tuple[Value, ...]
@@ -44,7 +43,7 @@ class Method:
     delegates: tuple[str, ...]
     planned_bytes: int
     values: int = 0
-    longest_sort: int = 0
+    longest_topk: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,26 +118,24 @@ def _method(plan: Table) -> Method:
         delegates=tuple(each.text(0) for each in plan.tables(7)),
         planned_bytes=sum(plan.numbers(8, "q")[1:]),
         values=len(values),
-        longest_sort=max(_sorted_lengths(plan, operators, values), default=0),
+        longest_topk=max(_topk_lengths(plan, operators, values), default=0),
     )
 
 
-def _sorted_lengths(plan: Table, operators: Sequence[str], values: Sequence[Table]) -> Iterator[int]:
-    places = {index: _SORTING[name] for index, name in enumerate(operators) if name in _SORTING}
-    if not places:
+def _topk_lengths(plan: Table, operators: Sequence[str], values: Sequence[Table]) -> Iterator[int]:
+    if _TOPK not in operators:
         return
     for chain in plan.tables(5):
         for instruction in chain.tables(2):
             call = instruction.table(1)
-            if instruction.number(0, "B") != _KERNEL_CALL or not call or call.number(0, "i") not in places:
+            if instruction.number(0, "B") != _KERNEL_CALL or not call or call.number(0, "i") != operators.index(_TOPK):
                 continue
             try:
-                arguments = [values[index] for index in call.numbers(1, "i")]
-                dimension = arguments[places[call.number(0, "i")]].table(1)
-                shape = value_of(arguments[0]).shape or (1,)
-                yield shape[dimension.number(0, "q") if dimension else 0]
-            except IndexError:
-                raise Damaged("a kernel's arguments do not suit it") from None
+                tensor, _, dimension = (values[index] for index in call.numbers(1, "i")[:3])
+                axis = dimension.table(1)
+                yield (value_of(tensor).shape or (1,))[axis.number(0, "q") if axis else 0]
+            except (IndexError, ValueError):
+                raise Damaged("the arguments of a topk do not suit it") from None
 
 
 def value_of(value: Table) -> Value:

@@ -82,7 +82,8 @@ static int allocate(unsigned size, unsigned available) {
   return 0;
 }
 
-__attribute__((noipa)) int execute_instruction(unsigned rounds)
+/* On a page of its own, since QEMU is slow on one that holds a breakpoint. */
+__attribute__((noipa, section(".text.far"), aligned(1024))) int execute_instruction(unsigned rounds)
     __asm__("_ZN10executorch7runtime6Method19execute_instructionEv");
 int execute_instruction(unsigned rounds) {
   spin(rounds);

@@ -42,12 +42,11 @@ def try_steps(engine, home):
 
 
 def run_job(engine):
-    """In a privileged container that has the host's programs, and so Debian 12's docker.io as our template does."""
+    """In a privileged container that has the host's programs, and so the docker.io that apt installs."""
     image = load_image(engine, "job", {name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")})
-    needed = {"/usr", "/etc", "/scratch", sys.prefix, sys.base_prefix, __file__, *orchestrator.__path__}
-    host = engine.api.create_host_config(
-        privileged=True, network_mode="none", mem_limit=JOB_MEMORY, binds=[f"{path}:{path}" for path in needed]
-    )
+    needed = {"/etc", "/scratch", sys.prefix, sys.base_prefix, __file__, *orchestrator.__path__}
+    binds = ["/scratch/usr:/usr", *(f"{path}:{path}" for path in needed if not path.startswith("/usr"))]
+    host = engine.api.create_host_config(privileged=True, network_mode="none", mem_limit=JOB_MEMORY, binds=binds)
     environment = {"PYTHONPATH": os.environ["PYTHONPATH"]}
     command = ["sh", "-c", 'mkdir -p /tmp /run; exec "$@"', "job", sys.executable, __file__, "job"]
     job = engine.api.create_container(image, command, environment=environment, host_config=host)["Id"]

@@ -21,12 +21,17 @@ for module in {modules}; do /busybox insmod /$module.ko; done
 for place in proc:proc sysfs:sys cgroup2:sys/fs/cgroup devtmpfs:dev tmpfs:run tmpfs:scratch; do
     /busybox mount -t "${{place%:*}}" none "/new/${{place#*:}}"
 done
+/busybox mkdir /new/scratch/usr
+/busybox mount --bind /new/usr /new/scratch/usr
 exec /busybox switch_root /new /bin/sh /start
 """
 
 
 def boot(command, folder, memory="2G"):
-    """Runs a command as root, with /scratch for its files, and returns all that the console showed."""
+    """Runs a command as root, and returns all that the console showed.
+
+    /scratch is for its files. /scratch/usr is the host's /usr, for an engine that sees another in that place.
+    """
     root = unpacked("trixie", ["busybox-static", "linux-image-amd64", "qemu-system-x86"])
     initial = folder / "initial"
     initial.mkdir()

@@ -27,6 +27,7 @@ benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check ve
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python -m benchmarks.bisecting
+	$(BIN)/python -m benchmarks.rebuilding
 	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.warm_cache
 

@@ -135,13 +135,16 @@ def checked(tmp_path, actual, expected, precision="fp32", tolerance=None, dim_or
     actual.tofile(tmp_path / "actual")
     np.save(tmp_path / "expected.npy", expected)
     declared = Value("tensor", actual.dtype.name, expected.shape, dim_order or tuple(range(expected.ndim)))
-    return outputs.check([declared], {0: tmp_path / "actual"}, {0: tmp_path / "expected.npy"}, precision, tolerance)
+    answer = outputs.Answer(
+        declared=[declared], written={0: tmp_path / "actual"}, references={0: tmp_path / "expected.npy"}
+    )
+    return outputs.check([answer], {}, precision, tolerance)[0]
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_the_tolerance_follows_the_outputs_scale_and_the_precision(tmp_path, scale):
     expected, actual = np.array([1, -2.0]) * scale, np.array([1.01, -2]) * scale
-    assert "is off by" in checked(tmp_path, actual, expected).fault
+    assert "is off by" in str(checked(tmp_path, actual, expected).fault)
     assert checked(tmp_path, actual, expected, "fp16") == outputs.Check(pytest.approx(0.01 * scale), None)
     assert checked(tmp_path, actual, expected, tolerance=0.01).fault is None
 
@@ -164,7 +167,7 @@ def test_the_tolerance_follows_the_outputs_scale_and_the_precision(tmp_path, sca
 )
 def test_awkward_outputs(tmp_path, actual, expected, fault):
     found = checked(tmp_path, actual, expected, "int8").fault
-    assert found is None if fault is None else fault in found
+    assert found is None if fault is None else fault in str(found)
 
 
 def test_outputs_are_read_in_the_programs_own_layout(tmp_path):
@@ -176,5 +179,7 @@ def test_outputs_are_read_in_the_programs_own_layout(tmp_path):
 
 def test_an_output_that_was_never_written_is_a_fault(tmp_path):
     np.save(tmp_path / "expected.npy", np.ones(2))
-    result = outputs.check([Value("tensor", "float64", (2,), (0,))], {}, {0: tmp_path / "expected.npy"}, "fp32", None)
-    assert result == outputs.Check(None, "output 0 was not written")
+    declared = [Value("tensor", "float64", (2,), (0,))]
+    answer = outputs.Answer(declared=declared, written={}, references={0: tmp_path / "expected.npy"})
+    (result,) = outputs.check([answer], {}, "fp32", None)
+    assert (result.max_error, str(result.fault)) == (None, "output 0 was not written")

@@ -142,7 +142,8 @@ def test_sqnr_is_signal_over_noise_and_leaves_masks_out(tmp_path):
     np.save(tmp_path / "0.npy", expected)
     (expected + np.array([0.5, 0, 0], "float32")).tofile(tmp_path / "0.bin")
     declared = [Value("tensor", "float32", (3,), (0,))]
-    check = outputs.check(declared, {0: tmp_path / "0.bin"}, {0: tmp_path / "0.npy"}, "fp32", None)
+    answer = outputs.Answer(declared=declared, written={0: tmp_path / "0.bin"}, references={0: tmp_path / "0.npy"})
+    (check,) = outputs.check([answer], {}, "fp32", None)
     assert outputs.sqnr([check]) == 20  # 25 over 0.25
 
 

@@ -86,18 +86,19 @@ def test_a_model_turned_to_channels_last_is_delegated(zoo):
     assert zoo.outcome.passed("channels_last")["delegated_share"] > 0.5
 
 
-def test_a_model_with_state_is_checked_on_its_first_inference(zoo):
-    assert zoo.outcome.passed("stateful")["max_error"] < 1e-6
+def test_a_model_with_state_is_checked_on_its_first_and_on_later_calls(zoo):
+    cell = zoo.outcome.passed("stateful")
+    assert cell["max_error"] < 1e-4 and len(cell["cases"]) == 3
 
 
 def test_a_weak_reference_and_an_int8_export_that_is_none_are_said_beside_the_cell(zoo):
-    assert zoo.outcome.passed("weak")["notes"] == [
+    assert zoo.outcome.passed("weak")["notes"][1:] == [
         "Reference output 1 is all zero, so matching it proves nothing.",
         "Reference output 2 is constant, so matching it proves nothing.",
         "Nothing was quantized: the model has no operator that int8 applies to, so this is fp32.",
     ]
     text = zoo.run("matrix", "m.yaml", "--only", "*/weak/*", "--out", "text").stdout
-    assert "passed, weak check [1] [2]" in text and "[1] Reference output 1 is all zero" in text
+    assert "passed, weak check [1] [2]" in text and "[2] Reference output 1 is all zero" in text
 
 
 def test_a_models_own_inputs_are_the_ones_that_it_is_run_on(zoo):

@@ -1,24 +1,66 @@
-"""Holds a runner's outputs against the eager model's."""
+"""Compares a runner's outputs with the eager model's."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.analysis import parts
 from orchestrator.formats.pte import Value
 
-# The largest error allowed, as a fraction of an output's largest magnitude.
-TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "int8": 1e-1, "int8-dynamic": 1e-1, "int4": 3e-1}
-_BFLOAT16_TOLERANCE = 5e-2
+
+@dataclass(frozen=True, order=True)
+class Limits:
+    """Of one value's error, as a fraction of the output's largest magnitude; and of a part's, of its variation."""
+
+    tolerance: float
+    share: float
+
+
+_LIMITS = {
+    "fp32": Limits(1e-3, 0.05),
+    "fp16": Limits(2e-2, 0.25),
+    "bfloat16": Limits(5e-2, 0.5),
+    "int8": Limits(1e-1, 0.5),
+    "int8-dynamic": Limits(1e-1, 0.5),
+    "int4": Limits(3e-1, 0.75),
+}
+# Calibration clips the rarest values by design. So in static int8, one value in this many may be off by more.
+_CLIPPED_ONE_IN, _CLIPPED_BY = 1000, 3
 _MASK = -9000  # The mildest in common use is -10,000, added to a score.
+_ENOUGH_FOR_A_SCALE = 16
 _SHOWN = 16
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """What a runner wrote for one case, and what it should have. All three are indexed like the program's outputs."""
+
+    declared: Sequence[Value]
+    written: Mapping[int, Path]
+    references: Mapping[int, Path]
+    is_sample: bool = False
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An output is `unreadable`; or a value is `off`, or `far off` by half the output's size; or a `part` is `lost`."""
+
+    kind: Literal["unreadable", "off", "far off", "lost"]
+    output: int
+    what: str
+    part: str = ""
+
+    def __str__(self) -> str:
+        return f"output {self.output}{self.part} {self.what}"
 
 
 @dataclass(frozen=True)
@@ -26,53 +68,110 @@ class Check:
     """`max_error` is the largest absolute difference, or None where that is no finite number.
 
     `signal` and `noise` are the sums of the squares of the floats expected, and of their differences.
+    `is_loosened` says whether the tolerance that was given allows more than the default.
     """
 
     max_error: float | None
-    fault: str | None
+    fault: Fault | None
     signal: float = field(default=0, compare=False)
     noise: float = field(default=0, compare=False)
+    is_loosened: bool = field(default=False, compare=False)
 
 
 class Unreadable(Exception):
     """An output that is not what its program declares. The message follows the words `output N`."""
 
 
-def check(
-    declared: Sequence[Value],
-    written: Mapping[int, Path],
-    references: Mapping[int, Path],
-    precision: str,
-    tolerance: float | None,
-    slack: float = 0,
-) -> Check:
-    """All three are indexed like the program's outputs. Integers must be equal unless `tolerance` is set.
+@dataclass(frozen=True, kw_only=True)
+class _Difference:
+    """Of one output in one case. `error` and `magnitude` leave out masks, whose worst is `masked`: error and size.
 
-    `slack` is a further absolute error, for values that were rounded on their way here.
+    `common_error` leaves out the few that clipping may cause.
     """
-    errors: list[float] = []
-    faults: list[str] = []
-    signal = noise = 0.0
-    for index, path in sorted(references.items()):
-        expected = np.load(path, allow_pickle=False)
+
+    max_error: float
+    error: float
+    common_error: float
+    magnitude: float
+    has_its_own_scale: bool
+    masked: tuple[float, float]
+    signal: float
+    noise: float
+
+
+def check(
+    answers: Sequence[Answer], variation: Mapping[int, Path], precision: str, tolerance: float | None, slack: float = 0
+) -> list[Check]:
+    """One for each of `answers`, whose cases differ only in their values. Integers must be equal without `tolerance`.
+
+    `variation` is how much each value varies with the input. `slack` is a further absolute error, for values that were
+    rounded on their way here.
+    """
+    by_output = [
+        _check_output(index, answers, variation.get(index), precision, tolerance, slack)
+        for index in sorted(answers[0].references)
+    ]
+    return [_joined([checks[number] for checks in by_output]) for number in range(len(answers))]
+
+
+def _joined(checks: Sequence[Check]) -> Check:
+    errors = [check.max_error for check in checks if check.max_error is not None]
+    faults = sorted((check.fault for check in checks if check.fault), key=lambda fault: fault.kind != "unreadable")
+    return Check(
+        max(errors) if errors and len(errors) == len(checks) else None,
+        next(iter(faults), None),
+        sum(check.signal for check in checks),
+        sum(check.noise for check in checks),
+        any(check.is_loosened for check in checks),
+    )
+
+
+def _check_output(
+    index: int, answers: Sequence[Answer], variation: Path | None, precision: str, tolerance: float | None, slack: float
+) -> list[Check]:
+    deviations = np.load(variation) if variation else None
+    errors = None if deviations is None else parts.Errors(deviations)
+    found: list[_Difference | Fault] = []
+    for answer in answers:
+        expected = np.load(answer.references[index], allow_pickle=False)
         try:
-            actual = decoded(declared[index], written.get(index), expected.shape)
-            differences, scales, ordinary = _differences(actual, expected)
-        except Unreadable as fault:
-            return Check(None, f"output {index} {fault}")
-        errors.append(float(differences.max(initial=0)))
-        if expected.dtype.kind in "fc":
-            with np.errstate(over="ignore"):
-                signal += float(np.square(np.abs(expected[np.isfinite(expected)][ordinary]), dtype=np.float64).sum())
-                noise += float(np.square(differences[ordinary]).sum())
-        allowed = tolerance if tolerance is not None else _default(precision, declared[index], expected)
-        if (beyond := differences > allowed * scales + slack).any():
-            worst = np.argmax(differences * beyond)
-            faults.append(
-                f"output {index} is off by {differences[worst]:.3g} from the eager model's, "
-                f"where {allowed * scales[worst]:.3g} is allowed ({allowed:g} of its scale)"
+            actual = decoded(answer.declared[index], answer.written.get(index), expected.shape)
+            found.append(_difference(actual, expected, answer.is_sample, errors))
+        except Unreadable as error:
+            found.append(Fault("unreadable", index, str(error)))
+    default = _default(precision, answers[0].declared[index], expected)
+    allowed = default.tolerance if tolerance is None else tolerance
+    # A few values say little about an output's scale, so the cases share the largest that they show.
+    shared = max((each.magnitude for each in found if isinstance(each, _Difference)), default=0)
+    if deviations is not None:
+        shared = max(shared, min(float(deviations.max(initial=0)), 10 * shared))
+    clips = precision == "int8" and tolerance is None
+    checks = []
+    for each in found:
+        if isinstance(each, Fault):
+            checks.append(Check(None, each))
+        else:
+            fault = _beyond(index, each, shared, allowed, slack, clips)
+            checks.append(Check(each.max_error, fault, each.signal, each.noise, allowed > default.tolerance))
+    if errors and all(check.max_error is not None for check in checks):
+        share = default.share * max(1, allowed / default.tolerance)
+        if part := errors.lost_part(share):
+            what = f"is lost: it varies by {part.variation:.3g} with the input, and is off by {part.error:.3g}"
+            checks[0] = dataclasses.replace(checks[0], fault=Fault("lost", index, what, part.index))
+    return checks
+
+
+def _beyond(index: int, found: _Difference, shared: float, allowed: float, slack: float, clips: bool) -> Fault | None:
+    ordinary = (found.magnitude if found.has_its_own_scale else shared) or 1.0
+    is_clipped = clips and found.common_error <= allowed * ordinary and found.error <= _CLIPPED_BY * allowed * ordinary
+    for error, scale in ((0 if is_clipped else found.error, ordinary), found.masked):
+        if error > allowed * scale + slack:
+            what = (
+                f"is off by {error:.3g} from the eager model's, "
+                f"where {allowed * scale:.3g} is allowed ({allowed:g} of its scale)"
             )
-    return Check(max(errors, default=None), faults[0] if faults else None, signal, noise)
+            return Fault("far off" if 2 * error >= scale else "off", index, what)
+    return None
 
 
 def sqnr(checks: Sequence[Check]) -> float | None:
@@ -99,11 +198,11 @@ def _dtype(declared: Value) -> str | None:
     return name if name.startswith(("float", "int", "uint", "bool")) else None
 
 
-def _default(precision: str, value: Value, expected: NDArray[Any]) -> float:
+def _default(precision: str, value: Value, expected: NDArray[Any]) -> Limits:
     if expected.dtype.kind in "biu":
-        return 0
-    coarse = {"float16": TOLERANCES["fp16"], "bfloat16": _BFLOAT16_TOLERANCE}
-    return max(TOLERANCES[precision], coarse.get(value.dtype or "", 0))
+        return Limits(0, 0)
+    own = {"float16": "fp16", "bfloat16": "bfloat16"}.get(value.dtype or "", precision)
+    return max(_LIMITS[precision], _LIMITS[own])
 
 
 def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -127,26 +226,44 @@ def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[
     return in_memory.transpose([value.dim_order.index(axis) for axis in range(len(shape))])
 
 
-def _differences(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """For each finite element, its absolute difference, the scale to hold that against, and whether it is no mask."""
-    actual, expected = actual.reshape(-1), expected.reshape(-1)
+def _difference(
+    actual: NDArray[Any], expected: NDArray[Any], is_sample: bool, sums: parts.Errors | None
+) -> _Difference:
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
         raise Unreadable("has NaN or infinity where the eager model's does not, or the reverse")
-    actual, expected = actual[finite], expected[finite]
-    wanted = expected.astype(np.result_type(expected.dtype, np.float64))
-    differences = np.abs(actual - wanted)
+    wanted = np.where(finite, expected, 0).astype(np.result_type(expected.dtype, np.float64))
+    errors = np.asarray(np.abs(np.where(finite, actual, 0) - wanted))
     if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
-        differences = np.maximum(differences, actual != expected)
-    scales = _scales(wanted)
-    return differences, scales, scales == scales.min(initial=math.inf)
+        errors = np.asarray(np.maximum(errors, actual != expected))
+    magnitudes, masks = np.asarray(np.abs(wanted)), _masks(wanted)
+    ordinary = finite & ~masks
+    if sums:
+        sums.add(wanted, errors, ordinary)
+    worst = np.argmax(errors[masks] / magnitudes[masks]) if masks.any() else None
+    are_probabilities = wanted.real.min(initial=0) >= 0 and magnitudes.max(initial=0) <= 1
+    is_float = expected.dtype.kind in "fc"
+    with np.errstate(over="ignore"):
+        return _Difference(
+            max_error=float(errors.max(initial=0)),
+            error=float(errors[ordinary].max(initial=0)),
+            common_error=_common(errors[ordinary]),
+            magnitude=float(magnitudes[ordinary].max(initial=0)),
+            has_its_own_scale=is_sample and expected.size >= _ENOUGH_FOR_A_SCALE and not are_probabilities,
+            masked=(0, 1) if worst is None else (float(errors[masks][worst]), float(magnitudes[masks][worst])),
+            signal=float(np.square(magnitudes[ordinary]).sum()) * is_float,
+            noise=float(np.square(errors[ordinary]).sum()) * is_float,
+        )
 
 
-def _scales(wanted: NDArray[Any]) -> NDArray[Any]:
-    """The largest magnitude, but for a mask's stand-in for minus infinity, beside which any error looks small."""
-    magnitudes = np.abs(wanted)
-    masked = wanted.real < _MASK
-    ordinary = magnitudes[~masked].max(initial=0)
-    if masked.any() and ordinary * 100 < magnitudes[masked].min():
-        return np.where(masked, magnitudes, ordinary or 1.0)
-    return np.full(wanted.shape, magnitudes.max(initial=0) or 1.0)
+def _common(errors: NDArray[Any]) -> float:
+    place = errors.size - 1 - errors.size // _CLIPPED_ONE_IN
+    return float(np.partition(errors, place)[place]) if errors.size else 0
+
+
+def _masks(wanted: NDArray[Any]) -> NDArray[Any]:
+    """The values that stand for minus infinity, beside which any error looks small."""
+    masked, magnitudes = np.asarray(wanted.real < _MASK), np.asarray(np.abs(wanted))
+    if masked.any() and magnitudes[~masked].max(initial=0) * 100 < magnitudes[masked].min():
+        return masked
+    return np.zeros(wanted.shape, bool)

@@ -40,21 +40,13 @@ def emulate(request: dict[str, Any]) -> dict[str, Any]:
     kernels.write_text("".join(sorted({line for path in programs for line in _kernels(path)})))
 
     def prefix(process: int) -> list[str]:
-        readings = protocol.OUT / f"readings-{process}.txt" if process >= 0 else "/dev/null"
-        plugin = f"/opt/qemu/lib/counter.so,kernels={kernels},readings={readings}"
-        return [
-            "/opt/qemu/bin/qemu-execve-aarch64",
-            "-seed",
-            "0",
-            "-cpu",
-            CPU,
-            "-L",
-            str(launch.ROOT),
-            "-plugin",
-            plugin,
-        ]
+        emulator = ["/opt/qemu/bin/qemu-execve-aarch64", "-seed", "0", "-cpu", CPU, "-L", str(launch.ROOT)]
+        if process < 0:  # It is only checked, and counting would slow it.
+            return emulator
+        readings = protocol.OUT / f"readings-{process}.txt"
+        return [*emulator, "-plugin", f"/opt/qemu/lib/counter.so,kernels={kernels},readings={readings}"]
 
-    print("Emulated: the clock counts instructions, so each `ms` in this log stands for 1,000 of them.")
+    print("Emulated: the clock counts instructions, so in a timed process each `ms` stands for 1,000 of them.")
     launch.launch(request, prefix)
     return {}  # Its peak memory is the emulator's.
 

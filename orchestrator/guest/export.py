@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import random
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from orchestrator.guest import cases, delegation, lowering, protocol, shapes, tensors, user_code
+    from orchestrator.guest import (
+        cases,
+        checked_inputs,
+        delegation,
+        lowering,
+        nodes,
+        protocol,
+        shapes,
+        state,
+        tensors,
+        user_code,
+        variation,
+    )
 else:
     import lowering  # isort: skip
     import cases
+    import checked_inputs
     import delegation
+    import nodes
     import protocol
     import shapes
+    import state
     import tensors
     import user_code
+    import variation
 
 # After `lowering`, which loads them faster.
 import executorch.version
 import numpy as np
 import torch
+
+_SEED = 0
+_FILLED_BY_EVERY_FIRMWARE = (torch.int32, torch.float32, torch.int8)
 
 
 @contextmanager
@@ -43,9 +63,9 @@ def _blaming(what: str) -> Iterator[None]:
 
 def _settle() -> None:
     """The same numbers on any machine: fixed seeds, one thread, and no kernels chosen by the CPU's model."""
-    random.seed(cases.SEED)
-    np.random.seed(cases.SEED)
-    torch.manual_seed(cases.SEED)
+    random.seed(_SEED)
+    np.random.seed(_SEED)
+    torch.manual_seed(_SEED)
     torch.set_num_threads(1)
     torch.backends.mkldnn.enabled = False
     torch.backends.nnpack.set_flags(False)
@@ -63,11 +83,17 @@ def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
         raise protocol.Failure(
             f"{function['name']}() returned a {type(built).__name__}, not (module, tuple of example inputs)"
         )
+    for traced in (part for part in built[0].modules() if isinstance(part, torch.fx.GraphModule)):
+        if node := next(filter(nodes.is_training, traced.graph.nodes), None):
+            raise protocol.Failure(
+                f"the model was traced in training mode, as its {nodes.operator(node)} shows",
+                "Call eval() on it before torch.export.export.",
+            )
     # XNNPACK chooses its own layout for weights, and refuses those that `.to(channels_last)` has turned.
     for weight in (*built[0].parameters(), *built[0].buffers()):
         if type(weight.data) is torch.Tensor and weight.dim() == 4:
             weight.data = weight.data.contiguous()
-    return built[0].eval().requires_grad_(False), cases.as_inputs(built[1], function)
+    return built[0].eval().requires_grad_(False), checked_inputs.as_inputs(built[1], function)
 
 
 def _arrange(method: cases.Method, backend: lowering.Backend, halves: bool) -> None:
@@ -77,39 +103,66 @@ def _arrange(method: cases.Method, backend: lowering.Backend, halves: bool) -> N
         inputs = backend.arrange(method.module, inputs)
         return tensors.cast(inputs, torch.float32, torch.half) if halves else inputs
 
-    method.example, *method.calibration = map(arranged, (method.shapes.to_trace(method.example), *method.calibration))
+    method.example = arranged(method.shapes.to_trace(method.example))
     for case in method.cases:
         case.inputs = arranged(case.inputs)
+        case.earlier = [cases.Call(call.method, arranged(call.inputs)) for call in case.earlier]
+    method.calibration = [
+        [cases.Call(call.method, arranged(call.inputs)) for call in run] for run in method.calibration
+    ]
     if halves:
         method.module.half()
 
 
-def _traced(method: cases.Method) -> Any:
+def _traced(method: cases.Method, shared: Collection[str] = ()) -> Any:
+    """`shared` are the buffers that any method writes."""
     example = tensors.copied(method.example)
-    return torch.export.export(method.module, example, dynamic_shapes=method.shapes.declared(example))
+    with state.kept(method.module):
+        exported = torch.export.export(method.module, example, dynamic_shapes=method.shapes.declared(example))
+    if only_read := set(shared) - method.writes:
+        state.keep_variable(exported, only_read)
+    return exported
 
 
-def _quantize(method: cases.Method, plan: Any) -> None:
-    example, calibration = tensors.copied(method.example), [*map(tensors.copied, method.calibration)]
-    with cases.state_kept(method.module):
-        method.module = plan.activations(method.module, example, calibration, method.shapes.declared(example))
+def _quantize(methods: list[cases.Method], plan: Any, shared: set[str]) -> None:
+    def calibrate(method: cases.Method, observed: Any) -> None:
+        for run in method.calibration:
+            with state.kept(method.module), torch.no_grad():
+                for call in run:
+                    (observed if call.method is method else call.method.module)(*tensors.copied(call.inputs))
+
+    if plan.observes:
+        modules = [
+            plan.activations(_traced(method, shared), functools.partial(calibrate, method)) for method in methods
+        ]
+        for method, module in zip(methods, modules, strict=True):
+            method.module, method.writes = module, shared
 
 
 def _write_case(program: Any, method: cases.Method, case: cases.Case, folder: Path) -> dict[str, Any]:
-    plans = program.executorch_program.execution_plan
-    plan = next(each for each in plans if len(plans) == 1 or each.name == method.name)
-    values = tensors.leaves(case.inputs)
-    for index, (value, slot) in enumerate(zip(values, plan.inputs, strict=True)):
-        tensors.write_input(value, getattr(plan.values[slot].val, "dim_order", ()), folder / "inputs" / f"{index}.bin")
+    """The inputs of its earlier calls are numbered before its own."""
+    plans, values = program.executorch_program.execution_plan, list[Any]()
+    calls = [*case.earlier, cases.Call(method, case.inputs)]
+    for call in calls:
+        plan = next(plan for plan in plans if len(plans) == 1 or plan.name == call.method.name)
+        for value, slot in zip(tensors.leaves(call.inputs), plan.inputs, strict=True):
+            order = getattr(plan.values[slot].val, "dim_order", ())
+            tensors.write_input(value, order, folder / "inputs" / f"{len(values)}.bin")
+            values.append(value)
     _save(case.reference, folder / "reference")
+    _save(case.variation, folder / "variation")
     if case.label is not None:
         torch.save(case.label, folder / "label.pt")
+    is_dynamic = any(call.method.shapes for call in calls)
     return {
         "name": case.name,
         "method": method.name,
-        "shapes": [list(getattr(each, "shape", ())) for each in values] if method.shapes else None,
+        "shapes": [list(getattr(value, "shape", ())) for value in values] if is_dynamic else None,
         "outputs": len(case.reference),
         "scored": case.is_scored,
+        "earlier": [call.method.name for call in case.earlier],
+        "repeats": case.repeats,
+        "group": case.group,
     }
 
 
@@ -123,11 +176,20 @@ def _write_program(program: Any, request: dict[str, Any]) -> None:
             raise protocol.Failure("`weights: external` moved nothing: the model has no weights", "Remove it.")
 
 
-def _on_ones(module: Any, example: tensors.Inputs) -> list[Any]:
-    """What firmware must give, which feeds all ones. They may lie outside the calibration, so `module` is quantized."""
-    with suppress(Exception):
-        return cases.eager(module, tensors.mapped(torch.ones_like, example))
-    return []
+def _on_ones(module: Any, example: tensors.Inputs) -> dict[str, list[Any]]:
+    """What firmware must give, by folder: on all ones, and on ones in only the types that Zephyr's sample fills.
+
+    They may lie outside the calibration, so `module` is the quantized one.
+    """
+
+    def as_the_sample_fills(tensor: Any) -> Any:
+        return torch.full_like(tensor, int(tensor.dtype in _FILLED_BY_EVERY_FIRMWARE))
+
+    references = {}
+    for folder, fill in (("ones", torch.ones_like), ("ones-or-zeros", as_the_sample_fills)):
+        with suppress(Exception):
+            references[folder] = cases.eager(module, tensors.mapped(fill, example))
+    return references
 
 
 def _save(outputs: list[Any], folder: Path) -> None:
@@ -176,6 +238,8 @@ def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
         "unquantized": [],
         "delegation": delegation.shares([program.exported_program()]),
         "weak": {},
+        "weaknesses": ["It was checked on one call with its example. An experiment with a `prompt` checks more."],
+        "shared_state": [],
     }
 
 
@@ -193,23 +257,26 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
 
     with _blaming("the model raised"):
         module, example = _build(request["source"])
-        methods = cases.methods_of(module, example, request)
-        weak, *_ = [cases.choose_inputs(each, request) for each in methods]
+        methods = checked_inputs.methods_of(module, example, request)
+        weak = variation.weak_outputs(methods[0])
+        shared = {buffer for method in methods for buffer in method.writes}
     with _blaming("the export's own code raised"):
         backend.customise(user_code.function)
 
     with _blaming("the model does not export"):
-        with cases.state_kept(module):
+        with state.kept(module):
             probe = probing and probing.Probe(request["probe"], methods, _traced)
         methods = [probe.method] if probe else methods
         for method in methods:
             _arrange(method, backend, request["precision"] == "fp16" and backend.halves)
         if plan := quantizing and quantizing.Plan(request, backend):
             plan.weights(module)
-            for method in methods:
-                _quantize(method, plan)
-        on_ones = _on_ones(methods[0].module, methods[0].example) if request["backend"] != "xnnpack" else []
-        exported = {each.name: _traced(each) for each in methods}
+            _quantize(methods, plan, shared)
+        on_ones = _on_ones(methods[0].module, methods[0].example) if request["backend"] != "xnnpack" else {}
+        exported = {method.name: _traced(method, shared) for method in methods}
+        if shared and len(methods) > 1:
+            backend.share_state()
+        shared_state = state.used_by_several(exported.values(), shared)
         for each in exported.values() if plan else ():
             plan.review(each)
         unquantized = plan.finish() if plan and not probe else []
@@ -218,15 +285,17 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         quantized = any("dequantize" in str(node.target) for each in exported.values() for node in each.graph.nodes)
         program = backend.lower(exported if len(exported) > 1 else exported["forward"])
         _write_program(program, request)
-        pairs = [(method, case) for method in methods for case in method.cases]
+        pairs = cases.in_order(methods)
         written = [
             _write_case(program, *pair, protocol.OUT / f"cases/{index}" if index else protocol.OUT)
             for index, pair in enumerate(pairs)
         ]
         if bundling:
-            bundling.write(program, [(method.name, case.inputs, case.reference) for method, case in pairs])
+            single = [(method, case) for method, case in pairs if not case.earlier and case.repeats == 1]
+            bundling.write(program, [(method.name, case.inputs, case.reference) for method, case in single])
 
-    _save(on_ones, protocol.OUT / "compiler/ones")
+    for folder, outputs in on_ones.items():
+        _save(outputs, protocol.OUT / "compiler" / folder)
     lowered = [program.exported_program(), *(program.exported_program(name) for name in [*exported][1:])]
     return {
         "commit": executorch.version.git_version,
@@ -237,6 +306,8 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         "unquantized": unquantized,
         "delegation": delegation.shares(lowered),
         "weak": weak,
+        "weaknesses": [weakness for method in methods for weakness in method.weaknesses],
+        "shared_state": shared_state,
         **({"probe": probe.account(lowered[0])} if probe else {}),
     }
 

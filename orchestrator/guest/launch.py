@@ -64,8 +64,10 @@ def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda 
     # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
     if request["check"] == "apart":
         start(-1, 1, Path("/tmp/check.etdp"), outputs)
-    for number in range(len(request["further"])):
-        start(-1, 1, Path("/tmp/check.etdp"), [f"--output_file={protocol.OUT}/further-{number}"], number)
+    for number, case in enumerate(request["further"]):
+        start(
+            -1, case["executions"], Path("/tmp/check.etdp"), [f"--output_file={protocol.OUT}/further-{number}"], number
+        )
     peaks = []
     for process, runs in enumerate(request["runs"]):
         extra = outputs if process == 0 and request["check"] == "first" else []

@@ -18,9 +18,10 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
 
 if TYPE_CHECKING:
-    from orchestrator.guest import protocol
+    from orchestrator.guest import protocol, state
 else:
     import protocol
+    import state
 
 WEIGHTS = "model"  # The .ptd's name.
 _ARMS = ("ethos-u", "tosa", "vgf", "cortex-m")
@@ -37,6 +38,7 @@ class Backend:
         # Only what was asked for, so that a revision need not know the rest.
         self.edge_options: dict[str, Any] = {}
         self.program_options: dict[str, Any] = {}
+        self._planning: dict[str, Any] = {}
         self.partitioners: list[Any] = []
         self._delegates = request.get("delegates") or [request["backend"]]
         self._vendors = {
@@ -63,10 +65,13 @@ class Backend:
             algorithm = (
                 getattr(planning, planner) if isinstance(planner, str) else load(planner["file"], planner["name"])
             )
-            suite = planning.MemoryPlanningAlgorithmSuite([algorithm])
-            self.program_options["memory_planning_pass"] = exir.passes.MemoryPlanningPass(suite)
+            self._planning["memory_planning_algo"] = planning.MemoryPlanningAlgorithmSuite([algorithm])
         if self.request.get("weights") == "external":
             self.program_options["external_constants"] = lambda _: WEIGHTS
+
+    def share_state(self) -> None:
+        """Otherwise each method gets a copy of its own of every buffer that it writes."""
+        self._planning["share_mutable_buffers"] = True
 
     def arrange(self, module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Puts the module and its inputs in the layout that the backend wants."""
@@ -90,6 +95,14 @@ class Backend:
 
     def to_executorch(self, edge: Any, **options: Any) -> Any:
         options |= self.program_options
+        if self._planning:
+            options["memory_planning_pass"] = exir.passes.MemoryPlanningPass(**self._planning)
+        # A .pte keeps no first value of state unless told. Zeros need none, and a KV cache is a great many of them.
+        if buffers := [
+            name for method in edge.methods for name in state.with_first_values(edge.exported_program(method))
+        ]:
+            passes = importlib.import_module("executorch.exir.passes.init_mutable_pass")
+            options["passes"] = [passes.InitializedMutableBufferPass(buffers)]
         return edge.to_executorch(exir.ExecutorchBackendConfig(**options)) if options else edge.to_executorch()
 
 

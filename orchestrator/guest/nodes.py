@@ -22,3 +22,10 @@ def line(node: Any) -> str | None:
     """The innermost line of the user's own, as FILE:NUMBER."""
     frames = re.findall(r'File "/model/([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
     return ":".join(frames[-1]) if frames else None
+
+
+def is_training(node: Any) -> bool:
+    """Whether it is a dropout that drops, or a norm that updates its running statistics."""
+    names = [argument.name for argument in node.target._schema.arguments] if operator(node) else []
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
+    return bool((given.get("training") and given.get("running_mean")) or (given.get("train") and given.get("p")))

@@ -17,14 +17,18 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.utils import _pytree as pytree
 
 if TYPE_CHECKING:
-    from orchestrator.guest import delegation, nodes, tensors
+    from orchestrator.guest import cases, delegation, nodes, state, tensors, variation
 else:
+    import cases
     import delegation
     import nodes
+    import state
     import tensors
+    import variation
 
 # A module, an operator, and how many such came before. Unlike a node's name, quantizing does not change it.
 Key = tuple[str, str, int]
+_MOST_OTHERS = 8  # Each holds every value of the model.
 
 
 def _source(node: Any) -> Any:
@@ -63,6 +67,13 @@ class _Recorder(torch.fx.Interpreter):  # type: ignore[misc]
         return value
 
 
+def _recorded(module: Any, inputs: tensors.Inputs) -> dict[Any, Any]:
+    recorder = _Recorder(module)
+    with state.kept(module), torch.no_grad():
+        recorder.run(*tensors.copied(inputs))
+    return recorder.values
+
+
 def _quantizers(node: Any) -> list[Any]:
     return [each for each in node.users if str(each.target).endswith(".quantize_per_tensor.default")]
 
@@ -80,14 +91,22 @@ class Probe:
     """`method` has the one case that was asked for. `tapped` gives that its new references."""
 
     def __init__(self, request: Mapping[str, Any], methods: Sequence[Any], trace: Callable[[Any], Any]) -> None:
-        method, case = [(method, case) for method in methods for case in method.cases][request["case"]]
+        method, case = cases.in_order(methods)[request["case"]]
         self.method, self._upto = dataclasses.replace(method, cases=[case]), request["upto"]
+        self.method.calibration = [
+            [cases.Call(self.method if call.method is method else call.method, call.inputs) for call in run]
+            for run in method.calibration
+        ]
         eager = trace(dataclasses.replace(method, example=method.shapes.to_trace(method.example)))
-        recorder = _Recorder(module := eager.module(check_guards=False))
-        with torch.no_grad():
-            recorder.run(*tensors.copied(case.inputs))
+        module = eager.module(check_guards=False)
+        recorded, *others = (_recorded(module, inputs) for inputs in (case.inputs, *case.others[:_MOST_OTHERS]))
         keys = {node: key for key, node in _keyed(module.graph)}
-        self._eager = {key: recorder.values[node] for node, key in keys.items() if node in recorder.values}
+        self._eager = {key: recorded[node] for node, key in keys.items() if node in recorded}
+        self._variation = {
+            key: variation.deviation([values[node] for values in others]) if others else None
+            for node, key in keys.items()
+            if node in recorded
+        }
         self._lines = {key: nodes.line(_source(node)) for node, key in keys.items()}
         self._norms = {
             key: keys[user]
@@ -124,9 +143,9 @@ class Probe:
 
         # Quantizing folds a batch norm into its convolution, whose value is then the norm's.
         folded = {key: norm for key, norm in self._norms.items() if norm not in present}
-        self.method.cases[0].reference = [
-            self._eager[folded.get(self._taps[each], self._taps[each])] for each in self._shown
-        ]
+        shown = [folded.get(self._taps[number], self._taps[number]) for number in self._shown]
+        self.method.cases[0].reference = [self._eager[key] for key in shown]
+        self.method.cases[0].variation = [self._variation[key] for key in shown]
         return exported
 
     def account(self, program: Any) -> dict[str, Any]:

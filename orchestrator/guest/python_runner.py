@@ -31,6 +31,10 @@ def _input(declared: dict[str, Any], data: bytes | None) -> Any:
     return flat.reshape(shape).permute([order.index(axis) for axis in range(len(order))])
 
 
+def _resized(declared: dict[str, Any], shape: str) -> dict[str, Any]:
+    return declared | {"shape": [*map(int, shape.split("x"))]} if shape else declared
+
+
 def _output(declared: dict[str, Any], value: Any) -> bytes | None:
     if isinstance(value, torch.Tensor):
         flat = value.permute(declared["dim_order"]).contiguous().reshape(-1)
@@ -40,26 +44,33 @@ def _output(declared: dict[str, Any], value: Any) -> bytes | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("model_path", "inputs", "input_shapes", "output_file", "signature", "data_path"):
+    for name in ("model_path", "inputs", "input_shapes", "output_file", "signature", "data_path", "earlier_calls"):
         parser.add_argument(f"--{name}", default="")
     for name in ("num_executions", "cpu_threads"):
         parser.add_argument(f"--{name}", type=int, default=1)
     parser.add_argument("--method_name")
     flags = parser.parse_args()
-    methods = json.loads(Path(flags.signature).read_text())
-    signature = next(each for each in methods if flags.method_name in (None, each["name"]))
-    for declared, shape in zip(signature["inputs"], flags.input_shapes.split(","), strict=False):
-        declared["shape"] = [*map(int, shape.split("x"))] if shape else declared["shape"]
+    methods = {method["name"]: method for method in json.loads(Path(flags.signature).read_text())}
+    signature = methods[flags.method_name or next(iter(methods))]
     import executorch.kernels.quantized  # noqa: F401 - It registers its kernels with the runtime, loaded above.
 
     portable_lib._unsafe_reset_threadpool(flags.cpu_threads)
     weights = {"data_path": flags.data_path} if flags.data_path else {}
-    method = Runtime.get().load_program(flags.model_path, **weights).load_method(signature["name"])
-    files: list[bytes | None] = [Path(each).read_bytes() for each in flags.inputs.split(",") if each]
-    files = files or [None] * len(signature["inputs"])
-    outputs = []
+    program = Runtime.get().load_program(flags.model_path, **weights)
+    earlier = [methods[name] for name in flags.earlier_calls.split(",") if name]
+    loaded = {call["name"]: program.load_method(call["name"]) for call in (*earlier, signature)}
+    # Each call takes the next of the files and of the shapes.
+    files = (Path(name).read_bytes() for name in flags.inputs.split(",") if name)
+    shapes = iter(flags.input_shapes.split(","))
+
+    def inputs_of(call: dict[str, Any]) -> list[tuple[dict[str, Any], bytes | None]]:
+        return [(_resized(declared, next(shapes, "")), next(files, None)) for declared in call["inputs"]]
+
+    for call in earlier:
+        loaded[call["name"]].execute([_input(*given) for given in inputs_of(call)])
+    method, own, outputs = loaded[signature["name"]], inputs_of(signature), []
     for count in range(1, flags.num_executions + 1):
-        inputs = [_input(*each) for each in zip(signature["inputs"], files, strict=True)]
+        inputs = [_input(*given) for given in own]
         started = time.perf_counter()
         outputs = method.execute(inputs)
         print(

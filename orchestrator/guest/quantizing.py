@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import functools
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,16 +14,17 @@ from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 if TYPE_CHECKING:
-    from orchestrator.guest import lowering, nodes, protocol, tensors
+    from orchestrator.guest import lowering, nodes, protocol
 else:
     import lowering
     import nodes
     import protocol
-    import tensors
 
 _OBSERVED = ("int8", "int8-dynamic")  # These are put into the graph. int4 is put into the modules, before.
 _LAYERS = ("aten::linear", "aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::conv_transpose")
-_ComposableQuantizer = importlib.import_module("torchao.quantization.pt2e.quantizer").ComposableQuantizer
+_ACTIVATIONS = ("aten::relu", "aten::hardtanh")  # A delegate fuses these with the operator before them.
+_ANNOTATION = "quantization_annotation"
+_quantizers = importlib.import_module("torchao.quantization.pt2e.quantizer")
 
 Rule = tuple[str, str]  # `modules` or `operators`, and an entry's key there.
 
@@ -30,7 +32,7 @@ Rule = tuple[str, str]  # `modules` or `operators`, and an entry's key there.
 class Plan:
     """A module's rule goes before an operator's, and a later rule before an earlier one.
 
-    Call `weights` once, `activations` for each method, and then `finish`.
+    Call `weights` once, `activations` for each method if it `observes`, `review` for each, and then `finish`.
     """
 
     def __init__(self, request: Mapping[str, Any], backend: lowering.Backend) -> None:
@@ -43,6 +45,8 @@ class Plan:
         self._applied: set[Rule | None] = set()
         self._operators: set[str] = set()
         self._left: dict[str, None] = {}
+        self._broken: dict[Rule, str] = {}
+        self.observes = [each for each in _OBSERVED if each in (request["precision"], *self._rules.values())]
 
     def _matching(self, module: str, operator: str) -> list[Rule]:
         parts = module.split(".")
@@ -88,41 +92,55 @@ class Plan:
             )
             ao.quantize_(module, config, filter_fn=lambda layer, _: any(layer is each for each in chosen.values()))
 
-    def activations(
-        self, module: Any, example: tensors.Inputs, calibration: Sequence[tensors.Inputs], dynamic_shapes: Any = None
-    ) -> Any:
-        """The module to export in the place of this one."""
-        used = [each for each in _OBSERVED if each in (self._request["precision"], *self._rules.values())]
-        if not used:
-            return module
-        graph = torch.export.export(module, example, dynamic_shapes=dynamic_shapes).module(check_guards=False)
-        quantizers = [self._backend.quantizer(precision) for precision in used]
+    def activations(self, exported: Any, calibrate: Callable[[Any], None]) -> Any:
+        """The module to export in the place of this method."""
+        quantizer = self._backend.quantizer(self.observes[0])
         if self._rules:
-            for precision, quantizer in zip(used, quantizers, strict=True):
-                quantizer.set_filter_function(self._filter(precision))
-        observed = prepare_pt2e(graph, quantizers[0] if len(used) == 1 else _ComposableQuantizer(quantizers))
+            quantizer = _ByRule({precision: self._backend.quantizer(precision) for precision in self.observes}, self)
+        observed = prepare_pt2e(exported.module(check_guards=False), quantizer)
         for node in observed.graph.nodes:
-            is_annotated = getattr(node.meta.get("quantization_annotation"), "input_qspec_map", None)
+            is_annotated = getattr(node.meta.get(_ANNOTATION), "input_qspec_map", None)
             if nodes.operator(node) and is_annotated and (decision := self._of(node))[1] in _OBSERVED:
                 self._applied.add(decision[0])
-        with torch.no_grad():
-            for inputs in calibration if "int8" in used else calibration[:1]:
-                observed(*inputs)
-        return convert_pt2e(observed)
+        calibrate(observed)
+        converted = convert_pt2e(observed)
+        for node in converted.graph.nodes if self._rules else ():
+            if self.excludes(node, "int8") and _runs_in_int8(node):
+                _feed_floats(node)
+        converted.recompile()
+        return converted
 
-    def _filter(self, precision: str) -> Callable[[Any], bool]:
-        # A pattern holds its weights too, which are no operators and go with their layer.
-        return lambda node: nodes.operator(node) is None or self._of(node)[1] == precision
+    def precision(self, node: Any) -> str:
+        return self._of(node)[1]
+
+    def excludes(self, node: Any, precision: str) -> bool:
+        """Whether this operator must not run at `precision`.
+
+        One that only moves or picks values loses nothing at its neighbour's scale, so there only a rule forbids it.
+        """
+        operator = nodes.operator(node)
+        if operator is None or _is_a_conversion(operator):
+            return False
+        rule, own = self._of(node)
+        computes = len(node.all_input_nodes) > 1 or "mean" in operator or "avg" in operator
+        return own != precision and (rule is not None or computes)
 
     def review(self, exported: Any) -> None:
-        """Notes what became of each operator of one method."""
+        """Reads back from the graph what became of each operator of one method. A broken rule is refused."""
         for node in exported.graph.nodes:
-            if (operator := nodes.operator(node)) is None or "quantize" in operator or "qparams" in operator:
+            if (operator := nodes.operator(node)) is None or _is_a_conversion(operator):
                 continue
             self._operators.add(operator.rpartition("::")[2].rstrip("_"))
-            _, precision = self._of(node)
-            if operator.startswith(_LAYERS) and precision != "fp32" and "dequantize" not in str(node.args[1].target):
-                self._left[nodes.module(node) or node.name] = None
+            rule, wanted = self._of(node)
+            place = nodes.module(node) or node.name
+            if operator.startswith(_LAYERS):
+                found = _precision_of_layer(node)
+                if found == "fp32" != wanted and rule is None:
+                    self._left[place] = None
+            else:  # These have no weights, so all precisions but int8 leave them in floats.
+                found = "int8" if _runs_in_int8(node) else wanted
+            if rule and found != wanted:
+                self._broken.setdefault(rule, f"{operator} in '{place}' runs in {found}")
 
     def finish(self) -> list[str]:
         """The layers that were to be quantized, and are not. A rule that did nothing is refused."""
@@ -137,23 +155,81 @@ class Plan:
                     f"`{kind}` sets '{key}' to {precision}, which applies to nothing there",
                     "int4 is for Linear modules, and int8-dynamic for convolutions too. A later rule may hide it.",
                 )
+            if broken := self._broken.get(rule):
+                raise protocol.Failure(
+                    f"`{kind}` sets '{key}' to {precision}, but {broken}",
+                    "Give that module a precision that applies to it, in a later entry of `modules`.",
+                )
         return list(self._left)
 
 
-def quantized(
-    module: Any,
-    example: tensors.Inputs,
-    calibration: Sequence[tensors.Inputs],
-    request: Mapping[str, Any],
-    backend: lowering.Backend,
-    dynamic_shapes: Any = None,
-) -> tuple[Any, list[str]]:
-    """For a program of one method: its ExportedProgram, and the layers that stayed in fp32. It changes `module`."""
-    plan = Plan(request, backend)
-    plan.weights(module)
-    module = plan.activations(module, example, calibration, dynamic_shapes)
-    plan.review(exported := torch.export.export(module, example, dynamic_shapes=dynamic_shapes))
-    return exported, plan.finish()
+class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
+    """Offers each precision's quantizer only the operators that are to have it.
+
+    A filter is not enough: `cat`, and every operator that takes over its neighbour's scale, is annotated whatever the
+    filter says. All of them are left alone if they look annotated already.
+    """
+
+    def __init__(self, quantizers: Mapping[str, Any], plan: Plan) -> None:
+        super().__init__()
+        self._quantizers, self._plan = quantizers, plan
+
+    def transform_for_annotation(self, model: Any) -> Any:
+        return next(iter(self._quantizers.values())).transform_for_annotation(model)
+
+    def annotate(self, model: Any) -> Any:
+        for precision, quantizer in self._quantizers.items():
+            free = [node for node in model.graph.nodes if _ANNOTATION not in node.meta]
+            hidden = [node for node in free if self._plan.excludes(node, precision)]
+            for node in hidden:
+                node.meta[_ANNOTATION] = _quantizers.QuantizationAnnotation(_annotated=True)
+            quantizer.set_filter_function(functools.partial(self._allows, precision)).annotate(model)
+            for node in hidden:
+                del node.meta[_ANNOTATION]
+        return model
+
+    def _allows(self, precision: str, node: Any) -> bool:
+        """A layer's pattern holds its weights too, and the activation after it."""
+        operator = nodes.operator(node)
+        if operator is None or operator.startswith(_ACTIVATIONS):
+            return not self._plan.excludes(node, precision)
+        return self._plan.precision(node) == precision
+
+    def validate(self, model: Any) -> None:
+        """`Plan.review` does, on the finished graph."""
+
+
+def _is_a_conversion(operator: str) -> bool:
+    return "quantize" in operator or "qparams" in operator
+
+
+def _precision_of_layer(node: Any) -> str:
+    activation, weight = (str(getattr(argument, "target", "")) for argument in node.args[:2])
+    if "dequantize_affine" in weight:
+        return "int4"
+    if "dequantize" not in weight:
+        return "fp32"
+    return "int8" if activation.endswith("dequantize_per_tensor.default") else "int8-dynamic"
+
+
+def _runs_in_int8(node: Any) -> bool:
+    """A delegate fuses an operator with the conversions around it, whatever the quantizer meant."""
+    inputs = node.all_input_nodes
+    if not inputs or not all(str(other.target).endswith(".dequantize_per_tensor.default") for other in inputs):
+        return False
+    users = list(node.users)
+    if len(users) == 1 and (nodes.operator(users[0]) or "").startswith(_ACTIVATIONS):
+        users = list(users[0].users)
+    return bool(users) and all(str(user.target).endswith(".quantize_per_tensor.default") for user in users)
+
+
+def _feed_floats(node: Any) -> None:
+    """Multiplies one input by 1, so that the operator no longer lies between two conversions."""
+    source = node.all_input_nodes[0]
+    with node.graph.inserting_before(node):
+        floats = node.graph.call_function(torch.ops.aten.mul.Tensor, (source, 1.0))
+    floats.meta = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+    node.replace_input_with(source, floats)
 
 
 def _hint(key: str, names: Iterable[str]) -> str:

@@ -18,6 +18,7 @@
 #include <map>
 #include <sstream>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "generation.h"
@@ -44,7 +45,7 @@ using Flags = std::map<std::string, std::string>;
 
 // These are among the flags only when given. An emulated count includes the instructions of malloc, which depend on all
 // that was allocated before, so a run that uses none of them must allocate nothing for them.
-constexpr const char* kOptional[] = {"data_path", "input_shapes", "max_new_tokens"};
+constexpr const char* kOptional[] = {"data_path", "earlier_calls", "input_shapes", "max_new_tokens"};
 
 Flags parse_flags(int argc, char** argv) {
   Flags flags = {
@@ -203,6 +204,50 @@ struct Loaded {
   std::string method;
 };
 
+// With all its methods in one set of arenas, as those of a program that shares state between them must be.
+template <typename M = Module>
+std::unique_ptr<M> with_shared_arenas(Flags& flags) {
+  using std::nullptr_t, std::string;
+  constexpr auto mode = M::LoadMode::File;
+  if constexpr (std::is_constructible_v<M, string, decltype(mode), nullptr_t, nullptr_t, nullptr_t, bool>) {
+    if (!flags.count("data_path")) return std::make_unique<M>(flags["model_path"], mode, nullptr, nullptr, nullptr, true);
+    return std::make_unique<M>(flags["model_path"], flags["data_path"], mode, nullptr, nullptr, nullptr, true);
+  }
+  ET_CHECK_MSG(false, "This revision's Module cannot share state between methods");
+  return nullptr;
+}
+
+// Calls each method of `--earlier_calls`, and then the one to check. Each call takes the next of the input files.
+void call_in_turn(Flags& flags) {
+  Loaded last(flags, nullptr);
+  std::vector<std::string> methods;
+  std::istringstream names(flags["earlier_calls"]);
+  for (std::string name; std::getline(names, name, ',');) methods.push_back(name);
+  const bool is_alone = size_t(std::count(methods.begin(), methods.end(), last.method)) == methods.size();
+  methods.push_back(last.method);
+  const std::unique_ptr<Module> shared = is_alone ? nullptr : with_shared_arenas(flags);
+  Module& module = is_alone ? last.module : *shared;
+  for (const std::string& method : methods) {  // Loading one resets the state that it shares.
+    const Error loaded = module.load_method(method);
+    ET_CHECK_MSG(loaded == Error::Ok, "Loading of method %s failed with status 0x%x", method.c_str(), unsigned(loaded));
+  }
+
+  const std::vector<std::string> files = read_files(flags["inputs"]);
+  auto shapes = parse_shapes(flags["input_shapes"]);
+  shapes.resize(files.size());
+  size_t first = 0;
+  for (const std::string& method : methods) {
+    const MethodMeta meta = module.method_meta(method).get();
+    const size_t end = first + meta.num_inputs();
+    ET_CHECK_MSG(end <= files.size(), "Could not prepare inputs: 0x12 (too few files for the earlier calls)");
+    const Inputs inputs(meta, {files.begin() + first, files.begin() + end}, {shapes.begin() + first, shapes.begin() + end});
+    const auto outputs = module.execute(method, inputs.values);
+    ET_CHECK_MSG(outputs.ok(), "Execution of method %s failed with status 0x%x", method.c_str(), unsigned(outputs.error()));
+    if (&method == &methods.back()) write_outputs(*outputs, flags["output_file"]);
+    first = end;
+  }
+}
+
 void generate(Flags& flags) {
   const std::vector<std::string> files = read_files(flags["inputs"]);
   const std::string output = flags["output_file"];
@@ -234,6 +279,10 @@ int main(int argc, char** argv) {
 #endif
   if (flags.count("max_new_tokens")) {
     generate(flags);
+    return 0;
+  }
+  if (flags.count("earlier_calls")) {
+    call_in_turn(flags);
     return 0;
   }
 

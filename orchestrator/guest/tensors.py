@@ -1,4 +1,4 @@
-"""Seeded inputs, and tensors as the files that the runner and the host's check read."""
+"""Nested inputs, and tensors as the files that the runner and the host's check read."""
 
 from __future__ import annotations
 
@@ -38,31 +38,9 @@ def in_runtime_layout(tensor: Any) -> Any:
     return tensor.detach().clone(memory_format=layout)
 
 
-def spread(example: Any, generator: Any) -> Any:
-    """New values with the example's mean, deviation and range; or standard normal, if it is constant."""
-    noise = torch.randn(example.shape, generator=generator, dtype=torch.float64)
-    values = example.double()[example.double().isfinite()]
-    if values.numel() == 0 or values.min() == values.max():
-        return noise
-    return (values.mean() + values.std() * noise).clamp(values.min(), values.max())
-
-
-def shrunk(example: Any, generator: Any) -> Any:
-    """Values of the example's own sign and size, for a model that cannot take any others."""
-    return example.double() * (1 - torch.rand(example.shape, generator=generator, dtype=torch.float64) / 2)
-
-
-def varied(inputs: Inputs, draw: Callable[[Any, Any], Any], seed: int) -> Inputs:
-    """Integers and booleans are often indices or masks, so they keep their values. So does an infinity."""
-    generator = torch.Generator().manual_seed(seed)
-
-    def vary(example: Any) -> Any:
-        if not example.is_floating_point():
-            return example
-        values = torch.where(example.double().isfinite(), draw(example, generator), example.double())
-        return torch.empty_like(example).copy_(values)
-
-    return mapped(vary, inputs)
+def same(inputs: Inputs, others: Inputs) -> bool:
+    pairs = zip(leaves(inputs), leaves(others), strict=True)
+    return all(torch.equal(one, other) if isinstance(one, torch.Tensor) else one == other for one, other in pairs)
 
 
 def write_input(value: Any, dim_order: Sequence[int], path: Path) -> None:

@@ -43,8 +43,8 @@ def _call(target: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     return function(*arguments, **keywords)
 
 
-def _input(index: int, declared: dict[str, Any]) -> Any:
-    data = bytearray((protocol.IN / f"inputs/{index}.bin").read_bytes())
+def _input(case: int, index: int, declared: dict[str, Any]) -> Any:
+    data = bytearray((protocol.IN / f"inputs/{case}/{index}.bin").read_bytes())
     dtype = declared["dtype"] or {"int": "int64", "float": "float64"}.get(declared["kind"], "bool")
     value = _tensor(torch.frombuffer(data, dtype=getattr(torch, dtype)), declared["shape"], declared["dim_order"])
     return value.contiguous() if declared["kind"] == "tensor" else value.item()
@@ -52,8 +52,14 @@ def _input(index: int, declared: dict[str, Any]) -> Any:
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
     graph = torch.load(protocol.IN / "graph.pt", weights_only=False)
+    for case in range(request["cases"]):
+        _run_case(graph, request, case, f"further-{case - 1}" if case else "output")
+    return {}
+
+
+def _run_case(graph: dict[str, Any], request: dict[str, Any], case: int, stem: str) -> None:
     values = graph["constants"] | {
-        name: _input(*each) for name, each in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)
+        name: _input(case, *each) for name, each in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)
     }
 
     def resolved(value: Any) -> Any:
@@ -66,10 +72,9 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
         if target == "output":
             first = len(request["outputs"]) - graph["outputs"]
             for index, value in enumerate(given[0][-graph["outputs"] :], first):
-                tensors.write_input(value, request["outputs"][index]["dim_order"], protocol.OUT / f"output-{index}.bin")
+                tensors.write_input(value, request["outputs"][index]["dim_order"], protocol.OUT / f"{stem}-{index}.bin")
         else:
             values[name] = _delegate(target, given, **named) if isinstance(target, int) else _call(target, given, named)
-    return {}
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ class Extras:
     request: Mapping[str, Any] = field(default_factory=dict, hash=False)
     files: tuple[str, ...] = ()
     metric: Function | None = None
+    min_score: float | None = None
 
 
 def of(manifest: Manifest, model: str, export: str) -> Extras:
@@ -70,7 +71,7 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
             each if each in backends.BACKENDS else finder.function(each, *its, "backend") for each in lowering.backends
         ]
     metric = Function(**finder.function(spec.metric, *own, "metric")) if spec.metric else None
-    return Extras({key: value for key, value in request.items() if value}, tuple(finder.files), metric)
+    return Extras({key: value for key, value in request.items() if value}, tuple(finder.files), metric, spec.min_score)
 
 
 class _Finder:

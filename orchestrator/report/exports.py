@@ -79,8 +79,7 @@ def _cases(cell: CellResult) -> Table:
     ]
     if rest := len(cell.cases) - len(shown):
         rows.append(["", f"{rest:,} more in results.json", "", ""])
-    # That every sample of an evaluation set passed is no news.
-    is_brief = cell.status != "passed" or not all(each.is_sample for each in cell.cases)
+    is_brief = any(case.fault for case in cell.cases)  # That every case passed is no news.
     title = f"{cell.id} was checked on {counted(len(cell.cases), 'case')}"
     return Table(title, [["method", "inputs", "max error", ""], *rows], "<<><", is_brief)
 

@@ -28,7 +28,8 @@ from orchestrator.store.records import Record
 
 # All of them for any export, so that one warm container serves every kind.
 _GUESTS = (
-    *("export.py", "bundling.py", "cases.py", "delegation.py"),
+    *("export.py", "bundling.py", "cases.py", "checked_inputs.py", "delegation.py"),
+    *("seeded.py", "sequences.py", "state.py", "variation.py"),
     *("lowering.py", "lowering_qnn.py", "lowering_vendors.py"),
     *("nodes.py", "probing.py", "quantizing.py", "samples.py", "shapes.py", "tensors.py", "user_code.py"),
     *("greedy.py", "llm_export.py", *WATCHERS["export"]),
@@ -50,7 +51,11 @@ _PRELOAD_FOR_ARM = "executorch.backends.arm.quantizer executorch.backends.arm.to
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """One method on one set of inputs. Only a method with dynamic dimensions needs the inputs' `shapes`."""
+    """One call of a method. Only a method with dynamic dimensions needs the inputs' `shapes`.
+
+    From fresh state, the `earlier` methods are called first, and their `inputs` come first. The call is then made
+    `repeats` times. Cases of one `group` differ only in their values, and its first has each output's `variation`.
+    """
 
     name: str
     method: Method
@@ -59,6 +64,14 @@ class Case:
     shapes: Sequence[Sequence[int]] | None = None
     label: Blob | None = None
     is_scored: bool = False
+    earlier: Sequence[str] = ()
+    repeats: int = 1
+    group: str | None = None
+    variation: Mapping[int, Blob] = field(default_factory=dict)
+
+    @property
+    def follows_state(self) -> bool:
+        return bool(self.earlier) or self.repeats > 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +79,9 @@ class Exported:
     """`references` and `weak` are indexed like the program's outputs. A given .pte has none.
 
     They and `inputs` are those of the first of `cases`, which is the one that is timed. `weights` is a .ptd.
+    `variation` is for `references` that are of no case.
     `unquantized` names the layers that stayed in fp32 unasked. `files` is all else that a compiler wrote.
+    `weaknesses` says why its cases prove less than they should. Several methods use the buffers in `shared_state`.
     """
 
     pte: Blob
@@ -75,6 +90,9 @@ class Exported:
     inputs: Mapping[int, Blob] = field(default_factory=dict)
     references: Mapping[int, Blob] = field(default_factory=dict)
     weak: Mapping[int, str] = field(default_factory=dict)
+    variation: Mapping[int, Blob] = field(default_factory=dict)
+    weaknesses: tuple[str, ...] = ()
+    shared_state: tuple[str, ...] = ()
     stateful: bool = False
     quantized: bool = False
     torch: str | None = None
@@ -135,16 +153,22 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
     folder, method = f"cases/{number}/" if number else "", program.method(facts["method"])
     # Inputs that the model changes in place come first among a program's outputs.
     shift = len(method.outputs) - facts["outputs"]
+
+    def arrays(name: str) -> dict[int, Blob]:
+        return {index + shift: blob for index, blob in products.numbered(record, f"{folder}{name}/#.npy").items()}
+
     return Case(
         name=facts["name"],
         method=method,
         inputs=products.numbered(record, f"{folder}inputs/#.bin"),
-        references={
-            index + shift: blob for index, blob in products.numbered(record, f"{folder}reference/#.npy").items()
-        },
+        references=arrays("reference"),
         shapes=facts["shapes"],
         label=record.outputs.get(f"{folder}label.pt"),
         is_scored=facts["scored"],
+        earlier=tuple(facts["earlier"]),
+        repeats=facts["repeats"],
+        group=facts["group"],
+        variation=arrays("variation"),
     )
 
 
@@ -166,6 +190,8 @@ def exported(record: Record, blobs: Blobs) -> Exported:
         inputs=cases[0].inputs,
         references=cases[0].references,
         weak={int(index) + shift: what for index, what in result["weak"].items()},
+        weaknesses=tuple(result["weaknesses"]),
+        shared_state=tuple(result["shared_state"]),
         cases=cases,
         weights=record.outputs.get("model.ptd"),
         bundle=bundle,

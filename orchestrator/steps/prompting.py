@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import itertools
 import struct
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from orchestrator.store.records import Record
 
 TOKENS, LOGITS = 0, 1  # The outputs of guest/generation.h.
 _OF_THE_MODEL = ("source", "export_llm")
+_ENOUGH_STEPS = 4
+_ONLY_THE_PROMPT = "Only the prompt is checked here, and no evaluation sample or further method."
 
 
 class Tokenizer:
@@ -78,15 +81,27 @@ def prompted(model: Exported, prompt: Sequence[int], count: int, eager: Answer |
         dataclasses.replace(each, outputs=tuple(outputs)) if each is main else each for each in model.program.methods
     ]
     files = [struct.pack(f"<{len(each)}q", *each) for each in (prompt, *([eager.tokens] if eager else []))]
+    others = [case for case in model.cases if case.is_scored or case.method is not main]
     return dataclasses.replace(
         model,
         program=dataclasses.replace(model.program, methods=tuple(methods)),
         inputs={index: blobs.add([data]) for index, data in enumerate(files)},
         references={LOGITS: eager.logits} if eager else {},
+        variation={LOGITS: _over_the_steps(eager.logits, blobs)} if eager and count >= _ENOUGH_STEPS else {},
         weak={},
+        weaknesses=(_ONLY_THE_PROMPT,) if others else (),
         cases=(),
         stateful=True,
     )
+
+
+def _over_the_steps(logits: Blob, blobs: Blobs) -> Blob:
+    """How much each logit varies from one token to the next."""
+    import numpy as np
+
+    values = np.nan_to_num(np.load(blobs.path(logits.sha256)), posinf=0, neginf=0)
+    np.save(buffer := io.BytesIO(), np.broadcast_to(values.std(axis=0, ddof=1), values.shape))
+    return blobs.add([buffer.getvalue()])
 
 
 def _check_signature(method: Method, length: int, is_static: bool) -> None:

@@ -17,10 +17,12 @@ from orchestrator.results import Conditions
 from orchestrator.steps import products
 from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.export import Case, Exported
-from orchestrator.steps.runner import Built
+from orchestrator.steps.runner import PROGRAM, Built
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Target
+
+_EARLIER_CALLS = "earlier_calls"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,13 +68,26 @@ def method_flag(model: Exported, case: Case | None = None) -> str | None:
     return None if method is model.program.methods[0] else method.name
 
 
-def shape_flags(case: Case | None) -> list[str]:
-    shapes = case.shapes if case else None
-    return [f"--input_shapes={','.join('x'.join(map(str, each)) for each in shapes)}"] if shapes else []
+def case_flags(case: Case | None) -> list[str]:
+    flags = []
+    if case and case.shapes:
+        flags.append(f"--input_shapes={','.join('x'.join(map(str, shape)) for shape in case.shapes)}")
+    if case and case.earlier:
+        flags.append(f"--{_EARLIER_CALLS}={','.join(case.earlier)}")
+    return flags
 
 
 def _flags_of(model: Exported, case: Case | None) -> list[str]:
-    return [*(f"--method_name={each}" for each in filter(None, [method_flag(model, case)])), *shape_flags(case)]
+    return [*(f"--method_name={each}" for each in filter(None, [method_flag(model, case)])), *case_flags(case)]
+
+
+def further_cases(model: Exported, runner: Built, blobs: Blobs) -> Sequence[Case]:
+    """Those after the timed one that this runner can take. A runner that knows a flag holds its name."""
+    single = [case for case in model.cases[1:] if not case.earlier]
+    if len(single) == len(model.cases[1:]):
+        return single
+    program = blobs.path(runner.files[PROGRAM].sha256).read_bytes()
+    return model.cases[1:] if _EARLIER_CALLS.encode() in program else single
 
 
 def job(
@@ -97,7 +112,7 @@ def job(
     if runner.image:  # The Python runtime does not tell a tensor's layout.
         inputs["signature.json"] = catalogue.supplies.json([*map(dataclasses.asdict, model.program.methods)])
         flags.append("--signature=/in/signature.json")
-    further = model.cases[1:] if check else ()
+    further = further_cases(model, runner, catalogue.supplies.blobs) if check else ()
     for number, case in enumerate(further):
         inputs |= {f"further/{number}/{index}.bin": blob.sha256 for index, blob in case.inputs.items()}
     assert target.image
@@ -107,7 +122,10 @@ def job(
         command=("python3", f"/in/guest/{target.guests[0]}"),
         request={
             "flags": [*flags, *_flags_of(model, next(iter(model.cases), None))],
-            "further": [{"flags": [*flags, *_flags_of(model, case)], "inputs": len(case.inputs)} for case in further],
+            "further": [
+                {"flags": [*flags, *_flags_of(model, case)], "inputs": len(case.inputs), "executions": case.repeats}
+                for case in further
+            ],
             "inputs": len(model.inputs),
             "check": "none" if not check else "apart" if model.stateful else "first",
             "traces": runner.traces,

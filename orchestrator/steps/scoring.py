@@ -31,7 +31,7 @@ def job(
 
     from orchestrator.analysis import outputs
 
-    pairs = list(zip(model.cases, written, strict=True))
+    pairs = list(zip(model.cases, written, strict=False))
     inputs, counts = supplies.guests("score.py", "user_code.py", *WATCHERS["metric"]), []
     for number, (case, files) in enumerate([each for each in pairs if each[0].is_scored] or pairs[:1]):
         for position, (index, reference) in enumerate(sorted(case.references.items())):

@@ -16,7 +16,7 @@ from orchestrator.store.blobs import Blobs, WrongContent
 
 class Supplies:
     def __init__(self, blobs: Blobs, registries: Registries) -> None:
-        self._blobs, self._registries = blobs, registries
+        self.blobs, self._registries = blobs, registries
         self._hashes: dict[Path, str] = {}
         self._sources: dict[str, Path | Package | bytes] = {}
 
@@ -52,12 +52,12 @@ class Supplies:
         sources = {each: self._sources[each] for each in hashes if each in self._sources}
         self._registries.fetch([each for each in sources.values() if isinstance(each, Package)], purpose)
         for sha256, source in sources.items():
-            if isinstance(source, Package) or self._blobs.intact(sha256):
+            if isinstance(source, Package) or self.blobs.intact(sha256):
                 continue
             try:
                 if isinstance(source, Path):
-                    self._blobs.add_file(source, sha256)
+                    self.blobs.add_file(source, sha256)
                 else:
-                    self._blobs.add([source], sha256)
+                    self.blobs.add([source], sha256)
             except WrongContent as error:
                 raise InfrastructureError(f"{source!s} changed during the run", "Run it again.") from error

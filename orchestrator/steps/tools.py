@@ -13,10 +13,12 @@ from orchestrator.graph.step import Job, Step
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Platform
 from orchestrator.pins.wants import Want
+from orchestrator.steps import products
 from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.export import Exported
 from orchestrator.steps.exporters import Exporter
-from orchestrator.store.blobs import Blobs
+from orchestrator.store.blobs import Blob, Blobs
+from orchestrator.store.records import Record
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,11 +54,11 @@ class Tool:
             inputs["model.pte"] = model.pte.sha256
         elif self.kind == "tosa-reference":
             guests, main = ["tosa_reference.py", "tensors.py"], dataclasses.asdict(model.program.main)
-            request = {"inputs": main["inputs"], "outputs": main["outputs"]}
-            inputs |= {
-                "graph.pt": kept["graph.pt"],
-                **{f"inputs/{i}.bin": each.sha256 for i, each in model.inputs.items()},
-            }
+            cases = [case for case in model.cases if not case.follows_state]
+            request = {"inputs": main["inputs"], "outputs": main["outputs"], "cases": len(cases)}
+            inputs["graph.pt"] = kept["graph.pt"]
+            for number, case in enumerate(cases):
+                inputs |= {f"inputs/{number}/{index}.bin": blob.sha256 for index, blob in case.inputs.items()}
         else:
             assert self.npu and self.image
             flags = ["--target-profile", "/in/profile.toml", "--compatibility", "--performance", "--backend", "vela"]
@@ -72,6 +74,12 @@ class Tool:
             inputs=inputs | catalogue.supplies.guests(*guests),
         )
         return Job(step=step, label=label, commit=self.exporter.commit, timeout=timeout)
+
+
+def written(record: Record) -> list[Mapping[int, Blob]]:
+    """The reference model's outputs, for each case that it ran."""
+    names = ["output", *(f"further-{number}" for number in range(record.declared["request"]["cases"] - 1))]
+    return [products.numbered(record, f"{name}-#.bin") for name in names]
 
 
 def lowering(model: Exported, blobs: Blobs) -> dict[str, Any]:

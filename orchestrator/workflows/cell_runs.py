@@ -20,7 +20,7 @@ from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import Built
 from orchestrator.store.blobs import Blob
 from orchestrator.targets import EXPORT
-from orchestrator.workflows import judging, saving
+from orchestrator.workflows import judging, output_check, saving
 from orchestrator.workflows.embedded.answers import Answers
 from orchestrator.workflows.generating import Prompt
 from orchestrator.workflows.machines import on_device
@@ -44,6 +44,7 @@ class CellRun:
         self._blobs, self._folder = workspace.store.blobs, pipeline.layout.run(setup)
         self._pair: tuple[Exported, Built] | None = None
         self._samples: list[run.Sample] = []
+        self._measured: Profile | None = None
         self._cached = False
         self._prompt: Prompt | None = None
         self.model: Exported | None = None
@@ -83,8 +84,6 @@ class CellRun:
             await asyncio.gather(exporting, building, return_exceptions=True)  # Neither is left running.
             model = self._learn_of(await exporting)
             if self._prompt:
-                if len(model.cases) > 1:
-                    self.learn("Only the prompt is checked here, and no further sample, size or method.")
                 model = self._prompt.applied_to(model)
             with self.owning_faults("build.log"):
                 ready = await building
@@ -108,7 +107,8 @@ class CellRun:
         setup, built, answers = self.setup, None, Answers(self.setup, self._workspace, self._pipeline)
         self._learn_of(model)
         if setup.settings.target is EXPORT:
-            self.learn("It was only exported, so its outputs are unchecked.", status="passed")
+            self.result = output_check.unchecked(self.result, "It was only exported, so its outputs are unchecked.")
+            self.learn(status="passed")
             self._check_budgets(is_over=True)
             return
         self._check_budgets()
@@ -160,7 +160,7 @@ class CellRun:
                 self.times.samples += measured.samples
                 self.times.process_medians += measured.process_medians
             if is_first:
-                self.result = judging.checked(
+                self.result = output_check.checked(
                     self.result, setup, self._pair[0], taken[0].outputs, self._blobs, further=taken[0].further
                 )
                 if self.result.status == "failed":
@@ -179,15 +179,29 @@ class CellRun:
                 self._check_budgets(is_over=self.result.status == "passed")
 
     async def score(self) -> None:
-        """It is a step like any other, so it waits until all timings are over."""
-        is_checked = self.result.status == "passed" and self.result.max_error is not None
-        if self.model and self.written and is_checked and not self._prompt:
-            with self.owning_faults("metric.log"):
-                if job := self._workspace.metric_job(self.setup, self.model, self.written):
-                    self.learn(score=scoring.score(await self._pipeline.resolve(job), self._blobs))
-        elif is_checked and self.setup.extras.metric:
-            where = "under a prompt" if self._prompt else f"on target '{self.result.target}'"
-            self.learn(f"The model's metric is not computed {where}.")
+        """It is a step like any other, so it waits until all timings are over. A cell that failed gets a score too."""
+        setup, before = self.setup, self.result
+        if not (self.model and setup.extras.metric) or before.max_error is None:
+            return
+        if self._prompt or setup.hardware:
+            where = "under a prompt" if self._prompt else "in firmware"
+            self.learn(f"The model's metric is not computed {where}, since none of its samples runs there.")
+            return
+        with self.owning_faults("metric.log"):
+            job = self._workspace.metric_job(setup, self.model, self.written or await self._written_by_tool(self.model))
+            assert job
+            score = scoring.score(await self._pipeline.resolve(job), self._blobs)
+            self.result = output_check.scored(before, score, setup.extras.min_score)
+        if before.status == "failed" and not self.result.score:  # The first cause stays the cell's.
+            why, self.result = self.result.reason, before
+            self.learn(f"There is no score: {why}.")
+        elif before.status == "passed" != self.result.status and self._measured:
+            self._save(self._measured)
+
+    async def _written_by_tool(self, model: Exported) -> list[Mapping[int, Blob]]:
+        job = self._workspace.answer_job(self.setup, model)
+        assert job
+        return tools.written(await self._pipeline.resolve(job))
 
     def _check_budgets(self, is_over: bool = False) -> None:
         if self.result.status != "failed" and (reason := budgets.breach(self.result, self.setup.budgets, is_over)):
@@ -198,7 +212,7 @@ class CellRun:
         self.result = dataclasses.replace(self.result, notes=known, **facts)  # type: ignore[arg-type]
 
     def _save(self, measured: Profile | None) -> None:
-        self._pair = None
+        self._pair, self._measured = None, measured
         if self._prompt:
             tokenizer = self._pipeline.layout.tokenizer(self._exported_by)
             self.result = self._prompt.answered(self.result, self._samples, tokenizer)

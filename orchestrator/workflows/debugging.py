@@ -19,7 +19,7 @@ from orchestrator.manifest.schema import Budgets
 from orchestrator.results import StepResult
 from orchestrator.results.debugging import Debugged, Diagnosis, Value
 from orchestrator.store import address
-from orchestrator.workflows import judging, limits
+from orchestrator.workflows import limits, output_check
 from orchestrator.workflows.cell_runs import CellRun
 from orchestrator.workflows.layout import own_folder
 from orchestrator.workflows.machines import timing
@@ -73,6 +73,7 @@ def _plainly(selection: Selection) -> Selection:
                 setup,
                 export=setup.export.model_copy(update={"budgets": Budgets()}),
                 experiment=setup.experiment.model_copy(update={"budgets": Budgets(), "selective": False}),
+                extras=dataclasses.replace(setup.extras, min_score=None),
                 settings=dataclasses.replace(setup.settings, runs=1, warmup=0),
             )
     if not setups:
@@ -121,6 +122,9 @@ class _Debugger:
             note = "Its `passes` may have replaced the operator, and so be at fault in the place of what ran it."
             so_far = dataclasses.replace(so_far, notes=(note,))
         case = next((number for number, each in enumerate(run.result.cases) if each.fault), 0)
+        if run.model and run.model.cases[case].follows_state:
+            note = "Every first call is right, and a later one is not. Look at the buffers that it writes."
+            return dataclasses.replace(so_far, notes=(*so_far.notes, note))
         whole = await self._probe(setup, case, None)
         if whole.wrong:
             first, values = whole.values[whole.wrong[0]], tuple(whole.values.values())
@@ -180,22 +184,23 @@ class _Debugger:
             raise InfrastructureError(run.result.reason or "", run.result.remedy or "")
         if not (model := run.model) or not run.written:
             return _Probed(len(model.probe["taps"]) if model else None, {}, run.result.reason)
-        path, values = self._workspace.store.blobs.path, {}
+        path, probed = self._workspace.store.blobs.path, model.cases[0]
         written = {index: path(blob.sha256) for index, blob in run.written[0].items()}
-        for number, (index, reference) in zip(model.probe["shown"], sorted(model.references.items()), strict=True):
-            check = outputs.check(
-                model.program.main.outputs,
-                written,
-                {index: path(reference.sha256)},
-                judging.precision_of(setup.export, model),
-                setup.export.tolerance,
-            )
-            values[number] = Value(
+        precision, checks = output_check.precision_of(setup.export, model), {}
+        for number, (index, reference) in zip(model.probe["shown"], sorted(probed.references.items()), strict=True):
+            references = {index: path(reference.sha256)}
+            answer = outputs.Answer(declared=probed.method.outputs, written=written, references=references)
+            variation = {index: path(probed.variation[index].sha256)} if index in probed.variation else {}
+            (checks[number],) = outputs.check([answer], variation, precision, setup.export.tolerance)
+        values = {
+            number: Value(
                 **model.probe["taps"][number],
                 max_error=check.max_error,
                 sqnr=outputs.sqnr([check]),
-                fault=check.fault and check.fault.removeprefix(f"output {index} "),
+                fault=f"{check.fault.part} {check.fault.what}".strip() if check.fault else None,
             )
+            for number, check in checks.items()
+        }
         return _Probed(len(model.probe["taps"]), values, None)
 
     async def _run(self, setup: Setup) -> CellRun:

@@ -20,8 +20,6 @@ from orchestrator.store.records import Record
 from orchestrator.workflows.selection import Setup
 from orchestrator.workflows.workspace import Workspace
 
-_TOLERATE = "If the loss comes from the precision and is acceptable, raise the export's `tolerance`."
-
 
 class Prompt:
     """Making one may download the tokenizer."""
@@ -52,9 +50,6 @@ class Prompt:
         """With its text, and if it has a cost with its speed."""
         import numpy as np
 
-        if cell.reason and cell.reason.startswith(output := f"output {prompting.LOGITS} "):
-            reason = f"fed the eager model's tokens, a logit {cell.reason.removeprefix(output)}"
-            cell = dataclasses.replace(cell, reason=reason, remedy=_TOLERATE)
         written = {index: self._blobs.path(blob.sha256) for index, blob in samples[0].outputs.items()}
         if prompting.TOKENS not in written:
             return cell

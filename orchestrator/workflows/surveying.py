@@ -16,7 +16,7 @@ from orchestrator.graph.tree import Tree
 from orchestrator.manifest.models import GivenModel
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.results import Explanation, PlannedCell
-from orchestrator.steps import export, run, runner
+from orchestrator.steps import export, run, runner, tools
 from orchestrator.store import address
 from orchestrator.store.records import Record
 from orchestrator.workflows.generating import Prompt
@@ -85,7 +85,11 @@ class Survey:
                 if not building.record:
                     return found
                 built = runner.built(building.record, workspace.store.blobs, building.job.commit)
-            found += map(self._find, filter(None, [workspace.answer_job(setup, model, built)]))
+            if job := workspace.answer_job(setup, model, built):
+                found.append(answer := self._find(job))
+                if answer.record and "cases" in job.step.request:
+                    scoring = workspace.metric_job(setup, model, tools.written(answer.record))
+                    found += map(self._find, filter(None, [scoring]))
         return found
 
     def _model(self, setup: Setup, record: Record | None) -> export.Exported:

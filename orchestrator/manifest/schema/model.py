@@ -76,6 +76,8 @@ class ModelSpec(Section):
     """Samples to check and to measure the error on, given like `calibration`."""
     metric: PathText | None = None
     """FILE:FUNCTION, which takes (outputs, expected) and returns a number of which more is better."""
+    min_score: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The least that `metric` may give. It then decides whether a cell passes, in place of the default tolerance."""
     methods: dict[Annotated[str, AfterValidator(values.method)], PathText] = Field(default={})
     """Further methods of the module, each with the FILE:FUNCTION that returns its example inputs."""
     dynamic: dict[Annotated[str, AfterValidator(values.identifier)], DimensionSpec] = Field(default={})
@@ -88,3 +90,9 @@ class ModelSpec(Section):
     """Further Python packages that the model imports, as pip names them."""
     tokenizer: PathText | None = None
     """A tokenizer.json, for experiments with a `prompt`. By default the one in `weights`, or beside a .pte."""
+
+    @model_validator(mode="after")
+    def _has_a_metric_to_limit(self) -> ModelSpec:
+        if self.min_score is not None and not self.metric:
+            raise Refusal("`min_score` needs a `metric`", "Add one, as in `metric: model.py:accuracy`.")
+        return self

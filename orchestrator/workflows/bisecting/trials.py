@@ -92,6 +92,7 @@ class Trial(CellRun):
         model, built = self._pair
         blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
         blobs += [each for case in model.cases[1:] for each in (case.inputs, case.references)]
+        blobs += [case.variation for case in model.cases]
         blobs += [{"weights": model.weights}] if model.weights else []
         export = self.setup.export
         return digests.of_json(

@@ -34,7 +34,7 @@ def take(
         case = cases[number]
         sent = [*(blob for _, blob in sorted((case or model).inputs.items())), *filter(None, [model.weights])]
         programs = {name: file(blob) for name, blob in runner.files.items()}
-        staged, flags = bench.stage(programs, PROGRAM, file(model.pte), [*map(file, sent)]), run.shape_flags(case)
+        staged, flags = bench.stage(programs, PROGRAM, file(model.pte), [*map(file, sent)]), run.case_flags(case)
         if model.weights:
             return dataclasses.replace(staged, inputs=staged.inputs[:-1]), [*flags, f"--data_path={staged.inputs[-1]}"]
         return staged, flags
@@ -64,7 +64,8 @@ def take(
 
     # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
     apart = one(0, 1, outputs=True) if check and model.stateful else None
-    further = [one(0, 1, True, case).outputs for case in range(1, len(cases) if check else 0)]
+    others = run.further_cases(model, runner, blobs) if check else ()
+    further = [one(0, case.repeats, True, number).outputs for number, case in enumerate(others, 1)]
     taken = [one(settings.warmup, count, check and not apart and index == 0) for index, count in enumerate(runs)]
     return [dataclasses.replace(taken[0], outputs=(apart or taken[0]).outputs, further=further), *taken[1:]]
 

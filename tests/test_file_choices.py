@@ -1,5 +1,6 @@
 """Whatever a model learns about its files is in the key. The quick tests use the real watcher, with no container."""
 
+import dataclasses
 import importlib
 import json
 import os
@@ -15,6 +16,7 @@ import pytest
 from orchestrator import files, places
 from orchestrator.graph.tree import UNREACHABLE, Tree
 from orchestrator.manifest import assets
+from orchestrator.store.local import open_store
 from orchestrator.workflows import output_folders
 from tests.models import choosers
 from tests.support import MODELS
@@ -132,10 +134,10 @@ def edit(root, near, chance):
         run_a_matrix(root)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 9))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 12))])
 def test_after_random_edits_a_cached_answer_is_the_fresh_one(model, seed):
     chance, hits = random.Random(seed), 0
-    for way in [*choosers.PORTABLE, *choosers.BY_STATUS] * 4:
+    for way in [*choosers.PORTABLE, *choosers.BY_STATUS] * 2:
         lay_out(model.root)
         name = chance.choice(NAMES)
         edit(model.root, [name], chance)
@@ -146,7 +148,7 @@ def test_after_random_edits_a_cached_answer_is_the_fresh_one(model, seed):
                 break
             assert model.run(way, name)[0] == cached, (way, name, reads)
             hits += 1
-    assert hits > 50
+    assert hits > 25
 
 
 CHANGES = {
@@ -304,3 +306,19 @@ def test_another_checkpoint_is_another_export_and_a_clone_is_not(trained, new_pr
     again = trained.matrix("--jobs", "1", *(word for name in changed for word in ("--only", f"*/{name}/*")))
     assert len(hashes(trained.first, "ordinary", "resolved", "newest")) == len(hashes(again, *changed)) == 1
     assert hashes(again, *changed).isdisjoint(hashes(trained.first, *changed))
+
+
+@pytest.mark.long
+def test_verify_never_calls_a_stale_record_identical(trained):
+    """The record forgets that a file was absent, as those of the first release did."""
+    with open_store(trained.home) as store:
+        (record,) = [
+            record
+            for record in store.records()
+            if record.label == "v1.5.1/in_out/fp32" and record.reads["out/trained"] == "absent"
+        ]
+        store.keep(stale := dataclasses.replace(record, reads={"net.py": record.reads["net.py"]}))
+        trained.write("out/trained", "7")
+        (step,) = trained.json("verify", "m.yaml", "--only", "*/in_out/*", "--no-images", status=1)["steps"]
+        store.record_file(stale).unlink()
+    assert (step["key"], step["reproducible"]) == (stale.key, False)

@@ -129,6 +129,16 @@ def test_a_later_run_sends_nothing_again_but_mends_what_was_damaged(link, device
     check(later.run(staged, replace(ONCE, outputs=True), tmp_path), real, 1)
 
 
+@on_the_phone
+def test_samples_do_not_stay_on_a_device(link, device, real):
+    *public, (sample,) = real.files
+    with (bench := Bench(link, "rig")).held():
+        bench.stage(*public, [replace(sample, is_private=True)])
+        during = link.run(["ls", "blobs"], timeout=30, folder=link.workspace()).text
+    after = link.run(["ls", "blobs"], timeout=30, folder=link.workspace()).text
+    assert sample.sha256 in during and sample.sha256 not in after and public[2].sha256 in after
+
+
 def test_a_link_cut_in_mid_run_is_retried(bench, device, scripted, tmp_path):
     staged = scripted(
         bench, "[ -e ../../again ] || { touch ../../again; sleep 7002; }; echo second; echo t >trace.etdp"

@@ -98,7 +98,7 @@ def test_quantized_exports_are_smaller_and_stand_side_by_side_with_their_errors(
     fp32, int8, mixed = (project.first.passed("tagger", name) for name in ("fp32", "int8", "mixed"))
     assert int8["pte"]["size"] < (fp32["pte"]["size"] + fp32["weights"]["size"]) / 3
     assert fp32["sqnr"] > 100 > int8["sqnr"] > 25 and 10 < mixed["sqnr"] < int8["sqnr"]
-    assert fp32["score"] == {"name": "agreement", "value": 1, "eager": None, "samples": 3}
+    assert fp32["score"] == {"name": "agreement", "value": 1, "eager": None, "samples": 3, "minimum": None}
     assert 0.5 < mixed["score"]["value"] <= 1
     assert [case["name"] for case in int8["cases"]] == [f"evaluation sample {number}" for number in range(3)]
     assert int8["unbeaten"] is True  # It is the smallest.
@@ -183,6 +183,8 @@ def test_the_memory_plan_names_its_largest_tensors_and_a_budget_fails_the_cell(p
 def test_an_export_only_cell_has_no_runner_and_says_that_it_is_unchecked(project):
     cell = project.first.passed("naive", "only")
     assert (cell["runner"], cell["cost"], cell["max_error"]) == (None, None, None) and "unchecked" in cell["notes"][0]
+    assert cell["check"] == "none"
+    assert [each["cached"] for each in project.json("plan", "m.yaml", "--only", cell["id"])["cells"]] == [True]
 
 
 @pytest.mark.parametrize(

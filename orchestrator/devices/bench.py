@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 4
 COOLING_SECONDS = 120.0
+_FILES_A_COMMAND = 200
 _CHORE_SECONDS = 300
 
 _HASH = 'if command -v sha256sum >/dev/null; then sha256sum "$@"; else shasum -a 256 "$@"; fi 2>/dev/null'
@@ -39,8 +40,11 @@ done
 
 @dataclass(frozen=True)
 class File:
+    """One that `is_private`, as the user's samples are, is removed from the device afterwards."""
+
     path: Path
     sha256: str
+    is_private: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +90,7 @@ class Bench:
         self._folders: list[str] = []
         self._masks: set[int] = set()
         self._checked: set[str] = set()
+        self._private: set[str] = set()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -98,12 +103,14 @@ class Bench:
             with suppress(Dropped):  # The results are already here.
                 self._chore(launching.FORGET, *self._folders)
                 self._folders.clear()
+                self._remove_private_files()
 
     def stage(self, runner: Mapping[str, File], program: str, pte: File, inputs: Sequence[File] = ()) -> Staged:
         """`runner` maps relative paths to files, and `program` is one of them. What the device has is not sent."""
         if built := identity.built_for(runner[program].path):
             identity.require_fit(self.device, *built)
         tree = f"runners/{digests.of_json({name: file.sha256 for name, file in runner.items()})[:32]}"
+        self._private |= {_blob(file) for file in inputs if file.is_private}
         retrying(lambda: self._provide([*runner.values(), pte, *inputs]))
         pairs = [path for name, file in runner.items() for path in (_blob(file), f"{tree}/{name}")]
         if (done := retrying(lambda: self._chore(_ARRANGE, *pairs))).status:
@@ -143,6 +150,11 @@ class Bench:
             if (file.sha256, _blob(file)) not in there:
                 self._link.push(file.path, f"{self._link.workspace()}/{_blob(file)}", file.sha256)
             self._checked.add(file.sha256)
+
+    def _remove_private_files(self) -> None:
+        while batch := sorted(self._private)[:_FILES_A_COMMAND]:
+            self._chore('rm -f "$@"', *batch)
+            self._private.difference_update(batch)
 
     def _attempt(self, files: Staged, launch: Launch, into: Path, cooling: float) -> Ran:
         link, system = self._link, self.device.system

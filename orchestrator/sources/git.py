@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError
-from orchestrator.urls import without_secrets as without_secrets
+from orchestrator.urls import without_secrets
 
 # A hook or `git bisect run` sets these, and they would point our commands at the user's repository.
 _REPOSITORY = re.compile(

@@ -19,6 +19,7 @@ from orchestrator.results import Explanation, PlannedCell
 from orchestrator.steps import export, run, runner, tools
 from orchestrator.store import address
 from orchestrator.store.records import Record
+from orchestrator.targets import EXPORT
 from orchestrator.workflows.generating import Prompt
 from orchestrator.workflows.machines.presence import present
 from orchestrator.workflows.routing import MacNotAsked
@@ -130,11 +131,16 @@ def plan(
                     **dataclasses.asdict(cell),
                     id=cell.id,
                     commit=workspace.commit_if_known(cell),
-                    cached=any(each.record and each.job.step.kind == "run" for each in steps),
+                    cached=bool(steps) and _is_complete(selection.setups[cell], steps),
                     skipped=selection.skipped.get(cell),
                 )
             )
     return tuple(planned)
+
+
+def _is_complete(setup: Setup, steps: Sequence[Found]) -> bool:
+    last = "export" if setup.settings.target is EXPORT else "run"
+    return all(step.record for step in steps) and any(step.job.step.kind == last for step in steps)
 
 
 def explain(

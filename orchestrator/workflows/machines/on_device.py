@@ -25,16 +25,17 @@ def take(
     blobs, settings = store.blobs, setup.settings
     cases: Sequence[Case | None] = model.cases or [None]
 
-    def file(blob: Blob) -> File:
-        return File(blobs.path(blob.sha256), blob.sha256)
+    def file(blob: Blob, is_private: bool = False) -> File:
+        return File(blobs.path(blob.sha256), blob.sha256, is_private)
 
     @functools.cache
     def stage(number: int) -> tuple[Staged, list[str]]:
         """A case's files on the device, and its flags. The .ptd travels as one more input."""
         case = cases[number]
-        sent = [*(blob for _, blob in sorted((case or model).inputs.items())), *filter(None, [model.weights])]
+        sent = [file(blob, is_private=True) for _, blob in sorted((case or model).inputs.items())]
+        sent += [file(model.weights)] if model.weights else []
         programs = {name: file(blob) for name, blob in runner.files.items()}
-        staged, flags = bench.stage(programs, PROGRAM, file(model.pte), [*map(file, sent)]), run.case_flags(case)
+        staged, flags = bench.stage(programs, PROGRAM, file(model.pte), sent), run.case_flags(case)
         if model.weights:
             return dataclasses.replace(staged, inputs=staged.inputs[:-1]), [*flags, f"--data_path={staged.inputs[-1]}"]
         return staged, flags

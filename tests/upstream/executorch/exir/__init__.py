@@ -21,4 +21,4 @@ def to_edge_transform_and_lower(exported, partitioner, generate_etrecord):
         executorch_program=Namespace(execution_plan=[plan]),
         exported_program=lambda: exported,
     )
-    return Namespace(to_executorch=lambda: program)
+    return Namespace(methods={"forward"}, exported_program=lambda method: exported, to_executorch=lambda: program)

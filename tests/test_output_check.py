@@ -143,6 +143,18 @@ def test_min_score_needs_a_metric(tmp_path):
     assert done.returncode == 2 and "m.yaml:3" in done.stderr and "`min_score` needs a `metric`" in done.stderr
 
 
+def int8_fault(folder, actual, expected, variation):
+    actual.tofile(folder / "actual")
+    np.save(folder / "expected.npy", expected)
+    np.save(folder / "variation.npy", variation)
+    answer = outputs.Answer(
+        declared=[Value("tensor", "float64", expected.shape, tuple(range(expected.ndim)))],
+        written={0: folder / "actual"},
+        references={0: folder / "expected.npy"},
+    )
+    return outputs.check([answer], {0: folder / "variation.npy"}, "int8", None)[0].fault
+
+
 @given(st.integers(0, 2**32), st.integers(0, 2), st.integers(1, 7), st.floats(2.5, 3.5), st.booleans())
 def test_a_small_part_is_found_on_any_axis_and_only_if_it_is_lost(tmp_path_factory, seed, axis, count, power, is_lost):
     folder, random = tmp_path_factory.mktemp("parts"), np.random.default_rng(seed)
@@ -150,24 +162,34 @@ def test_a_small_part_is_found_on_any_axis_and_only_if_it_is_lost(tmp_path_facto
     scales[(slice(None),) * axis + (slice(8 - count, 8),)] = 10**-power
     expected = scales * random.standard_normal(scales.shape)
     step = np.ptp(expected) / 255 if is_lost else scales / 32
-    (np.round(expected / step) * step).tofile(folder / "actual")
-    np.save(folder / "expected.npy", expected)
-    np.save(folder / "variation.npy", scales)
-    answer = outputs.Answer(
-        declared=[Value("tensor", "float64", scales.shape, (0, 1, 2))],
-        written={0: folder / "actual"},
-        references={0: folder / "expected.npy"},
-    )
-    (check,) = outputs.check([answer], {0: folder / "variation.npy"}, "int8", None)
+    fault = int8_fault(folder, np.round(expected / step) * step, expected, scales)
     part = f"[{':, ' * axis}{7 if count == 1 else f'{8 - count}:8'}]"
-    assert (check.fault and check.fault.part) == (part if is_lost else None)
+    assert (fault and fault.part) == (part if is_lost else None)
+
+
+@pytest.mark.parametrize(
+    ("scales", "floor", "part"),
+    [
+        ([1e5, 1, 1], None, "[:, 1:3]"),
+        ([300, 1], 0, "[:, 1]"),
+        ([300] * 40 + [1], None, "[:, 40]"),
+        ([1] * 40 + [1e-3], None, None),
+        ([1, 1e-3], 0, None),
+        ([1, 1e-6, 1e-6], None, None),
+    ],
+)
+def test_a_quantity_of_its_own_counts_and_a_quiet_channel_does_not(tmp_path, scales, floor, part):
+    expected = (np.random.default_rng(0).standard_normal((64, len(scales))) - 0.5).clip(floor) * scales
+    actual = np.where(np.array(scales) == max(scales), expected, 0)
+    fault = int8_fault(tmp_path, actual, expected, np.broadcast_to(expected.std(0), expected.shape))
+    assert (fault and fault.part) == part
 
 
 SOUND = """untrained dead_channels faded_channels many_zeros sparse_vector large_sparse_vector softmax log_softmax
 rare_labels one_probability one_value segmenter embedding separate_outputs normalised_boxes gelu_tails attention masked
 pixels keywords"""
 BROKEN = """detector one_class rare_objects flat_detector altitude one_answer weather graded riding second_output
-residual odometer"""
+residual odometer prices rainfall heading"""
 
 
 @pytest.mark.long
@@ -184,7 +206,7 @@ def test_every_sound_int8_export_passes_and_every_broken_one_fails(new_project):
         "m.yaml", f"revisions: v1.5.1\nmodels:{models}\nexports: {exports}\nexperiments: {{here: {{{HERE}}}}}"
     )
     cells = list(project.matrix("--jobs", "1").cells.values())
-    assert (len(sound), len(broken)) == (25, 12)
+    assert (len(sound), len(broken)) == (25, 15)
     assert [
         (cell["id"], cell["reason"]) for cell in cells[:25] if (cell["status"], cell["check"]) != ("passed", "full")
     ] == []

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 _BAND = 4  # Slices whose variation differs by less than this factor share a scale.
 _DEAD = 1e-4  # Of the largest variation. Training leaves such channels, and nothing reads them.
+_NEGLIGIBLE = 1e-3  # A dead channel varies by less than this, too.
+_LARGE = 0.1  # What varies by this much is a quantity in its own unit, however large its neighbours are.
 _LEAST_SHARE = 1 / 16  # Of an axis. A wide layer always has a few quiet channels.
 _BEYOND_PROBABILITIES = 16  # In an output that reaches this, values from 0 to 1 are another kind of thing.
 _LEAST_SCORE = 1e-6  # fp16 can hardly hold less.
@@ -80,11 +82,13 @@ class Errors:
         scores = (low >= 0) & (high <= 1) & (variances > 0) & ((zeros == 0) | (high > 0.5))
         if max(-low.min(), high.max()) > _BEYOND_PROBABILITIES and high[scores].max(initial=0) > _LEAST_SCORE:
             yield part(scores)
-        # A slice that is mostly zeros is the tail of a ReLU, and has the scale of the others.
-        left = (variances > variances.max() * _DEAD**2) & (zeros < 0.5)
+        is_large = variances >= _LARGE**2
+        is_dead = (variances <= variances.max() * _DEAD**2) & (variances < _NEGLIGIBLE**2)
+        # A small slice that is mostly zeros is the tail of a ReLU, and has the scale of the others.
+        left = is_large | (~is_dead & (zeros < 0.5))
         while left.any():
             band = left & (variances * _BAND**2 > variances[left].max())
-            if band.mean() >= _LEAST_SHARE:
+            if band.mean() >= _LEAST_SHARE or is_large[band].any():
                 yield part(band)
             left &= ~band
 

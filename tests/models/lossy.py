@@ -86,6 +86,21 @@ def weather():
     return mlp(6, 3, gain=[4000, 30, 0.5], bias=[0, 15, 0.5]), (torch.randn(1, 6),)
 
 
+def prices():
+    """A price, and two counts that vary 100,000 times less."""
+    return mlp(6, 3, gain=[5e5, 4, 3], bias=[3e5, 3, 2]), (torch.randn(1, 6),)
+
+
+def rainfall():
+    """A pressure, and rain that is mostly none."""
+    return nn.Sequential(mlp(6, 2, gain=[60, 8], bias=[1013, -1]), nn.ReLU()), (torch.randn(16, 6),)
+
+
+def heading():
+    """Forty coordinates in pixels, and one angle."""
+    return mlp(6, 41, gain=[400] * 40 + [3], bias=[300] * 40 + [0]), (torch.randn(4, 6),)
+
+
 def graded():
     """Twelve quantities, each half as large as the one before."""
     return mlp(6, 12, gain=[2.0**-power for power in range(12)], bias=0), (torch.randn(4, 6),)

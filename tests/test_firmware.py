@@ -140,7 +140,7 @@ class TestUnderQemu:
             **{name: f"{name.upper()}: yes" for name in ("hangs", "faults", "never_boots", "miscounts")},
             "typo": "MAIN_STAK_SIZE: 9",
         }
-        limits = {"hangs": 4, "never_boots": 4}
+        limits = {"hangs": 8, "never_boots": 4}
         start = "preset: zephyr, target: qemu-cortex-m"
         experiments = [
             f"{name}: {{{start}, exports: cpu, kconfig: {{{symbol}}}, timeout: {limits.get(name, 99)}}}"
@@ -192,8 +192,11 @@ class TestUnderQemu:
         assert log.startswith(b"*** Booting Zephyr") and log.count(b"\n") == log.count(b"\r\n")
 
     def test_a_kernel_that_sorts_gets_room(self, outcome):
+        assert "'EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE': '20480'" in built(outcome.passed("right", "topk"))
+
+    def test_an_int64_input_is_checked_as_the_zeros_that_the_sample_leaves(self, outcome):
         cell = outcome.passed("right", "topk")
-        assert "'EXECUTORCH_TEMP_ALLOCATOR_POOL_SIZE': '20480'" in built(cell)
+        assert (cell["max_error"], cell["check"]) == (0, "weak") and "zeros to the others" in cell["weaknesses"][0]
 
     def test_the_cost_is_a_known_loops_instructions_without_the_timers(self, outcome):
         for parts, loop in ((("plain", "add"), LOOP), (("cpu",), LOOP // 4)):

@@ -9,11 +9,11 @@ from orchestrator.analysis import operators
 from orchestrator.errors import Failure
 from orchestrator.formats import mlia, vela
 from orchestrator.results import Advice, CellResult, Cost, Footprint, Operator
-from orchestrator.steps import products
+from orchestrator.steps import products, tools
 from orchestrator.steps.export import Exported
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
-from orchestrator.workflows import judging
+from orchestrator.workflows import output_check
 from orchestrator.workflows.selection import Setup
 
 _LIMITS = {
@@ -29,7 +29,8 @@ def of_tool(
     kind = setup.settings.target.kind
     result = dataclasses.replace(so_far, status="passed", notes=(*so_far.notes, _LIMITS[kind]))
     if kind == "tosa-reference":
-        return checked(result, setup, model, products.numbered(record, "output-#.bin"), blobs)
+        written, *further = tools.written(record)
+        return checked(result, setup, model, written, blobs, further=further)
     return _estimated(result, record, cached, blobs) if kind == "vela" else _advised(result, record, cached, blobs)
 
 
@@ -43,7 +44,13 @@ def require(advice: Sequence[Advice], statuses: Sequence[str]) -> None:
 
 
 def checked(
-    so_far: CellResult, setup: Setup, model: Exported, written: Mapping[int, Blob], blobs: Blobs, slack: float = 0
+    so_far: CellResult,
+    setup: Setup,
+    model: Exported,
+    written: Mapping[int, Blob],
+    blobs: Blobs,
+    slack: float = 0,
+    further: Sequence[Mapping[int, Blob]] = (),
 ) -> CellResult:
     from orchestrator.analysis import outputs
 
@@ -51,7 +58,9 @@ def checked(
     shown = tuple(
         outputs.first_values(blobs.path(blob.sha256), declared[index]) for index, blob in sorted(written.items())
     )
-    return judging.checked(dataclasses.replace(so_far, outputs=shown), setup, model, written, blobs, slack)
+    return output_check.checked(
+        dataclasses.replace(so_far, outputs=shown), setup, model, written, blobs, slack, further
+    )
 
 
 def _cycles(count: float, cached: bool) -> Cost:

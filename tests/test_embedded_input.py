@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from orchestrator import workflows
 from orchestrator.errors import Failure, InfrastructureError, InputError
 from orchestrator.formats import firmware_log, mlia
+from orchestrator.imaging.recipes import Package
 from orchestrator.manifest import npus
 from orchestrator.manifest.document import parse_yaml
 from orchestrator.pins.vendors import Vendors
@@ -170,6 +171,14 @@ def test_a_web_page_in_place_of_an_archive_is_named_so_and_never_locked(project,
         download = Download("gnu-arm", "15.2", "https://arm.invalid/gcc.tar.xz", None, md5=md5)
         with pytest.raises(InfrastructureError, match="gave a web page in place of the file"):
             Vendors(store).resolve(Want("gcc", "amd64", "bookworm", downloads=(download,)))
+
+
+def test_arms_compiler_is_also_sought_in_arms_own_storage(project, monkeypatch):
+    monkeypatch.delenv("ORCHESTRATOR_VENDOR_MIRROR")
+    site = "https://developer.arm.com/-/media/Files/gcc.tar.xz"
+    with open_store(project.home) as store:
+        addresses = list(Vendors(store).urls(Package("vendor", "gnu-arm", "15.2", site, "0" * 64, 1)))
+    assert addresses == [site, "https://armkeil.blob.core.windows.net/developer/Files/gcc.tar.xz"]
 
 
 def test_a_lost_or_garbled_value_leaves_its_output_short():

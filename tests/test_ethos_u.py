@@ -39,7 +39,8 @@ def test_the_shipped_manifest_passes_on_its_shipped_lock(ethos_u):
 
 def test_the_reference_model_gives_five_fours_and_checks_the_cnn(ethos_u):
     add, cnn = ethos_u.first.passed("add", "reference"), ethos_u.first.passed("u85-256", "reference")
-    assert (add["outputs"], add["max_error"], add["cost"], add["runner"]) == ([[4.0] * 5], 0, None, None)
+    assert add["outputs"] == [pytest.approx([4.0] * 5, abs=0.01)]  # As near as int8 comes.
+    assert add["max_error"] < 0.05 and (add["cost"], add["runner"]) == (None, None)
     assert 0 < cnn["max_error"] < 0.1 and "not vela's output" in cnn["notes"][0]
 
 

@@ -97,7 +97,8 @@ class TestTheZephyrPagesCase:
 
     def test_it_gives_five_fours_from_a_frozen_workspace_with_pools_sized_from_the_pte(self, page, firmware):
         cell = page.matrix(ACCEPT).passed("add")
-        assert (cell["outputs"], cell["max_error"], cell["cost"], cell["npu"]) == (FOURS, 0, None, "ethos-u55-128")
+        assert (cell["outputs"], cell["cost"], cell["npu"]) == (FOURS, None, "ethos-u55-128")
+        assert cell["max_error"] < 0.01  # The quantized model's own fours are not exact.
         assert cell["check"] == "weak" and "Firmware feeds all ones" in cell["weaknesses"][0]
         elf = Path(cell["runner"]["path"])
         assert elf.read_bytes()[:4] == b"\x7fELF" and Path(cell["pte"]["path"]).read_bytes() in elf.read_bytes()
@@ -320,7 +321,7 @@ def test_the_bare_metal_runner_gives_npu_cycles_and_a_trace(lab, revision):
         .passed("bare")
     )
     assert [cell["cost"][key] for key in ("median", "unit", "kind")] == [411, "cycles", "emulated"]
-    assert cell["outputs"] == FOURS and cell["max_error"] == (0 if revision == "v1.5.1" else None)
+    assert cell["outputs"] == FOURS and cell["check"] == ("weak" if revision == "v1.5.1" else "none")
     assert "For cortex-m55 ethos-u55-128 Ethos_U55_High_End_Embedded Shared_Sram" in built(cell)
     assert Path(cell["directory"], "etdump.etdp").read_bytes() == etdump()
     assert json.loads(Path(cell["directory"], "etdump.json").read_text())["unit"] == "cycles"

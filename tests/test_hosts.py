@@ -99,10 +99,10 @@ def test_make_run_builds_nothing_from_source_on_a_mac_with_a_phone(phone, projec
 
 
 @pytest.mark.long
-def test_make_run_times_the_linux_runner_on_a_phone_and_says_so(sme2, shipped, phone):
+def test_make_run_times_the_linux_runner_on_a_phone_and_says_so(shipped, phone):
     """The stand-in phone has this host's processor."""
     text = (shipped.folder / "sme2.yaml").read_text()
     shipped.write("sme2.yaml", text.replace("linux-arm64, target: adb", f"{NATIVE}, target: adb"))
-    cell = shipped.matrix("--locked", "--only", "*/cnn/fp32/phone-on", manifest="sme2.yaml").passed("phone-on")
+    cell = shipped.matrix("--locked", "--only", "*/cnn/fp32/phone-on/*", manifest="sme2.yaml").passed("phone-on")
     assert (cell["cost"]["unit"], cell["cost"]["kind"], cell["runner"]["route"]) == ("ms", "measured", "sdk")
     assert any("of the Linux runner" in note for note in cell["notes"])

@@ -24,12 +24,18 @@ models:
   inner_cat: lossy.py:inner_cat
   padding: lossy.py:padding
   circular: {{source: lossy.py:padding, calibration: lossy.py:all_padding}}
-  odometer: lossy.py:odometer
+  frozen_table: lossy.py:frozen_table
+  counts: lossy.py:counts
+  odometer: lossy.py:high_odometer
   filled_cache: lossy.py:filled_cache
   memory: {{source: lossy.py:memory, methods: {{restore: lossy.py:row, peek: lossy.py:row}}}}
   in_training: lossy.py:in_training
 exports:
-  int8: {{backend: xnnpack, precision: int8, models: [detector, lenient, altitude, padding, circular, odometer]}}
+  int8:
+    backend: xnnpack
+    precision: int8
+    models: [detector, lenient, altitude, padding, circular, frozen_table, counts]
+  last: {{backend: xnnpack, precision: int8, modules: {{read: fp32}}, models: odometer}}
   loose: {{backend: xnnpack, precision: int8, tolerance: 2, models: detector}}
   head: {{backend: xnnpack, precision: int8, modules: {{head: fp32}}, models: [detector, demanding]}}
   cat: {{backend: xnnpack, precision: int8, operators: {{cat: fp32, max_pool2d: fp32}}, models: inner_cat}}
@@ -102,9 +108,20 @@ def test_a_raised_tolerance_makes_a_weak_check(project):
     assert (cell["check"], cell["raised_tolerance"]) == ("weak", 2)
 
 
-def test_tokens_vary_over_their_table_though_the_example_is_all_padding(project):
-    cell = project.first.passed("padding")
+@pytest.mark.parametrize("model", ["padding", "frozen_table"])
+def test_tokens_vary_over_their_table_though_the_example_is_all_padding(project, model):
+    cell = project.first.passed(model)
     assert cell["check"] == "full" and len({case["max_error"] for case in cell["cases"]}) == 4
+
+
+def test_an_integer_input_that_cannot_be_varied_makes_a_calibrated_check_weak(project):
+    assert project.first.passed("counts")["weaknesses"][0].startswith("Input 0 of forward cannot be varied")
+
+
+def test_asking_for_a_packages_version_does_not_tie_an_export_to_the_folders_listing(project):
+    project.write("notes.txt", "")
+    steps = project.json("explain", "m.yaml", "--only", "*/padding/*")["steps"]
+    assert [step["cached"] for step in steps if step["kind"] == "export"] == [True]
 
 
 def test_an_export_is_not_checked_only_on_what_it_was_calibrated_on(project):
@@ -114,7 +131,7 @@ def test_an_export_is_not_checked_only_on_what_it_was_calibrated_on(project):
     ]
 
 
-def test_state_that_outgrows_its_calibration_fails_in_a_later_call(project):
+def test_state_that_outgrows_its_calibration_fails_in_a_later_call_however_large_the_output(project):
     cell = project.first.failed("odometer")
     assert "at call 20" in cell["reason"] and "State that grows" in cell["remedy"]
     assert cell["cases"][0]["fault"] is None
@@ -175,6 +192,7 @@ def test_a_small_part_is_found_on_any_axis_and_only_if_it_is_lost(tmp_path_facto
         ([300] * 40 + [1], None, "[:, 40]"),
         ([1] * 40 + [1e-3], None, None),
         ([1, 1e-3], 0, None),
+        ([30] * 40 + [1e-2], 1, None),
         ([1, 1e-6, 1e-6], None, None),
     ],
 )
@@ -183,6 +201,11 @@ def test_a_quantity_of_its_own_counts_and_a_quiet_channel_does_not(tmp_path, sca
     actual = np.where(np.array(scales) == max(scales), expected, 0)
     fault = int8_fault(tmp_path, actual, expected, np.broadcast_to(expected.std(0), expected.shape))
     assert (fault and fault.part) == part
+
+
+def test_an_output_that_is_all_far_below_zero_is_no_mask(tmp_path):
+    expected = np.random.default_rng(0).standard_normal((16, 1)) - 50_000
+    assert int8_fault(tmp_path, np.full((16, 1), -50_000.0), expected, np.ones((16, 1))).kind == "lost"
 
 
 SOUND = """untrained dead_channels faded_channels many_zeros sparse_vector large_sparse_vector softmax log_softmax

@@ -264,6 +264,6 @@ def _common(errors: NDArray[Any]) -> float:
 def _masks(wanted: NDArray[Any]) -> NDArray[Any]:
     """The values that stand for minus infinity, beside which any error looks small."""
     masked, magnitudes = np.asarray(wanted.real < _MASK), np.asarray(np.abs(wanted))
-    if masked.any() and magnitudes[~masked].max(initial=0) * 100 < magnitudes[masked].min():
+    if 0 < masked.sum() < masked.size and magnitudes[~masked].max() * 100 < magnitudes[masked].min():
         return masked
     return np.zeros(wanted.shape, bool)

@@ -62,6 +62,7 @@ class Errors:
         parts: Iterable[Part] = [self._part("", ...)]
         if not self._are_probabilities:
             axes = [axis for axis, size in enumerate(self._variance.shape) if size > 1]
+            axes.sort(key=self._variance.shape.__getitem__)  # A short axis is the likeliest to tell quantities apart.
             parts = itertools.chain(parts, *map(self._parts, axes))
         varying = (part for part in parts if part.variation > _ROUNDING * part.magnitude)
         return next((part for part in varying if part.error > share * part.variation), None)
@@ -80,7 +81,8 @@ class Errors:
             return self._part(_index(axis, np.flatnonzero(chosen)), (*[slice(None)] * axis, chosen))
 
         scores = (low >= 0) & (high <= 1) & (variances > 0) & ((zeros == 0) | (high > 0.5))
-        if max(-low.min(), high.max()) > _BEYOND_PROBABILITIES and high[scores].max(initial=0) > _LEAST_SCORE:
+        least = _LEAST_SCORE if scores.mean() >= _LEAST_SHARE else 0.5
+        if max(-low.min(), high.max()) > _BEYOND_PROBABILITIES and high[scores].max(initial=0) > least:
             yield part(scores)
         is_large = variances >= _LARGE**2
         is_dead = (variances <= variances.max() * _DEAD**2) & (variances < _NEGLIGIBLE**2)

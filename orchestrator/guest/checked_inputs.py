@@ -62,7 +62,7 @@ def _choose(method: cases.Method, request: dict[str, Any]) -> None:
         _add(method, method.seeded_case(method.example, seeded.WHITE, 0))
     _calibrate(method, calibration, request["calibrates"])
     if not method.samples:
-        _add_seeded(method, request["quantizes"])
+        _add_seeded(method, request["quantizes"], request["calibrates"])
     elif request["calibrates"]:
         _add_unseen(method, calibration or method.samples[:1])
     _add_sizes(method)
@@ -119,7 +119,7 @@ def _calibrate_on_seeds(method: cases.Method, like: tensors.Inputs, draw: seeded
         method.calibration.append([cases.Call(method, inputs)])
 
 
-def _add_seeded(method: cases.Method, quantizes: bool) -> None:
+def _add_seeded(method: cases.Method, quantizes: bool, is_static: bool) -> None:
     if not tensors.leaves(method.example):
         return
     if tensors.same(method.cases[0].inputs, method.example):
@@ -130,6 +130,11 @@ def _add_seeded(method: cases.Method, quantizes: bool) -> None:
         return
     for seed in range(1, _QUANTIZED_CASES) if quantizes else ():
         _add(method, method.seeded_case(method.example, seeded.MILD, seed), f"seed {seed}")
+    for place in seeded.stay_fixed(method.example, [case.inputs for case in method.cases]) if is_static else ():
+        method.weaknesses.append(
+            f"Input {place} of {method.name} cannot be varied, so it was calibrated and checked on the same values. "
+            "Give the model samples as `calibration` and `evaluation`."
+        )
 
 
 def _add_unseen(method: cases.Method, seen: list[tensors.Inputs]) -> None:

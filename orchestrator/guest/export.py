@@ -119,6 +119,8 @@ def _traced(method: cases.Method, shared: Collection[str] = ()) -> Any:
     example = tensors.copied(method.example)
     with state.kept(method.module):
         exported = torch.export.export(method.module, example, dynamic_shapes=method.shapes.declared(example))
+    if shared:
+        state.rename_clashing_inputs(exported, shared)
     if only_read := set(shared) - method.writes:
         state.keep_variable(exported, only_read)
     return exported

@@ -20,7 +20,7 @@ else:
 Draw = Callable[[Any, Any], Any]  # From an example and a generator, to new values as float64.
 
 _NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)  # Pixels and audio. Wider ones are indices, sizes or masks.
-_LOOKUPS = {"embedding": 1, "_embedding_bag": 1, "_embedding_bag_forward_only": 1, "index": 1, "index_select": 2}
+_EMBEDDINGS = ("embedding", "_embedding_bag", "_embedding_bag_forward_only")
 _WRITES = {"index_copy": 2, "index_put": 1, "scatter": 2}
 _KEEP_INDICES = ("_to_copy", "_unsafe_view", "add", "cat", "clamp", "clone", "remainder", "stack", "sub")
 
@@ -77,7 +77,7 @@ def near(example: Any, generator: Any) -> Any:
 class Integers:
     """What a model does with its integer inputs, each by its place among the leaves.
 
-    `tokens` index a table of weights, and have the range that it allows. `positions` say where state is written.
+    `tokens` index a table, and have the range that it allows. `positions` say where state is written.
     """
 
     tokens: dict[int, range] = field(default_factory=dict)
@@ -97,8 +97,13 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
         name = function.overloadpacket.__name__.removesuffix("_")
-        if name in _LOOKUPS and ("embedding" in name or isinstance(args[0], torch.nn.Parameter)):
-            self._look_up(args[0].shape[0], tensors.leaves(args[_LOOKUPS[name]])[0])
+        if name in _EMBEDDINGS:
+            self._look_up(args[0].shape[0], args[1])
+        elif name in ("index_select", "gather"):
+            self._look_up(args[0].shape[args[1]], args[2])
+        elif name == "index":
+            for rows, indices in zip(args[0].shape, args[1], strict=False):
+                self._look_up(rows, indices)
         elif name in _WRITES:
             self.found.positions |= self._places(args[_WRITES[name]])
         elif name == "_local_scalar_dense":
@@ -155,6 +160,16 @@ def varied(inputs: tensors.Inputs, draw: Draw, integers: Integers, seed: int, ca
 
     leaves, structure = pytree.tree_flatten(inputs)
     return tuple(pytree.tree_unflatten([vary(*leaf) for leaf in enumerate(leaves)], structure))
+
+
+def stay_fixed(example: tensors.Inputs, drawn: Sequence[tensors.Inputs]) -> list[int]:
+    """The places of the integer inputs that are no masks, and that all of `drawn` have as in the example."""
+    columns = enumerate(zip(*map(tensors.leaves, (example, *drawn)), strict=True))
+    return [
+        place
+        for place, (leaf, *others) in columns
+        if _is_integer(leaf) and leaf.numel() > 1 and not _is_a_mask(leaf) and all(map(leaf.equal, others))
+    ]
 
 
 def _is_a_mask(example: Any) -> bool:

@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.guest import cases, seeded, tensors
+    from orchestrator.guest import cases, seeded, tensors, variation
 else:
     import cases
     import seeded
     import tensors
+    import variation
 
 # State that grows without bound must outgrow its calibration during the check, as it would in use.
 _CALIBRATED_CALLS, _CHECKED_CALLS = 8, 20
@@ -42,7 +43,10 @@ def follow_state(methods: Sequence[cases.Method]) -> None:
             method.cases.append(case)
             if method.calibrates_on_seeds:
                 _calibrate(method, order)
-        if not all(case.earlier or case.repeats > 1 for case in method.cases if case.group is None):
+        later = [case for case in method.cases if case.group is None]
+        for case in later:
+            variation.carry_over(method.cases[0], case)
+        if not all(case.earlier or case.repeats > 1 for case in later):
             method.weaknesses.append(f"The eager model fails in a second call of {method.name}: state is unchecked.")
 
 

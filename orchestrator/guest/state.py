@@ -35,6 +35,17 @@ def kept(module: Any) -> Iterator[Callable[[], set[str]]]:
             buffer.data.copy_(values)
 
 
+def rename_clashing_inputs(exported: Any, buffers: Collection[str]) -> None:
+    """ExecuTorch writes a buffer's new value to the input of the same name, if there is one, and not to the buffer."""
+    signature = exported.graph_signature
+    for node in exported.graph.find_nodes(op="placeholder"):
+        if node.name in buffers and node.name in signature.user_inputs:
+            name = f"{node.name}_argument"
+            signature.replace_all_uses(node.name, name)
+            node.name = node.target = name
+    exported.graph_module.recompile()
+
+
 def keep_variable(exported: Any, buffers: Collection[str]) -> None:
     """For a method that only reads `buffers`. Unless it seems to write them, a delegate takes them for constants."""
     graph, names = exported.graph, exported.graph_signature.inputs_to_buffers

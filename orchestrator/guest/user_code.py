@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import inspect
 import os
@@ -64,6 +65,12 @@ def prepare(file: str) -> None:
         if name != "__main__" and Path(getattr(module, "__dict__", {}).get("__file__") or "").parent == guest:
             del sys.modules[name]
     sys.argv[:] = [file]
+    importlib.metadata.DistributionFinder.Context.path = property(_installed_in)  # type: ignore[method-assign,assignment]
+
+
+def _installed_in(context: Any) -> list[str]:
+    """Where packages' versions are looked up. Listing the model's folder for that would make any new file a miss."""
+    return vars(context).get("path") or [folder for folder in sys.path if not Path(folder).is_relative_to(ROOT)]
 
 
 def function(file: str, name: str) -> Callable[..., Any]:

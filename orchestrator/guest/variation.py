@@ -36,6 +36,14 @@ def measure(method: cases.Method) -> None:
             first.variation = [None if one is None or other is None else np.maximum(one, other) for one, other in pairs]
 
 
+def carry_over(first: cases.Case, later: cases.Case) -> None:
+    """A later call's output varies as the first's does, and with the state that has built up since."""
+    for index, (at_first, output) in enumerate(zip(first.variation, later.reference, strict=True)):
+        drift = None if at_first is None else deviation([first.reference[index], output])
+        # Of two ends of a steady drift, the deviation is over twice that of all its steps.
+        later.variation.append(None if drift is None else np.maximum(at_first, drift / 2))
+
+
 def _deviations(answered: Sequence[cases.Case]) -> list[Any]:
     return [*map(deviation, zip(*(case.reference for case in answered), strict=True))]
 
@@ -84,4 +92,4 @@ def _alike(output: Any, other: Any) -> bool:
 
 def _rounding(output: Any) -> float:
     ordinary = np.isfinite(output) & (output > _MASK)
-    return float(1e-5 * np.abs(output[ordinary]).max(initial=0))
+    return float(1e-5 * np.abs(output[ordinary if ordinary.any() else np.isfinite(output)]).max(initial=0))

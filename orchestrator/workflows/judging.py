@@ -11,7 +11,6 @@ from orchestrator.formats import runner_log
 from orchestrator.results import CellResult
 from orchestrator.steps.run import Sample
 from orchestrator.steps.runner import Traits, has_sme2
-from orchestrator.workflows.output_check import checked as checked
 from orchestrator.workflows.selection import Setup
 
 

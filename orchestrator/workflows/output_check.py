@@ -195,7 +195,7 @@ def _summary(case: Case, check: Check, faults: Sequence[tuple[Case, Fault]]) -> 
 
 
 def _place(case: Case, fault: Fault, model: Exported) -> str:
-    if fault.kind == "lost":  # It shows over many cases.
+    if fault.kind == "lost" and case.group:  # It shows over all the group's cases.
         return f"in {case.method.name}, " if len(model.program.methods) > 1 else ""
     return f"in {' at '.join(filter(None, (case.method.name, case.name)))}, "
 

@@ -1,5 +1,7 @@
 """Models that int8 spoils in ways that one tolerance on the largest value would not show, and models with state."""
 
+import importlib.metadata
+
 import torch
 from torch import nn
 
@@ -125,9 +127,21 @@ def residual():
 
 
 def padding():
-    """Its example is all padding."""
+    """Its example is all padding. It asks for a version, as transformers does."""
+    importlib.metadata.version("torch")
     layers = nn.Sequential(nn.Embedding(50, 24, padding_idx=0), mlp(24, 6))
     return layers, (torch.zeros(1, 12, dtype=torch.long),)
+
+
+def frozen_table():
+    """Its tokens index a buffer, beside an input of floats."""
+    parts = {"table": 3 * torch.randn(40, 8), "layers": mlp(8, 6)}
+    example = (torch.zeros(1, 4, dtype=torch.long), torch.randn(1, 8))
+    return Wired(lambda m, tokens, x: m.layers(m.table[tokens].sum(1) + x), **parts), example
+
+
+def counts():
+    return Wired(lambda m, n, x: m.layers(n * x), layers=mlp(4, 4)), (torch.tensor([[3, 9, 27, 81]]), torch.randn(1, 4))
 
 
 def all_padding():
@@ -140,6 +154,12 @@ def odometer():
         return m.read(distance)
 
     return Wired(wiring, step=nn.Linear(6, 6), read=nn.Linear(6, 6), distance=torch.zeros(1, 6)), (torch.randn(1, 6),)
+
+
+def high_odometer():
+    model, inputs = odometer()
+    model.read.bias.data += 1000
+    return model, inputs
 
 
 def reassigned():
@@ -169,9 +189,9 @@ class Memory(nn.Module):
     def forward(self, x):
         return self.sum.add_(x) + 1
 
-    def restore(self, x):
-        self.sum.copy_(x)
-        return x * 2
+    def restore(self, sum):
+        self.sum.copy_(sum)
+        return sum * 2
 
     def peek(self, x):
         return self.layer(self.sum * x)
@@ -183,10 +203,6 @@ def memory():
 
 def row():
     return (torch.randn(1, 4),)
-
-
-def sizes_alone():
-    return Wired(lambda m, count: m.layers(count.float()), layers=mlp(4, 4)), (torch.tensor([[3, 9, 27, 81]]),)
 
 
 def in_training():

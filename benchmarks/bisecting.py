@@ -1,12 +1,13 @@
 """`bisect` against `git bisect run` with a clean build at each step. Exits 1 if it misses its targets.
 
 The upstream is generated: 1,000 commits on the tests' stand-in, of which 84% change nothing that is built. Both
-sides compile in the same image, and neither's time includes making that image. The model is a ready .pte, so
+sides have one image and one compiler, and neither's time includes making that image. The model is a ready .pte, so
 neither exports. Each of git's steps is counted at the time of its fastest, so that other load cannot flatter us.
 """
 
 import json
 import os
+import platform
 import random
 import re
 import runpy
@@ -21,6 +22,7 @@ from orchestrator.analysis.tables import columns
 from orchestrator.engine import containers
 from orchestrator.engine.connection import connect
 from orchestrator.engine.seal import Seal
+from orchestrator.pins import compilers
 from orchestrator.report import listeners
 from orchestrator.store.local import open_store
 from tests.stand_in import FILES, Upstream, commit, git
@@ -30,8 +32,10 @@ COMMITS, RELEVANT = 1000, 160
 # In ExecuTorch, a change to the core's headers recompiles 18% of the objects. The rest is mostly XNNPACK.
 KERNELS, EDITED, STATEMENTS = 50, 9, 3500
 MOST_BUILDS, LEAST_RATIO = 11, 3
-CLEAN_BUILD = """
+COMPILER = compilers.Compiler(compilers.DEFAULT, platform.machine())
+CLEAN_BUILD = f"""
 cmake -S /src/executorch -B /tmp/b -DCMAKE_BUILD_TYPE=Release -DPYTHON_EXECUTABLE=python3 \
+  -DCMAKE_C_COMPILER={COMPILER.c} -DCMAKE_CXX_COMPILER={COMPILER.cxx} \
   -DEXECUTORCH_BUILD_EXECUTOR_RUNNER=ON -DEXECUTORCH_BUILD_EXTENSION_EVALUE_UTIL=ON || exit 125
 cmake --build /tmp/b -j "$(nproc)" || exit 125
 /tmp/b/executor_runner --model_path=/in/model.pte || exit 1

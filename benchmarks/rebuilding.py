@@ -3,8 +3,8 @@
 Usage: python -m benchmarks.rebuilding [SCALE]
 
 The tree is generated on the tests' stand-in, with ExecuTorch's 1,830 compile commands. SCALE multiplies all else: the
-headers and the code of each command, CMake's probes, and the files that are only checked out. At 1 a clean build takes
-about the real one's 2,000 CPU seconds. Starting a command costs the same at any scale, so a small scale is harder.
+headers and the code of each command, CMake's probes, and the files that are only checked out. The default, 1, aims at
+the real one's 2,000 CPU seconds. Starting a command costs the same at any scale, so a small scale is harder.
 
 CPU seconds are those of this process, its children and the build's container. The engine's own are not counted.
 """
@@ -26,7 +26,7 @@ from orchestrator.report import listeners
 from tests.stand_in import FILES, Upstream, commit, git
 from tests.support import NATIVE, REPO
 
-LEAST_RATIO, USUAL_SCALE = 30, 0.25
+LEAST_RATIO = 30
 # For each library: its files, and at scale 1 the headers that each includes and the statements that it has.
 LIBRARIES = {"microkernels": (1250, 100, 600), "runtime": (190, 400, 2800), "kernels": (195, 400, 5200)}
 HEADER_LINES, PROBES, UNREAD_FILES, UNREAD_BYTES = 250, 120, 28_000, 11_000
@@ -107,7 +107,7 @@ def prepare(upstream, project):
     shutil.rmtree(places.home() / "store/ccache")
 
 
-def main(scale=USUAL_SCALE):
+def main(scale=1):
     # The engine is the usual one, with the images that it has. The store is new.
     with connect(places.home()) as engine, tempfile.TemporaryDirectory(dir=places.home()) as scratch, listeners.shown():
         os.environ |= {"DOCKER_HOST": engine.address.url, "ORCHESTRATOR_HOME": f"{scratch}/home"}

@@ -133,7 +133,9 @@ def test_a_host_with_no_apt_reads_the_settings_of_debians_image(engine, base_ima
 
 def test_ctrl_c_leaves_no_container_and_loses_no_finished_step(engine, hanging):
     hanging.write("m.yaml", HANGS % 3)
-    earlier = hanging.write("out/m/results.json", "{}")
+    earlier = hanging.write(
+        "out/m/results.json", json.dumps({"version": 1, "cells": [], "comparisons": [], "steps": []})
+    )
     process = hanging.start(
         "matrix", "m.yaml", "--json", "--jobs", "2", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )

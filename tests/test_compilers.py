@@ -90,7 +90,8 @@ class TestACrash:
 @pytest.mark.long
 def test_gcc_and_clang_are_compared_on_a_runner_that_uses_the_cpp_library(source_project, upstream):
     cmake = (FILES / "executorch/CMakeLists.txt").read_text() + "target_sources(executor_runner PRIVATE greet.cpp)\n"
-    greet = '#include <iostream>\nstatic bool greeted{std::cerr << "Hello from C++" << std::endl};\n'
+    greet = "".join(f"#include <{header}>\n" for header in ("filesystem", "iomanip", "iostream", "regex", "thread"))
+    greet += 'static bool greeted{std::cerr << std::setw(20) << "Hello from C++" << std::endl};\n'
     upstream.branch("with-cpp", upstream.second, {"CMakeLists.txt": cmake, "greet.cpp": greet})
     project = source_project("two compilers")
     experiments = f"{{gcc: {{{ARM}}}, clang: {{{ARM}, pins: {{compiler: clang-18}}}}}}"

@@ -45,6 +45,10 @@ class Compiler:
         return f"{self.machine}-conda-linux-gnu"
 
     @property
+    def sysroot(self) -> str:
+        return f"{self.folder}/{self.triple}/sysroot"
+
+    @property
     def c(self) -> str:
         return self._program("clang" if self.is_clang else "gcc")
 
@@ -59,7 +63,7 @@ class Compiler:
         if self.is_in_every_image:
             return programs
         return programs | {
-            "CMAKE_SYSROOT": f"{self.folder}/{self.triple}/sysroot",
+            "CMAKE_SYSROOT": self.sysroot,
             # A board's own C++ library is older than this compiler's.
             "CMAKE_EXE_LINKER_FLAGS": "-static-libstdc++ -static-libgcc",
         }

@@ -215,7 +215,7 @@ def test_which_files_count_as_secret(tmp_path):
         "prod.env",
         "gcp-credentials.json",
     ]
-    plain = ["net.py", "secrets.py", "tokenizer.json", "keypoints.npy", "id_rsa.pub", "../shared/layers.py"]
+    plain = ["net.py", "secrets.py", "tokenizer.json", "keypoints.npy", "id_rsa.pub", "../library/layers.py"]
     write(top, dict.fromkeys([*secret, *plain], "text"))
     (top / "settings").symlink_to(".env")
     assert [name for name in plain if secret_files.is_secret((top / name).resolve(), top)] == []

@@ -57,9 +57,9 @@ def test_a_notice_and_a_progress_line_lose_secrets_too():
     heard, listener = [], progress.Listener()
     listener.notice = heard.append
     with progress.reported_to(listener), progress.activity(f"fetch {FORMS[0]}") as activity:
-        progress.notice(f"'{FORMS[3]}' and https://HOST/t/hush/conda-forge and url: /simple/?key=hush are slow.")
+        progress.notice(f"'{FORMS[3]}' and https://HOST/t/hush/channel and url: /simple/?key=hush are slow.")
     assert activity.label == "fetch http://HOST/g/executorch.git"
-    assert heard == ["'http://HOST/g/executorch.git' and https://HOST/t/***/conda-forge and url: /simple/ are slow."]
+    assert heard == ["'http://HOST/g/executorch.git' and https://HOST/t/***/channel and url: /simple/ are slow."]
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,9 @@ class TestLocking:
         lock = lockfile.read(project.folder / "m.lock")
         del lock.sections[next(name for name in lock.sections if "/compiler/" in name)]
         lockfile.write(project.folder / "m.lock", lock)
-        as_it_is = project.json("lock", "m.yaml", "--locked")
-        assert (as_it_is["changed"], compilers(as_it_is)) == (False, [])
+        for flag in ("--locked", "--offline"):
+            as_it_is = project.json("lock", "m.yaml", flag)
+            assert (as_it_is["changed"], compilers(as_it_is)) == (False, [])
         assert compilers(project.json("lock", "m.yaml")) == ["gcc-14/aarch64"]
         assert lock.sections.items() <= lockfile.read(project.folder / "m.lock").sections.items()
 
@@ -59,6 +60,13 @@ class TestLocking:
     def test_a_pin_that_cannot_be_honoured_is_refused(self, project, upstream, more, status, message):
         write_manifest(project, upstream, f"{{a: {{preset: linux-arm64, target: none, {more}}}}}")
         assert re.search(message, project.json("lock", "m.yaml", status=status)["error"]["message"])
+
+
+@pytest.mark.usefixtures("registries")
+def test_an_experiments_own_pin_is_refused_where_it_would_be_ignored(project, upstream):
+    experiments = "{a: {preset: android-arm64-v9a, target: none, pins: {compiler: clang-18}}}"
+    write_manifest(project, upstream, experiments)
+    assert "builds no Linux runner" in project.json("lock", "m.yaml", status=2)["error"]["message"]
 
 
 def test_an_error_in_the_code_is_no_crash_whatever_it_says():
@@ -94,14 +102,16 @@ def test_gcc_and_clang_are_compared_on_a_runner_that_uses_the_cpp_library(source
     greet += 'static bool greeted{std::cerr << std::setw(20) << "Hello from C++" << std::endl};\n'
     upstream.branch("with-cpp", upstream.second, {"CMakeLists.txt": cmake, "greet.cpp": greet})
     project = source_project("two compilers")
-    experiments = f"{{gcc: {{{ARM}}}, clang: {{{ARM}, pins: {{compiler: clang-18}}}}}}"
+    arm = f"{ARM}, cmake: {{CMAKE_EXE_LINKER_FLAGS: '-Wl,--defsym=own_flag=1'}}"
+    experiments = f"{{gcc: {{{arm}}}, clang: {{{arm}, pins: {{compiler: clang-18}}}}}}"
     write_manifest(project, upstream, experiments, "compare: {baseline: gcc, candidate: clang}", "with-cpp")
     outcome = project.matrix()
     for name, compiler in (("gcc", "GNU 14."), ("clang", "Clang 18.")):
         cell = outcome.passed(name)
         assert cell["runner"]["toolchain"]["compiler"].startswith(compiler)
         assert "Hello from C++" in Path(cell["log"]).read_text()
-        assert "kai_run_largest_bf16_neon" in readelf("--symbols", "--wide", cell["runner"]["path"])
+        symbols = readelf("--symbols", "--wide", cell["runner"]["path"])
+        assert "kai_run_largest_bf16_neon" in symbols and "own_flag" in symbols
         assert_runs_on_an_old_board(cell["runner"])
     assert outcome.comparisons[0]["differences"] == ["compiler"]
 

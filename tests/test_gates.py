@@ -101,6 +101,13 @@ class TestWhatRegresses:
         assert moved(firmware(100, 100), firmware(100, 120)) == {"memory": "regressed"}
         assert moved(firmware(100, 100), firmware(120, 100)) == {"runner_size": "regressed"}
 
+    def test_the_symbols_that_a_runner_from_source_keeps_are_not_counted(self):
+        def built(size, stripped):
+            return counted(runner=dataclasses.replace(RUNNER, route="source", size=size, stripped_size=stripped))
+
+        assert moved(built(1000, 500), built(9000, 500)) == {}
+        assert moved(built(1000, 500), built(1000, 600)) == {"runner_size": "regressed"}
+
     def test_planned_memory_is_that_of_the_largest_method(self):
         def planning(*arenas):
             return counted(arenas=tuple(Arena(method=name, id=1, size=size, largest=()) for name, size in arenas))

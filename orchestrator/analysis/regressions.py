@@ -137,9 +137,13 @@ def _gated(
     """Each figure that may not rise freely, as the two cells have it."""
     # Results from before libraries were counted have only the program's size.
     has_libraries = all(each.runner and each.runner.libraries_size is not None for each in (before, after))
+    # A runner from source keeps its symbols for our sake, and nobody ships those.
+    is_stripped = all(
+        each.runner and each.runner.route == "source" and each.runner.stripped_size for each in (before, after)
+    )
     readers: dict[Gated, Callable[[CellResult], Figure | None]] = {
         "pte_size": lambda cell: Figure(tradeoffs.size(cell), "bytes") if cell.pte else None,
-        "runner_size": lambda cell: _runner_size(cell, has_libraries),
+        "runner_size": lambda cell: _runner_size(cell, has_libraries, is_stripped),
         "planned_memory": planned_memory,
         "memory": memory,
         "max_error": lambda cell: None if cell.max_error is None else Figure(cell.max_error, ""),
@@ -214,11 +218,13 @@ def _bytes_run(cell: CellResult) -> object:
     return model, cell.runner and (cell.runner.sha256, cell.runner.image or cell.runner.commit)
 
 
-def _runner_size(cell: CellResult, with_libraries: bool) -> Figure | None:
+def _runner_size(cell: CellResult, with_libraries: bool, stripped: bool) -> Figure | None:
     if not (runner := cell.runner) or not runner.size:
         return None
     if runner.footprint:
         return Figure(runner.footprint.flash, "bytes of flash")
+    if stripped and runner.stripped_size:
+        return Figure(runner.stripped_size, "bytes")
     return Figure(runner.size + ((runner.libraries_size or 0) if with_libraries else 0), "bytes")
 
 

@@ -10,7 +10,8 @@ _CAUSE = re.compile(r"^.*(: internal compiler error: |: error: .*frontend comman
 
 REMEDY = (
     "That is the toolchain's fault, and says nothing about the revision. Choose another under `pins`: "
-    "`compiler` for Linux, such as gcc-15 or clang-19, `ndk` for Android, or `zephyr-sdk` for Zephyr."
+    "`compiler` for Linux, such as gcc-15 or clang-19, `ndk` for Android, or `zephyr-sdk` for Zephyr. "
+    "A lock that holds only GCC 12 gains GCC 14 from `orchestrator lock`."
 )
 
 

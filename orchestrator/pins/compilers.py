@@ -16,10 +16,10 @@ _GLIBC = "2.28"  # The oldest that a runner starts on, as for ExecuTorch's wheel
 _CONDA_PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 
 
-def default(lock: Lock, locked: bool) -> str:
-    """A lock that may not change, and has a `source` image but no other compiler, gets the one that it does hold."""
+def default(lock: Lock, is_fixed: bool) -> str:
+    """A lock that cannot change, and has a `source` image but no other compiler, gets the one that it does hold."""
     images = {name.split("/")[1] for name in lock.sections if "/" in name}
-    if locked and "source" in images and "compiler" not in images:
+    if is_fixed and "source" in images and "compiler" not in images:
         return DEBIANS
     return DEFAULT
 
@@ -62,11 +62,12 @@ class Compiler:
         programs = {"CMAKE_C_COMPILER": self.c, "CMAKE_CXX_COMPILER": self.cxx}
         if self.is_in_every_image:
             return programs
-        return programs | {
-            "CMAKE_SYSROOT": self.sysroot,
-            # A board's own C++ library is older than this compiler's.
-            "CMAKE_EXE_LINKER_FLAGS": "-static-libstdc++ -static-libgcc",
-        }
+        return programs | {"CMAKE_SYSROOT": self.sysroot}
+
+    @property
+    def linker_flags(self) -> str:
+        """A board's own C++ library is older than this compiler's."""
+        return "" if self.is_in_every_image else "-static-libstdc++ -static-libgcc"
 
     def want(self, host: Architecture) -> Want:
         platform = _CONDA_PLATFORMS[self.machine]

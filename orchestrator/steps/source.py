@@ -72,7 +72,7 @@ class SourceBuild:
             "machine": self.platform.machine,
             "generator": self.preset.generator,
             "defaults": self._defaults() | self.parts.variables,
-            "variables": dict(self.preset.variables),
+            "variables": self._variables(),
             "overrides": sorted(self.preset.overrides),
             "environment": dict(self.preset.environment),
             "runs": self.runs,
@@ -85,6 +85,14 @@ class SourceBuild:
             files |= own_inputs(self.own, catalogue)
             request |= {"own": self.own.request, "ours": is_ours, "needs": self.needs.request if self.needs else None}
         return self.toolchain.job(catalogue, "runner", label, self.parts, guests, request, files)
+
+    def _variables(self) -> dict[str, str]:
+        """The preset's, with the compiler's flags added. Where that variable is set, CMake ignores LDFLAGS."""
+        variables, compiler = dict(self.preset.variables), self.toolchain.compiler
+        if compiler and compiler.linker_flags:
+            own = variables.get("CMAKE_EXE_LINKER_FLAGS", self.preset.environment.get("LDFLAGS", ""))
+            variables["CMAKE_EXE_LINKER_FLAGS"] = f"{compiler.linker_flags} {own}".strip()
+        return variables
 
     def _defaults(self) -> dict[str, str]:
         has_own_main = self.own.program or self.needs_ours

@@ -46,7 +46,7 @@ class Depot:
     ) -> None:
         self.host, self.lock_path, self.store, self.engine = host, lock_path, store, engine
         self.warm = WarmPool(store, engine)
-        self._locked = locked
+        self._locked, self._offline = locked, offline
         self._renewed: set[str] = set()
         self.history = History(store, offline, left_out)
         self._registries = Registries(
@@ -57,7 +57,7 @@ class Depot:
 
     def _use(self, lock: Lock) -> None:
         self.lock, self.history.commits = lock, lock.commits
-        self.default_compiler = compilers.default(lock, self._locked)
+        self.default_compiler = compilers.default(lock, is_fixed=self._locked or self._offline)
         self.catalogue = Catalogue(lock, self.host, self.supplies)
 
     def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False, packages: bool = True) -> None:

@@ -104,6 +104,7 @@ class Routes:
         if (key := (setup.cell.revision, setup.cell.experiment, *own)) not in self._builds:
             with blaming(self._manifest.at("experiments", setup.cell.experiment, "preset")):
                 self._builds[key] = self._build(setup)
+                _require_pinned_compiler(setup, self._builds[key])
         return self._builds[key]
 
     def package(self, setup: Setup, kind: str) -> PackageBuild:
@@ -302,6 +303,15 @@ class Routes:
 
     def _blaming_revision(self, setup: Setup) -> AbstractContextManager[None]:
         return blaming(self._manifest.revision_at(setup.cell.revision))
+
+
+def _require_pinned_compiler(setup: Setup, build: AnyBuild) -> None:
+    """The manifest's pin is for the experiments that it suits. An experiment's own must suit it."""
+    if (name := setup.experiment.pins.compiler) and not (isinstance(build, SourceBuild) and build.toolchain.compiler):
+        raise InputError(
+            f"the compiler is pinned to {name}, but this experiment builds no Linux runner",
+            "Remove the pin. For Android pin `ndk`, and for Zephyr `zephyr-sdk`.",
+        )
 
 
 def _compiler(setup: Setup, preset: Preset, platform: Platform, default: str) -> Compiler | None:

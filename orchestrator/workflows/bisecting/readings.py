@@ -32,6 +32,8 @@ def of_runner(built: Built) -> Reading:
     """The program with its own libraries, and without the system's. Of firmware, its flash."""
     if built.footprint:
         return of_value(built.footprint.flash, "bytes")
+    if built.stripped_size and built.registered is None:  # From source, it keeps symbols that nobody ships.
+        return of_value(built.stripped_size, "bytes")
     sizes = [blob.size for name, blob in built.files.items() if name.startswith("root/runner/")]
     return of_value(sum(sizes), "bytes") if sizes else Reading(seen="the build made no runner")
 

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from orchestrator.devices.local import LocalLink
+from orchestrator.devices.shell import LocalLink
 from orchestrator.store import address
 from orchestrator.store.local import open_store
 from orchestrator.store.remote import Remote

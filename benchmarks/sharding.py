@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator import workflows
+from orchestrator.ci import gating, sharding
+from orchestrator.evaluate import result_files
+from orchestrator.plan.selection import select
 from orchestrator.results import Results
-from orchestrator.workflows import saving
-from orchestrator.workflows.ci import gating, sharding
-from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 
 SHARDS, EXPORTS = 3, 5
@@ -50,7 +50,7 @@ def measure(folder, cells):
             for cell in part.selection.cells
         }
         pairs = tuple(compared(found[each.baseline], found[each.candidate], None) for each in part.selection.pairs)
-        saving.save_results(
+        result_files.save_results(
             Results(cells=(*found.values(),), comparisons=pairs, steps=(), directory=str(own), shard=part.record(pairs))
         )
     with timing("merge"):

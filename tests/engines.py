@@ -10,7 +10,7 @@ from orchestrator import digests
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins.registries import Registries
-from orchestrator.pins.wants import Want
+from orchestrator.pins.requirements import Requirement
 from orchestrator.store.local import open_store
 
 CACHE = platformdirs.user_cache_path("orchestrator-tests")
@@ -29,7 +29,7 @@ def unpacked(release, names):
     """A folder with the files of these packages and of all that they need."""
     with open_store(CACHE / "packages") as store, OnDemand(CACHE) as engine:
         registries = Registries(store, engine, offline=False)
-        packages = registries.resolve(Want(release, host_architecture(), release, debs=tuple(names)))
+        packages = registries.resolve(Requirement(release, host_architecture(), release, debs=tuple(names)))
         root = CACHE / "unpacked" / digests.of_json([package.sha256 for package in packages])[:16]
         if not root.exists():
             registries.fetch(packages, release)

@@ -134,7 +134,7 @@ def _registry(engine):
 
     from orchestrator.imaging.contents import host_architecture
     from orchestrator.pins.registries import Registries
-    from orchestrator.pins.wants import Want
+    from orchestrator.pins.requirements import Requirement
     from orchestrator.store.local import open_store
 
     with files.exclusively(_PROGRAMS / "registry.lock"):
@@ -142,7 +142,9 @@ def _registry(engine):
         if not program.exists():
             with open_store(_PROGRAMS / "downloads") as store, files.replacing(program) as partial:
                 registries = Registries(store, lambda: engine, offline=False)
-                resolved = registries.resolve(Want("registry", host_architecture(), "bookworm", debs=(program.name,)))
+                resolved = registries.resolve(
+                    Requirement("registry", host_architecture(), "bookworm", debs=(program.name,))
+                )
                 (package,) = [each for each in resolved if each.name == program.name]
                 registries.fetch([package], "the registry")
                 with DebFile(store.blobs.path(package.sha256)) as deb:

@@ -17,7 +17,7 @@ from debian.debfile import DebFile
 
 from orchestrator.imaging.contents import MACHINES, host_architecture
 from orchestrator.pins.registries import Registries
-from orchestrator.pins.wants import Want
+from orchestrator.pins.requirements import Requirement
 from orchestrator.store.local import open_store
 from tests.stand_in import commit, git
 from tests.support import REPO
@@ -68,7 +68,7 @@ def _compiler():
         registries = Registries(store, None, offline=False)
         packages = [
             each
-            for each in registries.resolve(Want("gcc", host_architecture(), "bookworm", debs=names))
+            for each in registries.resolve(Requirement("gcc", host_architecture(), "bookworm", debs=names))
             if each.name in names
         ]
         registries.fetch(packages, "the compiler")

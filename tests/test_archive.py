@@ -15,7 +15,7 @@ from orchestrator import workflows
 from orchestrator.engine import images
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
-from orchestrator.pins import apt_settings, wants
+from orchestrator.pins import apt_settings, requirements
 from orchestrator.pins.debian import Debian
 from orchestrator.pins.registries import Registries
 from orchestrator.store.local import open_store
@@ -84,7 +84,7 @@ def test_the_archive_can_be_turned_off(aged, archive, monkeypatch):
 
 
 def test_a_source_package_is_asked_for_as_one(archive, tmp_path):
-    (source,) = wants.image("qemu", "arm64").debian_sources
+    (source,) = requirements.image("qemu", "arm64").debian_sources
     question = f"/old/mr/package/qemu/{quote(source.version, safe='+')}/srcfiles?fileinfo=1"
     keep(archive, question, {source.filename: b"other"})
     with open_store(tmp_path / "home") as store, pytest.raises(InfrastructureError, match="a copy was refused"):
@@ -114,7 +114,9 @@ def test_a_host_with_no_apt_takes_the_archives_address_from_the_official_image(o
 
 def test_downloads_that_start_together_read_the_official_image_once(project, mirror, request, monkeypatch):
     with open_store(project.home) as store:
-        packages = Registries(store, OnDemand(project.home), offline=False).resolve(wants.base("bookworm", "amd64"))
+        packages = Registries(store, OnDemand(project.home), offline=False).resolve(
+            requirements.base("bookworm", "amd64")
+        )
         reads = request.getfixturevalue("official_image")
         # Python 3.11 gives `cached_property` a lock, which later versions have dropped.
         for value in vars(Debian).values():

@@ -17,7 +17,7 @@ from orchestrator import digests
 from orchestrator.devices import bench as bench_module
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.bench import Bench, File
-from orchestrator.devices.launching import Launch
+from orchestrator.devices.launcher import Launch
 from orchestrator.devices.link import Dropped, Full, Unusable
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InputError

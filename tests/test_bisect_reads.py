@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.graph.commits import Commits
+from orchestrator.graph.commits import MountedCommits
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.local import open_store
 from tests.stand_in import commit, git, write
@@ -61,7 +61,7 @@ def seen_now(tmp_path):
             tree = commit(tmp_path / "tree", "Change", links={"part": part})
             for name, made in (("part", part), ("tree", tree)):
                 assert mirror.fetch(str(tmp_path / name), made, name)
-            return Commits(mirror.folder, {"/src/tree": tree, "/src/tree/part": part}, ["/src/tree/part/bin"])
+            return MountedCommits(mirror.folder, {"/src/tree": tree, "/src/tree/part": part}, ["/src/tree/part/bin"])
 
         yield now
 

@@ -6,20 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.bisection import choice, differences, ends, search
-from orchestrator.bisection.ancestry import Ancestry
+from orchestrator.bisection import differences, questions, search
 from orchestrator.bisection.questions import Question, Reading, cause, likeness, side
-from orchestrator.bisection.relevance import Concerns
+from orchestrator.bisection.search import Ancestry, Concerns
 from orchestrator.errors import InputError
 from orchestrator.results import Change, Operator
 
 
-def hunt(parents, good, bad, truth, skipped=(), relevant=None, is_cached=lambda _: False):
+def bisector(parents, good, bad, truth, skipped=(), relevant=None, is_cached=lambda _: False):
     """The answer, and the commits that were tested after the ends."""
     ancestry, tested = Ancestry(parents), []
     verdicts = dict.fromkeys(skipped, "skipped") | {good: "good", bad: "bad"}
     while isinstance(state := search.advance(ancestry, good, bad, verdicts), search.Open):
-        commit = choice.choose(ancestry, state, verdicts, parents if relevant is None else relevant, is_cached)
+        commit = search.choose(ancestry, state, verdicts, parents if relevant is None else relevant, is_cached)
         assert commit not in verdicts
         tested.append(commit)
         verdicts[commit] = truth(commit)
@@ -73,7 +72,7 @@ class TestGeneratedHistories:
             assert commit not in skipped
             return "untestable" if commit in broken else "bad" if planted in behind(parents, commit) else "good"
 
-        answer, tested = hunt(parents, good, bad, truth, skipped, subsets(data, parents), cached.__contains__)
+        answer, tested = bisector(parents, good, bad, truth, skipped, subsets(data, parents), cached.__contains__)
         assert set(answer.suspects) == adjoining(parents, planted, broken) and not answer.reverse
         assert answer.suspects[-1] == planted
         others = {parent for each in answer.suspects for parent in parents[each]} - set(answer.suspects)
@@ -88,7 +87,7 @@ class TestGeneratedHistories:
         def truth(commit):
             return "untestable" if commit in broken else "bad" if planted in behind(parents, commit) else "good"
 
-        suspects = hunt(parents, good, bad, truth)[0].suspects
+        suspects = bisector(parents, good, bad, truth)[0].suspects
         assert planted in suspects and set(suspects) == adjoining(parents, suspects[-1], broken)
 
     @settings(max_examples=300)
@@ -100,7 +99,7 @@ class TestGeneratedHistories:
         def truth(commit):
             return "untestable" if commit in broken else "bad" if commit in faulty else "good"
 
-        answer, _ = hunt(parents, good, bad, truth)
+        answer, _ = bisector(parents, good, bad, truth)
         new, old, top = ("good", "bad", good) if answer.reverse else ("bad", "good", bad)
         assert [*map(truth, answer.suspects)] == [*["untestable"] * (len(answer.suspects) - 1), new]
         assert {*map(truth, answer.confirmed_by)} <= {old} and answer.suspects[-1] in behind(parents, top)
@@ -111,17 +110,17 @@ class TestBranches:
     PARENTS = line(5) | {5: (1,), 6: (5,), 7: (6,)}
 
     def test_the_merge_base_is_tested_first(self):
-        answer, tested = hunt(self.PARENTS, 7, 4, lambda commit: "bad" if commit in (3, 4) else "good")
+        answer, tested = bisector(self.PARENTS, 7, 4, lambda commit: "bad" if commit in (3, 4) else "good")
         assert (answer.suspects, tested[0]) == ((3,), 1)
 
     def test_a_merge_base_that_is_bad_leads_to_the_fix_that_the_bad_end_lacks(self):
-        answer, _ = hunt(self.PARENTS, 7, 4, lambda commit: "good" if commit in (6, 7) else "bad")
+        answer, _ = bisector(self.PARENTS, 7, 4, lambda commit: "good" if commit in (6, 7) else "bad")
         assert answer == search.Answer(suspects=(6,), confirmed_by=(5,), reverse=True)
 
     def test_a_branch_from_before_an_old_fix_is_not_blamed_for_a_new_fault(self):
         """The fault of 0 is mended by 1. The branch 2, 3 left before that and is merged by 4. Then 6 breaks it."""
         parents = {0: (), 1: (0,), 2: (0,), 3: (2,), 4: (1, 3), 5: (4,), 6: (5,)}
-        answer, _ = hunt(parents, 1, 6, lambda commit: "good" if commit in (1, 4, 5) else "bad", relevant={2, 3})
+        answer, _ = bisector(parents, 1, 6, lambda commit: "good" if commit in (1, 4, 5) else "bad", relevant={2, 3})
         assert answer == search.Answer(suspects=(6,), confirmed_by=(5,), reverse=False)
 
 
@@ -131,7 +130,7 @@ class TestCost:
         lot = random.Random(seed)
         relevant = set(lot.sample(range(1, 1000), 160))
         planted = lot.choice(sorted(relevant))
-        answer, tested = hunt(line(1000), 0, 999, lambda c: "bad" if c >= planted else "good", relevant=relevant)
+        answer, tested = bisector(line(1000), 0, 999, lambda c: "bad" if c >= planted else "good", relevant=relevant)
         states = {sum(each <= commit for each in relevant) for commit in (0, 999, *tested)}
         assert answer.suspects == (planted,) and len(states) <= 10
 
@@ -139,12 +138,12 @@ class TestCost:
         def truth(commit):
             return "untestable" if 300 < commit < 700 else "bad" if commit >= 900 else "good"
 
-        answer, tested = hunt(line(1000), 0, 999, truth)
+        answer, tested = bisector(line(1000), 0, 999, truth)
         assert answer.suspects == (900,) and len(tested) <= 14
 
     @pytest.mark.parametrize(("cached", "first"), [(40, 40), (3, 50)])
     def test_a_cached_commit_is_preferred_only_near_the_middle(self, cached, first):
-        _, tested = hunt(line(101), 0, 100, lambda c: "bad" if c > 70 else "good", is_cached=cached.__eq__)
+        _, tested = bisector(line(101), 0, 100, lambda c: "bad" if c > 70 else "good", is_cached=cached.__eq__)
         assert tested[0] == first
 
     def test_a_commit_matters_if_it_changes_what_was_read_listed_or_missed(self):
@@ -225,4 +224,4 @@ class TestVerdicts:
 )
 def test_ends_with_nothing_to_find_between_them_are_refused(metric, found, said):
     with pytest.raises(InputError, match=said):
-        ends.check_readings(Question.asked(metric, None), found, ["old", "new"])
+        questions.check_readings(Question.asked(metric, None), found, ["old", "new"])

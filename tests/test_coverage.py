@@ -8,18 +8,18 @@ from xml.etree import ElementTree
 import pytest
 
 from orchestrator import workflows
+from orchestrator.bisection import from_gate, readings
 from orchestrator.bisection.questions import Question
+from orchestrator.ci import gating, results_file, sharding
+from orchestrator.ci.baselines import BaselineLocation
 from orchestrator.errors import InputError
+from orchestrator.evaluate import result_files
+from orchestrator.plan.selection import select
 from orchestrator.report import junit, markdown, page, summary
 from orchestrator.results import Results
 from orchestrator.results.exports import CheckedCase, Score
 from orchestrator.results.gate import Scope
 from orchestrator.store import address
-from orchestrator.workflows import saving
-from orchestrator.workflows.bisecting import lead, readings
-from orchestrator.workflows.ci import gating, recorded, sharding
-from orchestrator.workflows.ci.shelves import Shelf
-from orchestrator.workflows.selection import select
 from tests.sample_results import cell
 from tests.test_gates import at, counted, gated, moved, saved, verdicts
 
@@ -130,7 +130,7 @@ class TestResultsThatHaveNoCheckField:
             for key in ("check", "weaknesses", "raised_tolerance"):
                 del written[key]
         path.write_text(json.dumps(document))
-        return recorded.read(path).cells
+        return results_file.read(path).cells
 
     def test_a_cell_with_an_error_was_checked(self, tmp_path):
         checked, unchecked = self.old(tmp_path, counted(), counted(model="b", max_error=None))
@@ -168,7 +168,7 @@ def run(project, tmp_path):
                 made = counted(cost, name.model)
                 cells.append(dataclasses.replace(made, **vars(name), id=name.id, directory=str(own)))
             results = Results(cells=(*cells,), comparisons=(), steps=(), directory=str(folder), shard=part.record(()))
-            (folder / saving.RESULTS).write_text(json.dumps(results.to_json()))
+            (folder / result_files.RESULTS).write_text(json.dumps(results.to_json()))
         return workflows.merge(tmp_path / "shards", out=tmp_path / "all", cache=tmp_path / "cache", **options)
 
     return merged
@@ -258,9 +258,9 @@ class TestSaving:
     def test_what_was_left_out_stays(self, run, tmp_path, name, now, expected):
         run(save_baseline=name)
         results = run(**now, cost=900, save_baseline=name)
-        kept = recorded.parse(Shelf.named(name, address.parse(tmp_path / "cache")).read(), tmp_path)
+        kept = results_file.parse(BaselineLocation.named(name, address.parse(tmp_path / "cache")).read(), tmp_path)
         assert {short(cell.id): cell.cost.median for cell in kept.cells} == expected
-        assert {cell.cost.median for cell in recorded.read(results.directory).cells} == {900}
+        assert {cell.cost.median for cell in results_file.read(results.directory).cells} == {900}
 
     @pytest.mark.parametrize("target", ["all", "all/results.json", "all/summary.md"])
     def test_the_runs_own_files_cannot_keep_it(self, run, tmp_path, target):
@@ -269,23 +269,25 @@ class TestSaving:
 
     def test_the_cache_keeps_what_a_gate_needs_and_no_samples_name(self, tmp_path):
         before = scored(0.9, 0.8, cases=(dataclasses.replace(CASE, name="patient-7.npy"),) * 2)
-        shelf = Shelf.named("cache:good", address.parse(tmp_path / "cache"))
+        shelf = BaselineLocation.named("cache:good", address.parse(tmp_path / "cache"))
         shelf.keep_if_good(Results(cells=(before,), comparisons=(), steps=(), directory="."), Scope())
         assert b"patient" not in shelf.read()
-        (kept,) = recorded.parse(shelf.read(), tmp_path).cells
+        (kept,) = results_file.parse(shelf.read(), tmp_path).cells
         assert verdicts(kept, scored(0.5)) == verdicts(before, scored(0.5))
 
     def test_a_link_is_followed(self, run, tmp_path):
         (link := tmp_path / "link.json").symlink_to("good.json")
         run(save_baseline=link)
-        assert link.is_symlink() and len(recorded.read(tmp_path / "good.json").cells) == 2
+        assert link.is_symlink() and len(results_file.read(tmp_path / "good.json").cells) == 2
 
 
 class TestBisecting:
     def settle(self, project, tmp_path, before, after):
         then = saved(tmp_path / "then", *(at("main", made, "a" * 40) for made in before))
         now = saved(tmp_path / "now", *(at("main", made, "b" * 40) for made in after))
-        return lead.settle(lead.Typed(project.manifest(), None, None, None, ()), now, then, None, False, (), None)
+        return from_gate.settle(
+            from_gate.Typed(project.manifest(), None, None, None, ()), now, then, None, False, (), None
+        )
 
     def test_it_follows_a_score_and_passes_over_lost_coverage(self, project, tmp_path):
         before, after = [scored(0.9), counted(model="b")], [scored(0.2, cost=2000), raised(0.5, model="b")]

@@ -6,16 +6,16 @@ from contextlib import closing
 
 import pytest
 
-from orchestrator.devices import adb_server, conditions, identity, launching
+from orchestrator.commands import devices
+from orchestrator.devices import adb_server, conditions, identity, launcher
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.adb_server import Listed
 from orchestrator.devices.bench import Bench
 from orchestrator.devices.link import Absent, Dropped, Unusable
-from orchestrator.devices.local import LocalLink
+from orchestrator.devices.shell import LocalLink
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InputError
 from orchestrator.results import Conditions
-from orchestrator.workflows.machines import attached
 
 THERMAL_SERVICE = """\
 Thermal Status: 2
@@ -108,7 +108,7 @@ def test_with_no_adb_server_there_is_no_phone_and_none_is_started(project, close
 def test_a_server_address_of_no_known_form_is_refused(monkeypatch, value):
     monkeypatch.setenv("ADB_SERVER_SOCKET", value)
     with pytest.raises(InputError, match=value):
-        attached.survey()
+        devices.survey()
 
 
 @pytest.mark.parametrize(
@@ -142,12 +142,12 @@ def test_sme2_is_a_whole_word_and_the_machine_is_the_one_that_runs_programs(answ
 
 
 def test_a_mac_lists_itself_tells_its_heat_and_refuses_affinity(mac):
-    (found,) = attached.survey().devices
+    (found,) = devices.survey().devices
     assert (found.kind, found.machine, found.sme2, found.identity["chip"]) == ("mac", "aarch64", True, "Apple M4")
     assert conditions.read(mac, "darwin") == Conditions(thermal_status=1)
     with pytest.raises(InputError, match="is a Mac"):
         Bench(mac, "mac").check_affinity(1)
-    assert launching.report("status 0\n   1234567  maximum resident set size\n").peak_memory == 1234567
+    assert launcher.report("status 0\n   1234567  maximum resident set size\n").peak_memory == 1234567
 
 
 def test_a_phones_heat_is_its_processors_current_one(phone):

@@ -14,8 +14,8 @@ from orchestrator.formats import firmware_log, mlia
 from orchestrator.imaging.recipes import Package
 from orchestrator.manifest import npus
 from orchestrator.manifest.document import parse_yaml
+from orchestrator.pins.requirements import Download, Requirement
 from orchestrator.pins.vendors import Vendors
-from orchestrator.pins.wants import Download, Want
 from orchestrator.sources import west
 from orchestrator.store.local import open_store
 from tests.mirror import serving
@@ -170,7 +170,7 @@ def test_a_web_page_in_place_of_an_archive_is_named_so_and_never_locked(project,
         monkeypatch.setenv("ORCHESTRATOR_VENDOR_MIRROR", mirror.url)
         download = Download("gnu-arm", "15.2", "https://arm.invalid/gcc.tar.xz", None, md5=md5)
         with pytest.raises(InfrastructureError, match="gave a web page in place of the file"):
-            Vendors(store).resolve(Want("gcc", "amd64", "bookworm", downloads=(download,)))
+            Vendors(store).resolve(Requirement("gcc", "amd64", "bookworm", downloads=(download,)))
 
 
 def test_arms_compiler_is_also_sought_in_arms_own_storage(project, monkeypatch):
@@ -226,7 +226,7 @@ def test_mlias_report_is_read_by_its_schemas_version():
 
 
 def resolved(text, **projects):
-    resolver = west.Resolver(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
+    resolver = west.ManifestReader(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
     found = resolver.projects(parse_yaml(text, Path("west.yml")), lambda path: [])
     return {each.name: (each.revision, each.path) for each in found if resolver.is_active(each)}
 

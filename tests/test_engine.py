@@ -197,7 +197,7 @@ def test_a_private_engine_is_shared_and_ends_with_its_last_user_even_a_killed_on
     assert url, first.stderr.read()
     assert second.stdout.readline().strip() == url
     first.communicate("\n", timeout=60)
-    assert discovery.Address(url, "").answers()
+    assert discovery.EngineAddress(url, "").answers()
     second.kill()
     second.communicate()
     eventually(lambda: not processes_under(project.home), seconds=60)

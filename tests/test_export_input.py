@@ -11,9 +11,9 @@ from orchestrator.analysis import outputs, tradeoffs
 from orchestrator.errors import InputError
 from orchestrator.formats.pte import Value
 from orchestrator.manifest import values
+from orchestrator.plan.selection import select
 from orchestrator.results import Artifact, CellResult, Cost
 from orchestrator.results.exports import Score
-from orchestrator.workflows.selection import select
 from tests.support import REPO
 
 QEMU = "preset: linux-arm64, target: qemu"

@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator import files, places
-from orchestrator.graph.tree import UNREACHABLE, Tree
+from orchestrator.evaluate import output_folders
+from orchestrator.graph.model_folder import UNREACHABLE, ModelFolder
 from orchestrator.manifest import assets
 from orchestrator.store.local import open_store
-from orchestrator.workflows import output_folders
 from tests.models import choosers
 from tests.support import MODELS
 
@@ -39,12 +39,12 @@ class Model:
         mark, seen = self._watched.until_a_mark()
         assert mark[:2] == ["ended", "0"]
         seen = {os.path.relpath(path, self.root): learned for path, learned in seen.items()}
-        reads = Tree(self.root).settle(seen, time.time_ns())
+        reads = ModelFolder(self.root).settle(seen, time.time_ns())
         assert reads is not None, f"it would start again for ever: {seen}"
         return json.loads(request.read_text()), reads
 
     def hits(self, reads):
-        return Tree(self.root).now(reads) == reads
+        return ModelFolder(self.root).now(reads) == reads
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +210,7 @@ def test_a_link_out_of_the_root_is_a_failure_once_it_leads_to_something(model, w
     assert UNREACHABLE not in reads.values()
     (model.root.parent / "best").write_text("trained")
     assert not model.hits(reads) and model.run(way, name)[1]["g/best"] == UNREACHABLE
-    message, remedy = Tree(model.root).why_unreachable("g/best")
+    message, remedy = ModelFolder(model.root).why_unreachable("g/best")
     assert "g/best -> ../../best leads out" in message and "`root`" in remedy
 
 

@@ -9,17 +9,17 @@ import pytest
 
 from orchestrator import workflows
 from orchestrator.analysis import regressions
+from orchestrator.bisection import from_gate
+from orchestrator.ci import gating, results_file
+from orchestrator.ci.baselines import BaselineLocation
 from orchestrator.errors import InfrastructureError, InputError
+from orchestrator.evaluate import result_files
+from orchestrator.plan.selection import select
 from orchestrator.report import folding, job_log, junit, markdown, page, summary
 from orchestrator.results import Artifact, Footprint, Results, Runner
 from orchestrator.results.exports import Arena
 from orchestrator.results.gate import Scope, Thresholds
 from orchestrator.store import address
-from orchestrator.workflows import saving
-from orchestrator.workflows.bisecting import lead
-from orchestrator.workflows.ci import gating, recorded
-from orchestrator.workflows.ci.shelves import Shelf
-from orchestrator.workflows.selection import select
 from tests.sample_results import FORMULA, PHONE, SCRIPT, cell, costed, varied
 from tests.support import MANIFEST
 
@@ -207,7 +207,7 @@ class TestBaselines:
     def test_one_that_powershell_saved_reads_the_same(self, tmp_path, encoding):
         path = saved(tmp_path, counted()) / "results.json"
         path.write_text(path.read_text() + "\r\n", encoding=encoding)
-        assert recorded.read(tmp_path).cells == (counted(),)
+        assert results_file.read(tmp_path).cells == (counted(),)
 
     def test_an_absent_one_passes_only_if_that_is_allowed(self, tmp_path):
         with pytest.raises(InputError, match="no such baseline"):
@@ -222,27 +222,27 @@ class TestBaselines:
 
     def test_the_cache_keeps_only_good_results_and_only_if_it_may(self, tmp_path):
         def keep(cost, read_only=False):
-            saving.save_results(results := gated(tmp_path / "out", [counted()], [counted(cost)]))
-            shelf = Shelf.named("cache:branch/a feature@2", address.parse(tmp_path / "cache", read_only))
+            result_files.save_results(results := gated(tmp_path / "out", [counted()], [counted(cost)]))
+            shelf = BaselineLocation.named("cache:branch/a feature@2", address.parse(tmp_path / "cache", read_only))
             shelf.keep_if_good(results, Scope())
             return json.loads(shelf.read())["cells"][0]["cost"]["median"]
 
         assert [keep(1001), keep(2000), keep(1002, read_only=True), keep(1003)] == [1001, 1001, 1001, 1003]
 
     def test_a_cache_that_is_damaged_or_down_is_not_taken_for_an_empty_one(self, tmp_path):
-        saving.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
-        Shelf.named("cache:main", cache := address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
+        result_files.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
+        BaselineLocation.named("cache:main", cache := address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
         (tmp_path / "cache/v1/named/baselines/main").write_bytes(b"rubbish")
         for each in (cache, address.parse(tmp_path / "unmounted", read_only=True)):
             with pytest.raises(InfrastructureError, match="cache:main cannot be read"):
                 gating.baseline("cache:main", [counted()], Scope(), each, may_be_absent=True)
 
     def test_one_that_the_cache_will_not_take_is_an_error(self, tmp_path):
-        saving.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
+        result_files.save_results(results := gated(tmp_path / "out", [counted()], [counted()]))
         (tmp_path / "cache").mkdir()
         (tmp_path / "cache/v1").touch()
         with pytest.raises(InfrastructureError, match="cache:main was not saved"):
-            Shelf.named("cache:main", address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
+            BaselineLocation.named("cache:main", address.parse(tmp_path / "cache")).keep_if_good(results, Scope())
 
 
 class TestWhatIsTold:
@@ -292,7 +292,9 @@ class TestTheLeadOfABisect:
             then = saved(tmp_path / "then", *(at("main", each, self.OLD) for each in before))
             cells = (at(revision, each, commit) for each in after)
             now = saved(tmp_path / "now", *cells, manifest=str(project.manifest()))
-            return lead.settle(lead.Typed(None, None, None, metric, only), now, then, None, False, (), None)[1:]
+            return from_gate.settle(from_gate.Typed(None, None, None, metric, only), now, then, None, False, (), None)[
+                1:
+            ]
 
         return call
 
@@ -313,12 +315,12 @@ class TestTheLeadOfABisect:
     def test_the_baseline_beside_the_results_serves_only_if_it_is_theirs(self, project, tmp_path):
         results = gated(tmp_path / "then", [at("main", counted(), self.OLD)], [at("main", counted(2000), self.NEW)])
         now = saved(tmp_path / "now", *results.cells, gate=results.gate)
-        arguments = (lead.Typed(project.manifest(), None, None, None, ()), now, None, None, False, (), None)
+        arguments = (from_gate.Typed(project.manifest(), None, None, None, ()), now, None, None, False, (), None)
         (now / gating.COPY).write_bytes((tmp_path / "then/results.json").read_bytes())
-        assert lead.settle(*arguments).good == self.OLD
+        assert from_gate.settle(*arguments).good == self.OLD
         (now / gating.COPY).write_bytes((now / "results.json").read_bytes())
         with pytest.raises(InputError, match="no baseline of these results"):
-            lead.settle(*arguments)
+            from_gate.settle(*arguments)
 
     def test_there_is_none_without_a_regression_between_two_commits(self, settle):
         with pytest.raises(InputError, match="no regression to bisect"):
@@ -354,7 +356,8 @@ def test_a_real_model_made_a_fifth_more_costly_fails_and_the_unchanged_one_passe
         "matrix", "sme2.yaml", *one, env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(page)}
     )  # fmt: skip
     risen = {
-        each.metric: each.after / each.before for each in recorded.read(project.folder / "out/sme2").gate.regressions
+        each.metric: each.after / each.before
+        for each in results_file.read(project.folder / "out/sme2").gate.regressions
     }
     assert done.returncode == 1 and risen == pytest.approx({"cost": 1.2, "planned_memory": 1.2}, abs=0.03)
     assert "The gate failed" in done.stdout and page.read_text().startswith("earlier\n## ExecuTorch: failed")

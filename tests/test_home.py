@@ -2,10 +2,10 @@
 
 import pytest
 
+from orchestrator.commands import mlia
 from orchestrator.engine.connection import connect
 from orchestrator.errors import InputError
 from orchestrator.store.local import open_store
-from orchestrator.workflows.embedded import advising
 from tests.support import fingerprint
 
 CLEANING = [("store", "gc", "--older-than", "0"), ("store", "check", "--repair")]
@@ -51,5 +51,5 @@ def test_a_strangers_folder_named_engine_is_refused_and_unchanged(project):
 def test_mlia_writes_no_lock_of_the_users_that_has_its_name(project):
     before = fill(project.home, ["mlia.lock"])
     with open_store(project.home) as store:
-        assert advising._lock(store).parent == store.folder
+        assert mlia._lock(store).parent == store.folder
     assert before.items() <= fingerprint(project.home).items()

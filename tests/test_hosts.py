@@ -9,7 +9,7 @@ import pytest
 from orchestrator import workflows
 from orchestrator.engine import emulation, images
 from orchestrator.errors import SettingError
-from orchestrator.imaging import building
+from orchestrator.imaging import builder
 from orchestrator.imaging.contents import MACHINES, host_architecture
 from orchestrator.store.local import open_store
 from tests.support import NATIVE, REPO
@@ -75,8 +75,8 @@ def test_a_broken_credential_helper_stops_only_a_push(engine, registry, project,
     settings = project.write("config.json", json.dumps({"credsStore": helper}))
     with open_store(project.home) as store:
         lower, upper = two_layers(store, project.folder)
-        building.build(lower, engine, store)
-        building.build(upper, engine, store)
+        builder.build(lower, engine, store)
+        builder.build(upper, engine, store)
     assert not list(project.folder.glob("*.asked"))
 
     with pytest.raises(SettingError, match=f"docker-credential-{helper}"):

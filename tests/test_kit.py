@@ -8,8 +8,8 @@ import pytest
 
 from orchestrator import workflows
 from orchestrator.errors import InputError
-from orchestrator.formats import runner_log
-from orchestrator.workflows.selection import select
+from orchestrator.formats import step_logs
+from orchestrator.plan.selection import select
 from tests.support import REPO, Outcome
 
 CONFIG = "model_profiling/configs/examples/run.json"
@@ -130,4 +130,4 @@ def test_a_list_of_cpus_and_the_users_own_inputs_pass_through(kit):
 
 def test_a_complaint_in_logcat_is_a_crashs_cause():
     log = "E/ExecuTorch( 1234): Missing operator: [0] aten::sort.values\nF/ExecuTorch( 1234): failed with status 0x14\n"
-    assert runner_log.cause(log).startswith("Missing operator: [0] aten::sort.values (error 0x14")
+    assert step_logs.cause(log).startswith("Missing operator: [0] aten::sort.values (error 0x14")

@@ -15,7 +15,7 @@ from orchestrator.devices import adb_container, shell
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.adb_server import Server
 from orchestrator.devices.link import Dropped, Full
-from orchestrator.devices.local import LocalLink
+from orchestrator.devices.shell import LocalLink
 from orchestrator.devices.ssh import SshLink
 from orchestrator.errors import InfrastructureError
 from tests.support import eventually

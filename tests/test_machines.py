@@ -18,11 +18,11 @@ import pytest
 
 from orchestrator import digests, workflows
 from orchestrator.errors import InfrastructureError, InputError
-from orchestrator.graph.tree import Tree
+from orchestrator.executors.dask import transfer, workers
+from orchestrator.executors.dask.session import WorkerSession
+from orchestrator.graph.model_folder import ModelFolder
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.store.local import read_record
-from orchestrator.workflows.cluster import cargo, workers
-from orchestrator.workflows.cluster.session import Session
 from tests.cluster import Cluster
 from tests.servers import free_ports
 from tests.stand_in import write
@@ -147,16 +147,16 @@ def test_a_worker_gets_a_folder_that_reads_like_the_users_without_its_secrets(tm
     (root / "settings").symlink_to(".env")
     (root / "link").symlink_to("data/big")
     (root / "outside").symlink_to(tmp_path)
-    with closing(Session(1, None)) as session:
+    with closing(WorkerSession(1, None)) as session:
         worker = SimpleNamespace(chore=lambda function, *arguments: function(session, *arguments))
-        folder = cargo.folder_of(Tree(root), needed=[".set/a"])
-        cargo.send_files(worker, {sha256: root / name for name, (sha256, _) in folder.files.items()})
-        copy = cargo.lay_out(session, folder)
+        folder = transfer.folder_of(ModelFolder(root), needed=[".set/a"])
+        transfer.send_files(worker, {sha256: root / name for name, (sha256, _) in folder.files.items()})
+        copy = transfer.lay_out(session, folder)
         reads = dict.fromkeys([".", "data", "link", "empty", "outside", "absent"], "content")
         reads["id_rsa"] = "size"
-        assert copy.now(reads) == Tree(root).now(reads)
+        assert copy.now(reads) == ModelFolder(root).now(reads)
         assert set(folder.files) == {"data/big", "empty", ".set/a", ".set/b"}
-        assert cargo.missed(Tree(root), folder, copy.now(reads | {"settings": "content"})) == {".env"}
+        assert transfer.missed(ModelFolder(root), folder, copy.now(reads | {"settings": "content"})) == {".env"}
 
 
 def test_what_no_worker_can_run_is_an_error_at_once(cluster, engine, tmp_path):

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from orchestrator.engine import private, sessions
+from orchestrator.engine import private
 from orchestrator.imaging.contents import host_architecture
 from tests import engines, nested_engine, virtual_machine
 from tests.support import REPO, findings
@@ -29,7 +29,7 @@ def todays(request, tmp_path_factory):
     plain_http = starter.with_name("registries.conf")  # Docker allows it on loopback by itself.
     plain_http.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
     folder = engines.CACHE / f"todays-{request.param}"
-    with sessions.session(folder):
+    with private.session(folder):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("CONTAINERS_REGISTRIES_CONF", str(plain_http))
             patch.setattr(private, "program", lambda: str(starter))

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import files, ownership
 from orchestrator.errors import InputError
-from orchestrator.workflows import output_folders, saving
+from orchestrator.evaluate import output_folders, result_files
 
 REVISION = "v1.5.1-3b6068392324"
 CELL = f"{REVISION}/out_net/runs/qemu/fp32_arm_t1"
@@ -28,7 +28,7 @@ def opened(folder, command="matrix"):
 @pytest.mark.parametrize(
     ("command", "name"),
     [
-        *(("matrix", name) for name in (*saving.RESULT_FILES, "gate-baseline.json", "images", "junit.xml/inner")),
+        *(("matrix", name) for name in (*result_files.RESULT_FILES, "gate-baseline.json", "images", "junit.xml/inner")),
         *((command, f"{command}.json") for command in ("compat", "debug", "verify", "bisect")),
         *(("bisect", name) for name in ("plot.svg", "bug-report.md", "bisect.lock")),
         ("mlia", "mlia.log"),
@@ -66,14 +66,14 @@ def test_deep_in_our_folders_the_users_files_are_neither_removed_nor_replaced(tm
     for name in ("output-0.bin", "model-explorer-0/page"):
         files.write_text(cell / name, "ours")
     write(cell, {"output-1.bin": "mine", "model-explorer-0/notes": "mine"})
-    saving.clear_cell(opened(tmp_path) / CELL)
+    result_files.clear_cell(opened(tmp_path) / CELL)
     with pytest.raises(InputError, match=r"output-1\.bin"):
         files.write_text(cell / "output-1.bin", "ours")
     left = {path.relative_to(cell).as_posix(): path.read_text() for path in cell.rglob("*") if path.is_file()}
     assert left == {"output-1.bin": "mine", "model-explorer-0/notes": "mine"}
     write(cell, {"metric.log": "mine"})
     with pytest.raises(InputError, match=r"metric\.log"):
-        saving.clear_cell(cell)
+        result_files.clear_cell(cell)
 
 
 def test_a_lock_beside_the_output_is_no_business_of_the_ledger(tmp_path):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from orchestrator.workflows import saving
+from orchestrator.evaluate import result_files
 from tests import sample_results
 from tests.sample_results import FORMULA, NEON, SCRIPT, SME2
 
@@ -27,7 +27,7 @@ def browser():
 def report(tmp_path_factory):
     """Alone in a folder, as when it has been sent to someone."""
     out = tmp_path_factory.mktemp("out")
-    saving.save_results(sample_results.varied(out))
+    result_files.save_results(sample_results.varied(out))
     return (out / "report.html").rename(tmp_path_factory.mktemp("sent") / "report.html").as_uri()
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.plan.selection import select
 from orchestrator.steps import sdk
-from orchestrator.workflows.selection import select
 from tests.support import MANIFEST
 
 SME = {"XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"}

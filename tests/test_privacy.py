@@ -14,14 +14,14 @@ import pytest
 import zstandard
 
 from orchestrator import digests, workflows
+from orchestrator.ci import baselines as results
+from orchestrator.commands.inspect import inspect
 from orchestrator.errors import InputError
-from orchestrator.results import privacy as results
-from orchestrator.store import address, envelopes
+from orchestrator.sharing import bundle_files
+from orchestrator.store import address, encryption
 from orchestrator.store.local import open_store
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
-from orchestrator.workflows.inspecting import inspect
-from orchestrator.workflows.sharing import secret_files
 from tests.cluster import Cluster
 from tests.stand_in import write
 from tests.support import NATIVE, REPO, V151, findings
@@ -218,9 +218,9 @@ def test_which_files_count_as_secret(tmp_path):
     plain = ["net.py", "secrets.py", "tokenizer.json", "keypoints.npy", "id_rsa.pub", "../library/layers.py"]
     write(top, dict.fromkeys([*secret, *plain], "text"))
     (top / "settings").symlink_to(".env")
-    assert [name for name in plain if secret_files.is_secret((top / name).resolve(), top)] == []
-    assert all(secret_files.is_secret((top / name).resolve(), top) for name in secret)
-    assert secret_files.is_secret(top / "settings", top)
+    assert [name for name in plain if bundle_files.is_secret((top / name).resolve(), top)] == []
+    assert all(bundle_files.is_secret((top / name).resolve(), top) for name in secret)
+    assert bundle_files.is_secret(top / "settings", top)
 
 
 DECLARED = {"kind": "export", "request": {"source": {"file": "net.py", "name": "build"}}}
@@ -265,9 +265,9 @@ def test_a_record_is_not_shared_under_the_key_of_files_that_it_did_not_read(tmp_
 
 def test_a_model_that_lies_in_a_commit_is_opened_by_its_text():
     record = Record(kind="export", label="net", declared=DECLARED)
-    envelope, _ = envelopes.close(record, Originals(text=b"source"))
-    assert envelopes.open_(envelope, DECLARED, Originals()) is None
-    assert envelopes.open_(envelope, DECLARED, Originals(text=b"source"))[0] == record
+    envelope, _ = encryption.close_envelope(record, Originals(text=b"source"))
+    assert encryption.open_envelope(envelope, DECLARED, Originals()) is None
+    assert encryption.open_envelope(envelope, DECLARED, Originals(text=b"source"))[0] == record
 
 
 def test_an_export_that_an_earlier_version_put_in_the_cache_is_found(tmp_path):

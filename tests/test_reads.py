@@ -6,7 +6,7 @@ import time
 import pytest
 
 from orchestrator import files
-from orchestrator.graph.tree import UNREACHABLE, Tree
+from orchestrator.graph.model_folder import UNREACHABLE, ModelFolder
 
 SEEN = {
     ".": ["found"],
@@ -62,9 +62,9 @@ DOES_NOT = {
 
 @pytest.mark.parametrize("what", MATTERS | DOES_NOT)
 def test_a_change_is_a_miss_exactly_when_the_step_could_have_seen_it(root, what):
-    reads = Tree(root).settle(SEEN, time.time_ns())
+    reads = ModelFolder(root).settle(SEEN, time.time_ns())
     (MATTERS | DOES_NOT)[what](root)
-    assert (Tree(root).now(reads) != reads) == (what in MATTERS)
+    assert (ModelFolder(root).now(reads) != reads) == (what in MATTERS)
 
 
 @pytest.mark.parametrize("what", list(MATTERS)[:-1])
@@ -72,21 +72,21 @@ def test_a_change_while_the_step_runs_voids_its_result(root, what):
     time.sleep(0.02)
     started = time.time_ns()
     time.sleep(0.02)  # File times are coarser than the clock.
-    assert Tree(root).settle(SEEN, started)
+    assert ModelFolder(root).settle(SEEN, started)
     MATTERS[what](root)
-    assert Tree(root).settle(SEEN, started) is None
+    assert ModelFolder(root).settle(SEEN, started) is None
 
 
 def test_the_host_never_reads_through_a_link_that_the_container_could_not_follow(root):
     (root.parent / "secret").write_text("one")
     relink(root, "../secret")
-    reads = Tree(root).settle({"link": ["tried"]}, time.time_ns())
+    reads = ModelFolder(root).settle({"link": ["tried"]}, time.time_ns())
     (root.parent / "secret").write_text("another")
-    assert reads["link"].startswith("a link out of the folder") and Tree(root).now(reads) == reads
+    assert reads["link"].startswith("a link out of the folder") and ModelFolder(root).now(reads) == reads
 
 
 def test_only_the_visible_files_of_a_home_folder_count(root):
-    tree = Tree(root, visible=("a.py",))
+    tree = ModelFolder(root, visible=("a.py",))
     reads = tree.settle({"a.py": ["read"], "data": ["absent"], ".": ["read"]}, time.time_ns())
     assert tree.settle({"v1": ["absent"]}, time.time_ns()) == {"v1": UNREACHABLE}
     (root / "new").touch()

@@ -13,7 +13,7 @@ import pytest
 from orchestrator import digests, workflows
 from orchestrator.engine import images
 from orchestrator.errors import InfrastructureError, InputError
-from orchestrator.imaging import building, dockerfile, layers, packing, recipes, stock
+from orchestrator.imaging import builder, dockerfile, layers, recipes, repack, transfer
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store import address
@@ -94,15 +94,15 @@ def test_an_image_has_one_id_whether_built_again_or_taken_from_the_cache(engine,
     for home, shared in (("first", cache), ("second", None)):
         with open_store(tmp_path / home, cache=shared) as store:
             made = lower, upper = two_layers(store, tmp_path)
-            ids.append([packing.id_of(building.build(each, engine, store)) for each in made])
+            ids.append([repack.id_of(builder.build(each, engine, store)) for each in made])
         remove(engine, upper, lower)
     assert ids[0] == ids[1]
     with open_store(tmp_path / "third", cache=cache) as store:
-        assert not stock.restore(upper, stock.stocked(upper, store), engine, store)
-        assert all(stock.restore(each, stock.stocked(each, store), engine, store) for each in made)
+        assert not transfer.restore(upper, transfer.stocked(upper, store), engine, store)
+        assert all(transfer.restore(each, transfer.stocked(each, store), engine, store) for each in made)
     with open_store(tmp_path / "fourth") as store:
-        assert packing.id_of(stock.adopt(upper, engine, store)) == ids[0][1]
-        assert stock.layer(upper, engine, store) == stock.hashes_in(engine, upper)[-1]
+        assert repack.id_of(transfer.adopt(upper, engine, store)) == ids[0][1]
+        assert transfer.layer(upper, engine, store) == transfer.hashes_in(engine, upper)[-1]
     if engine.name == "Podman" or images.reuses_layers(engine):  # containerd's store shows another digest as the id.
         assert images.describe(engine, upper.tag)["Id"] == ids[0][1]
     assert images.read_file(engine, upper.tag, "/a/one") == f"root/a/one {tmp_path}".encode()
@@ -115,8 +115,8 @@ def test_an_image_of_the_other_architecture_is_loaded_and_built_upon(engine, tmp
         lower, upper = two_layers(store, tmp_path)
         lower = dataclasses.replace(lower, architecture=other)
         upper = Recipe("test-upper", other, f"FROM {lower.tag}\nCOPY two /a/\n", (), upper.files, (lower,))
-        building.build(lower, engine, store)
-        building.build(upper, engine, store)
+        builder.build(lower, engine, store)
+        builder.build(upper, engine, store)
     assert images.describe(engine, upper.tag)["Architecture"] == other
     assert images.read_file(engine, upper.tag, "/a/two") == f"two {tmp_path}".encode()
     remove(engine, upper, lower)
@@ -127,10 +127,10 @@ def test_what_is_built_on_an_image_that_may_not_be_passed_on_stays_out_of_the_ca
     with open_store(tmp_path / "first", cache=cache) as store:
         made = two_layers(store, tmp_path, 'LABEL orchestrator.redistributable="no"\n')
         for each in made:
-            building.build(each, engine, store)
+            builder.build(each, engine, store)
     remove(engine, *made[::-1])
     with open_store(tmp_path / "second", cache=cache) as store:
-        assert [(bool(store.find(each.declared)), stock.stocked(each, store)) for each in made] == [(True, None)] * 2
+        assert [(bool(store.find(each.declared)), transfer.stocked(each, store)) for each in made] == [(True, None)] * 2
 
 
 @pytest.fixture(scope="module")
@@ -143,8 +143,8 @@ def test_an_image_is_pulled_by_its_digest_and_gets_its_name_back(engine, registr
     monkeypatch.setenv("DOCKER_HOST", engine.address.url)
     with open_store(tmp_path / "first") as store:
         lower, upper = two_layers(store, tmp_path)
-        building.build(lower, engine, store)
-        pushed_id = packing.id_of(building.build(upper, engine, store))
+        builder.build(lower, engine, store)
+        pushed_id = repack.id_of(builder.build(upper, engine, store))
     before = images.describe(engine, upper.tag)["Id"]
     with pytest.raises(InfrastructureError, match=r"failed to push.*refused"):
         images.push(engine, upper.tag, f"127.0.0.1:{free_ports(1)[0]}/nobody/listens")

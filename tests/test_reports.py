@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from orchestrator.analysis import tradeoffs
+from orchestrator.evaluate import result_files
 from orchestrator.report import grid, junit, markdown, page, sheets, summary
 from orchestrator.report.text import printable
 from orchestrator.results import Artifact, Results
 from orchestrator.results.bisection import Compatibility, Pairing
 from orchestrator.results.exports import Score
-from orchestrator.workflows import saving
 from tests import sample_results
 from tests.sample_results import FORMULA, NEON, SCRIPT, SME2
 
@@ -29,7 +29,7 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     made = sample_results.varied(tmp_path_factory.mktemp("out"))
-    saving.save_results(made)
+    result_files.save_results(made)
     return made
 
 
@@ -42,7 +42,10 @@ def only(*cells):
 
 
 def test_the_result_files_are_all_that_is_written_beside_the_cells(results):
-    assert {each.name for each in os.scandir(results.directory) if each.is_file()} == {*saving.RESULT_FILES, "run.log"}
+    assert {each.name for each in os.scandir(results.directory) if each.is_file()} == {
+        *result_files.RESULT_FILES,
+        "run.log",
+    }
 
 
 def test_csv_has_a_row_for_each_cell_with_its_labels_and_its_ratio(results):
@@ -105,7 +108,7 @@ def test_a_pair_with_totals_and_no_operators_is_still_compared(tmp_path):
     cells = tuple(dataclasses.replace(cell, directory=str(tmp_path)) for cell in cells)
     pair = sample_results.compared(*cells, (2.9, 3.1))
     results = Results(cells=cells, comparisons=(pair,), steps=(), directory=str(tmp_path))
-    saving.save_results(results)
+    result_files.save_results(results)
     for name in ("report.html", "summary.md", "junit.xml", "comparison_report.txt"):
         assert "3.00x faster" in read(results, name)
     assert any(line.split() == ["total", "30.000", "10.000", "3.00x", "faster"] for line, _ in summary.lines(results))
@@ -159,7 +162,7 @@ def test_a_real_matrix_leaves_the_same_results_in_every_format(sme2):
 def every_report(tmp_path, cells, comparisons=()):
     cells = tuple(dataclasses.replace(cell, directory=str(tmp_path)) for cell in cells)
     results = Results(cells=tradeoffs.marked(cells), comparisons=comparisons, steps=(), directory=str(tmp_path))
-    saving.save_results(results)
+    result_files.save_results(results)
     texts = {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != "results.json"}
     return texts | {"terminal": "\n".join(line for line, _ in summary.lines(results))}
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.pins import lockfile
-from orchestrator.workflows.selection import select
+from orchestrator.plan.selection import select
 from tests.support import MANIFEST, REPO
 
 EDITORS = {

@@ -6,9 +6,9 @@ import pytest
 
 from orchestrator import progress, urls
 from orchestrator.errors import InputError
-from orchestrator.pins import wants
+from orchestrator.pins import requirements
+from orchestrator.pins.requirements import Download
 from orchestrator.pins.vendors import Vendors
-from orchestrator.pins.wants import Download
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.local import open_store
 from tests.mirror import serving
@@ -80,7 +80,7 @@ def test_a_pin_whose_address_holds_a_secret_is_refused(project, pin):
 def test_a_download_whose_address_holds_a_secret_never_reaches_the_lock(tmp_path):
     download = Download("kleidiai", "1", "https://HOST/archive.zip?private_token=hush", "ab" * 32)
     with open_store(tmp_path) as store, pytest.raises(InputError, match="holds a credential"):
-        Vendors(store).resolve(wants.download(download))
+        Vendors(store).resolve(requirements.download(download))
 
 
 @pytest.mark.parametrize("form", ["http://HOST/?private_token=hush", "http://me:hush@HOST/"])
@@ -89,5 +89,5 @@ def test_a_mirror_that_fails_is_named_without_its_secret(tmp_path, monkeypatch, 
     with serving() as server, open_store(tmp_path) as store:
         monkeypatch.setenv("ORCHESTRATOR_VENDOR_MIRROR", form.replace("HOST", server.url.partition("://")[2]))
         with pytest.raises(InputError, match=re.escape(server.url)) as refusal:
-            Vendors(store).resolve(wants.download(download))
+            Vendors(store).resolve(requirements.download(download))
     assert "hush" not in str(refusal.value)

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator import workflows
+from orchestrator.ci import sharding
 from orchestrator.errors import InputError
+from orchestrator.evaluate import result_files
+from orchestrator.plan.selection import select
 from orchestrator.results import Results
-from orchestrator.workflows import saving
-from orchestrator.workflows.ci import sharding
-from orchestrator.workflows.selection import select
 from tests.sample_results import compared, costed
 from tests.support import REPO, Project
 
@@ -98,7 +98,7 @@ def run_shard(path, typed, folder, cost=10, commit="3b" * 20):
         cells[each] = dataclasses.replace(made, directory=str(own), commit=commit)
     comparisons = tuple(compared(cells[each.baseline], cells[each.candidate], None) for each in part.selection.pairs)
     shard = part.record(comparisons)
-    saving.save_results(
+    result_files.save_results(
         Results(cells=(*cells.values(),), comparisons=comparisons, steps=(), directory=str(folder), shard=shard)
     )
     return folder

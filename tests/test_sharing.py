@@ -11,13 +11,13 @@ import pytest
 import zstandard
 
 from orchestrator import digests, workflows
+from orchestrator.commands.inspect import inspect
 from orchestrator.errors import InputError
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import open_store
 from orchestrator.store.records import Record
-from orchestrator.workflows.inspecting import inspect
 from tests.support import REPO, V151, findings
 
 CELL = ("cnn", "int8", "sme2-on")

@@ -5,8 +5,7 @@ import threading
 import time
 from types import SimpleNamespace
 
-from orchestrator.graph.forecast import Forecast
-from orchestrator.graph.slots import Demand, Slots
+from orchestrator.graph.slots import Demand, Forecast, Slots
 from orchestrator.store.local import Store
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.devices import bench, holding
+from orchestrator.devices import bench, locks
 from orchestrator.workflows import matrix
 from tests.stand_in import MAC_COMMANDS
 from tests.support import NATIVE, REPO, Outcome, eventually
@@ -135,7 +135,7 @@ def test_a_mac_reached_by_ssh_is_asked_for_its_tools_before_any_build(project, b
 def test_a_timing_on_this_host_waits_for_other_runs_work_and_gives_the_runners_own_peak_memory(cnn):
     project = cnn(host={"target": "container", "affinity": "0"})
     project.json("build", "m.yaml")
-    with holding.host_shared():
+    with locks.host_shared():
         process = project.start("matrix", "m.yaml", "--json")
         said = next(line for line in process.stderr if "wait for other runs" in line or " run v1" in line)
         assert "wait for other runs on this host" in said

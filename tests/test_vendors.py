@@ -9,10 +9,10 @@ import pytest
 from orchestrator import digests
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.contents import host_architecture
-from orchestrator.pins import generated, lockfile, wants
+from orchestrator.pins import lockfile, requirements, vendors
 from orchestrator.pins.registries import Gone
+from orchestrator.resolver import Resolver
 from orchestrator.store.local import open_store
-from orchestrator.workflows.depot import Depot
 from tests.mirror import serving
 from tests.stand_in import archive, commit, git
 
@@ -32,28 +32,30 @@ class Vendor:
         git(self.repository, "tag", "v1.21.0")
         self.path = f"/kleidi.invalid/arm/kleidiai/{path}"
         pinned = hashlib.sha256(ORIGINAL).hexdigest()
-        self.want = wants.download(wants.Download("kleidiai", "1.21.0", f"https:/{self.path}", pinned))
+        self.requirement = requirements.download(
+            requirements.Download("kleidiai", "1.21.0", f"https:/{self.path}", pinned)
+        )
 
     def fetch(self, served, locked=False):
         """Locks it if need be, and gives it as a build would get it. The store starts empty."""
         self.mirror.files[self.path] = served
         shutil.rmtree(self.folder / "store", ignore_errors=True)
         with open_store(self.folder / "store") as store:
-            depot = Depot(host_architecture(), self.folder / "m.lock", store, None, locked, offline=False)
+            resolver = Resolver(host_architecture(), self.folder / "m.lock", store, None, locked, offline=False)
 
             def provide():
-                (package,) = depot.catalogue.packages(self.want)
-                depot.supplies.provide([package.sha256], "a test")
+                (package,) = resolver.catalogue.packages(self.requirement)
+                resolver.input_files.provide([package.sha256], "a test")
                 return store.blobs.path(package.sha256).read_bytes()
 
-            return depot.renewing(lambda: [self.want], provide)
+            return resolver.renewing(lambda: [self.requirement], provide)
 
     def lock_the_zips_own_bytes(self):
         self.fetch(ORIGINAL)
         lock = lockfile.read(self.folder / "m.lock")
-        section = lock.sections[self.want.name]
+        section = lock.sections[self.requirement.name]
         package = dataclasses.replace(section.packages[0], sha256=digests.of_bytes(ORIGINAL), size=0)
-        lock.sections[self.want.name] = dataclasses.replace(section, packages=(package,))
+        lock.sections[self.requirement.name] = dataclasses.replace(section, packages=(package,))
         lockfile.write(self.folder / "m.lock", lock)
 
 
@@ -67,13 +69,13 @@ def vendor(request, tmp_path, monkeypatch):
         yield Vendor(tmp_path, mirror, getattr(request, "param", "-/archive/{0}/kleidiai-{0}.zip"))
 
 
-PACKED = generated.packed({name: text.encode() for name, text in FILES.items()})
+PACKED = vendors.packed({name: text.encode() for name, text in FILES.items()})
 BY_TAG = "archive/refs/tags/v1.21.0.zip"
 
 
 def test_the_form_that_locks_hold_the_hash_of_never_changes():
     assert (
-        digests.of_bytes(generated.packed({"a" * 120: b"long", "é": b""}))
+        digests.of_bytes(vendors.packed({"a" * 120: b"long", "é": b""}))
         == "b56513c73a39836fde6825e4a732b95517c7d46ba336a450bc98d7d889ece90f"
     )
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 from orchestrator import places
-from orchestrator.analysis import differences
+from orchestrator.commands.verify import SecondBuild
 from orchestrator.engine import images
+from orchestrator.evaluate.project import open_workspace
 from orchestrator.graph.scheduler import Slots
-from orchestrator.imaging import building
+from orchestrator.imaging import builder
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.workflows.selection import select
-from orchestrator.workflows.sharing.verifying import SecondBuild
-from orchestrator.workflows.workspace import open_workspace
+from orchestrator.plan.selection import select
+from orchestrator.sharing import differences
 
 DATED = """
 import time, torch
@@ -94,7 +94,7 @@ def test_an_image_that_does_not_repeat_is_told_by_its_file(engine, sme2, monkeyp
         steps = "mkdir /new && echo same > /new/same && { echo built; date +%N; } > /new/stamp"
         text = f"FROM {base.tag} AS stamp\nRUN {steps}\nFROM scratch\nCOPY --from=stamp /new /\n"
         recipe = Recipe("test-stamped", base.architecture, text, (), {}, (base,))
-        building.build(recipe, engine, workspace.store)
+        builder.build(recipe, engine, workspace.store)
         try:
             found = asyncio.run(SecondBuild(workspace, Slots(1), tmp_path / "kept").image(recipe))
         finally:

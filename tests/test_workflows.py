@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator.commands.init import init
 from orchestrator.errors import InputError
-from orchestrator.workflows.starting import init
 from tests.servers import from_conda_forge
 from tests.stand_in import FILES, WORK, commit, git
 

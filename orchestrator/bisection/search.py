@@ -1,20 +1,60 @@
-"""From the verdicts so far to the commits that are still worth a test, or to the answer.
-
-Inference only narrows the search. The answer rests on tests alone: it is a commit that behaves the new way, with
-all the untestable ones behind it, as far back as commits that behave the old way. So it is a true change even
-where faults land, are reverted and land again.
-"""
+"""The search of a bisect, as pure functions: which commits are still suspects, and which to test next."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from orchestrator.bisection.ancestry import Ancestry
+from orchestrator.graph.commits import FOLDER, LISTING
 from orchestrator.results.bisection import Likeness
 
 Verdicts = Mapping[str, Likeness]
 _SWAPPED: dict[Likeness, Likeness] = {"good": "bad", "bad": "good"}
+
+
+_NEAR = 0.5  # A cached commit is taken if it promises this much of what the best one does.
+
+
+class Ancestry:
+    """In `parents`, each commit comes after its own."""
+
+    def __init__(self, parents: Mapping[str, Sequence[str]]) -> None:
+        self.parents = parents
+        self.position = {commit: index for index, commit in enumerate(parents)}
+        self._children: dict[str, list[str]] = {commit: [] for commit in parents}
+        for commit, own in parents.items():
+            for parent in own:
+                self._children[parent].append(commit)
+
+    @classmethod
+    def line(cls, names: Sequence[str]) -> Ancestry:
+        return cls({name: names[max(index - 1, 0) : index] for index, name in enumerate(names)})
+
+    def ancestors(self, *commits: str) -> set[str]:
+        return _reached(commits, self.parents)
+
+    def descendants(self, *commits: str) -> set[str]:
+        return _reached(commits, self._children)
+
+    def merge_bases(self, one: str, other: str) -> list[str]:
+        shared = self.ancestors(one) & self.ancestors(other)
+        return self.oldest_first(each for each in shared if shared.isdisjoint(self._children[each]))
+
+    def oldest_first(self, commits: Iterable[str]) -> list[str]:
+        return sorted(commits, key=self.position.__getitem__)
+
+
+def _reached(starts: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str]:
+    reached = set(pending := list(starts))
+    while pending:
+        new = [each for each in edges[pending.pop()] if each not in reached]
+        reached.update(new)
+        pending += new
+    return reached
 
 
 @dataclass(frozen=True)
@@ -78,3 +118,73 @@ def _with_an_older_fault(ancestry: Ancestry, floors: Sequence[str], verdicts: Ve
         if mended := [floor for floor, behind in sound.items() if commit in behind]:
             found |= ancestry.descendants(commit) - ancestry.descendants(*mended)
     return found
+
+
+def choose(
+    ancestry: Ancestry,
+    state: Open,
+    verdicts: Verdicts,
+    relevant: Container[str],
+    is_cached: Callable[[str], bool] = lambda _: False,
+) -> str:
+    """The one that halves the `relevant` commits, keeps away from broken ones, and if possible costs nothing."""
+    # One relevant commit outweighs all the others together.
+    weights = {each: 4 * len(state.candidates) if each in relevant else 1 for each in state.candidates}
+    total, behind = sum(weights.values()), _behind(ancestry, weights)
+    chance = _chance_of_a_verdict(weights, verdicts)
+    promise = {each: min(behind[each], total - behind[each]) * chance(each) for each in state.untested}
+    ranked = sorted(state.untested, key=lambda each: -promise[each])
+    near = itertools.takewhile(lambda each: promise[each] >= promise[ranked[0]] * _NEAR, ranked)
+    return next(filter(is_cached, near), ranked[0])
+
+
+def steps_left(state: Open, relevant: Container[str]) -> int:
+    """About how many more tests will need work."""
+    count = sum(each in relevant for each in state.candidates) or len(state.candidates)
+    return max(1, math.ceil(math.log2(count)))
+
+
+def _behind(ancestry: Ancestry, weights: Mapping[str, int]) -> dict[str, int]:
+    """The weight of each candidate's ancestors. Sets are integers' bits, since merges make them overlap."""
+    heaviest = max(weights.values())
+    heavy = sum(1 << index for index, weight in enumerate(weights.values()) if weight == heaviest)
+    bits: dict[str, int] = {}
+    for index, commit in enumerate(weights):
+        bits[commit] = 1 << index
+        for parent in ancestry.parents[commit]:
+            bits[commit] |= bits.get(parent, 0)
+    return {commit: own.bit_count() + (heaviest - 1) * (own & heavy).bit_count() for commit, own in bits.items()}
+
+
+def _chance_of_a_verdict(weights: Mapping[str, int], verdicts: Verdicts) -> Callable[[str], float]:
+    """Broken commits come in runs, which are as likely to end at one place as at another."""
+    places = dict(zip(weights, itertools.accumulate(weights.values()), strict=True))
+    broken = [place for commit, place in places.items() if verdicts.get(commit) in ("untestable", "inconclusive")]
+    marks = [0, *broken, max(places.values()) + 1]
+
+    def chance(commit: str) -> float:
+        index = bisect.bisect(marks, places[commit])
+        along = (places[commit] - marks[index - 1]) / (marks[index] - marks[index - 1])
+        return (along if index > 1 else 1) * (1 - along if index < len(marks) - 1 else 1)
+
+    return chance
+
+
+class Concerns:
+    """`reads` holds fingerprints by path within the repository. `whole` are paths where any change counts."""
+
+    def __init__(self, reads: Iterable[tuple[str, str]], whole: Iterable[str] = ()) -> None:
+        self._whole, self._listed = set(whole), set()
+        for path, state in reads:
+            if state.startswith(LISTING):
+                self._listed.add(path)
+            elif state != FOLDER:
+                self._whole.add(path)
+
+    def among(self, changes: Mapping[str, bool]) -> list[str]:
+        """Of a commit's paths, each with whether only its content changed, those that matter."""
+        return [path for path, is_edit in changes.items() if self._has(PurePosixPath(path), is_edit)]
+
+    def _has(self, path: PurePosixPath, is_edit: bool) -> bool:
+        is_listed = not is_edit and str(path.parent) in self._listed
+        return is_listed or any(str(each) in self._whole for each in (path, *path.parents))

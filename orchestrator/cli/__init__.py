@@ -11,31 +11,7 @@ from typing import NoReturn
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import (
-    analyze,
-    bisect,
-    build,
-    bundle,
-    compat,
-    debug,
-    devices,
-    doctor,
-    explain,
-    images,
-    init,
-    inspect,
-    lock,
-    matrix,
-    merge,
-    mlia,
-    pins,
-    plan,
-    render,
-    schema,
-    shell,
-    store,
-    verify,
-)
+from orchestrator.cli import analyze, build, run, setup, store
 from orchestrator.cli.printing import refuse
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError, from_os_error
 from orchestrator.report import listeners
@@ -51,32 +27,9 @@ def cli() -> None:
     """
 
 
-for module in (
-    analyze,
-    bisect,
-    build,
-    bundle,
-    compat,
-    debug,
-    devices,
-    doctor,
-    explain,
-    images,
-    init,
-    inspect,
-    lock,
-    matrix,
-    merge,
-    mlia,
-    pins,
-    plan,
-    render,
-    schema,
-    shell,
-    store,
-    verify,
-):
-    cli.add_command(module.command)
+for group in (analyze, build, run, setup, store):
+    for command in group.COMMANDS:
+        cli.add_command(command)
 
 
 def main() -> NoReturn:

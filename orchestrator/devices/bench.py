@@ -13,8 +13,8 @@ from typing import TypeVar
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from orchestrator import cancellation, digests, progress
-from orchestrator.devices import conditions, holding, identity, launching
-from orchestrator.devices.launching import LOG, OUTPUT, TRACE, Launch, Staged
+from orchestrator.devices import conditions, identity, launcher, locks
+from orchestrator.devices.launcher import LOG, OUTPUT, TRACE, Launch, Staged
 from orchestrator.devices.link import Completed, Dropped, Full, Link
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.results import Conditions, Device
@@ -81,7 +81,7 @@ class Bench:
     """For one thread at a time. Every method retries a dropped link. The link stays the caller's to close."""
 
     def __init__(
-        self, link: Link, kind: str, hold: Callable[[str, str], AbstractContextManager[None]] = holding.held
+        self, link: Link, kind: str, hold: Callable[[str, str], AbstractContextManager[None]] = locks.held
     ) -> None:
         self._link, self._hold = link, hold
         self.device: Device = retrying(lambda: identity.identify(link, kind))
@@ -101,7 +101,7 @@ class Bench:
             finally:
                 self._checked.clear()
             with suppress(Dropped):  # The results are already here.
-                self._chore(launching.FORGET, *self._folders)
+                self._chore(launcher.FORGET, *self._folders)
                 self._folders.clear()
                 self._remove_private_files()
 
@@ -115,7 +115,7 @@ class Bench:
         pairs = [path for name, file in runner.items() for path in (_blob(file), f"{tree}/{name}")]
         if (done := retrying(lambda: self._chore(_ARRANGE, *pairs))).status:
             raise self._trouble("lay out the runner", done.text, full="No space left" in done.text)
-        return launching.staged(tree, runner, program, self.device.system, _blob(pte), [*map(_blob, inputs)])
+        return launcher.staged(tree, runner, program, self.device.system, _blob(pte), [*map(_blob, inputs)])
 
     def run(self, files: Staged, launch: Launch, into: Path, cooling: float = COOLING_SECONDS) -> Ran:
         """Waits up to `cooling` seconds for the device to cool, runs one process, and brings its files into `into`."""
@@ -134,7 +134,7 @@ class Bench:
                 f"the CPU affinity {mask:#x} does not fit {name}, which has {cpus} CPUs",
                 f"Use a mask from 0x1 to {(1 << cpus) - 1:#x}, in which bit n stands for CPU n.",
             )
-        if (done := retrying(lambda: self._chore('"$@" true', *launching.pinned(mask)))).status:
+        if (done := retrying(lambda: self._chore('"$@" true', *launcher.pinned(mask)))).status:
             raise InfrastructureError(
                 f"{name} refused the CPU affinity {mask:#x}: {done.text.strip()}",
                 "Check that it has `taskset`, and that those CPUs are online.",
@@ -165,11 +165,11 @@ class Bench:
         # A folder that never existed before cannot hold an old trace.
         earlier, folder = list(self._folders), secrets.token_hex(8)
         self._folders.append(folder)
-        command = launching.runner_command(files, launch, folder)
-        watched = launching.watched(command, system, launch.kernels, folder, earlier)
+        command = launcher.runner_command(files, launch, folder)
+        watched = launcher.watched(command, system, launch.kernels, folder, earlier)
         done = link.run(watched, timeout=launch.timeout, folder=link.workspace())
         self._folders = [folder]
-        report = launching.report(done.text)
+        report = launcher.report(done.text)
         if report.status is None and not done.timed_out:
             raise self._trouble("start the runner", done.text, report.full)
         status = done.status if done.timed_out or report.status is None else report.status

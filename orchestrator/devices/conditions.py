@@ -8,8 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from orchestrator import cancellation, progress
-from orchestrator.devices.asking import ask
-from orchestrator.devices.link import Link
+from orchestrator.devices.link import Link, ask
 from orchestrator.results import Conditions
 
 # A device counts as cool up to the higher of these: a temperature, and a rise over its first reading.

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator import digests
-from orchestrator.devices.asking import ask
-from orchestrator.devices.link import Link, Unusable
+from orchestrator.devices.link import Link, Unusable, ask
 from orchestrator.results import Device
 
 _MACHINES = {"arm64": "aarch64", "arm64-v8a": "aarch64", "amd64": "x86_64"}

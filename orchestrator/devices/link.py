@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from orchestrator.errors import InfrastructureError
+
+_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,11 @@ class Link(Protocol):
         """The absolute path of a private folder of ours, which exists."""
 
     def close(self) -> None: ...
+
+
+def ask(link: Link, questions: Mapping[str, str]) -> dict[str, str]:
+    """Each question is shell text of our own. Its answer is what it prints, or empty."""
+    mark = secrets.token_hex(8)
+    script = "".join(f"{{ {text}; }} 2>/dev/null; echo {mark}\n" for text in questions.values())
+    answers = link.run(["sh", "-c", script], timeout=_SECONDS).text.split(f"{mark}\n")[:-1]
+    return dict.fromkeys(questions, "") | dict(zip(questions, map(str.strip, answers), strict=False))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import shlex
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
@@ -12,9 +13,9 @@ from pathlib import Path
 
 from orchestrator import digests, files, progress
 from orchestrator.devices import scripts
-from orchestrator.devices.channel import CHUNK, Channel
-from orchestrator.devices.conversation import Conversation, Ended
+from orchestrator.devices.channel import CHUNK, Channel, ProgramChannel
 from orchestrator.devices.link import Completed, Dropped, Full
+from orchestrator.devices.scripts import Conversation, Ended
 from orchestrator.errors import InfrastructureError
 
 OUTPUT_LIMIT = 4 << 20
@@ -179,3 +180,16 @@ class _Clipped:
         self._clip()
         gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
         return bytes(self._kept[: OUTPUT_LIMIT // 2] + gap + self._kept[OUTPUT_LIMIT // 2 :])
+
+
+class LocalLink(ShellLink):
+    """Commands inherit our environment."""
+
+    def __init__(self, workspace: Path) -> None:
+        super().__init__("this host", shlex.quote(str(workspace.absolute())))
+
+    def _open(self) -> Channel:
+        return ProgramChannel(["/bin/sh"])
+
+    def close(self) -> None:
+        """Nothing outlives a command."""

@@ -11,8 +11,8 @@ from pathlib import Path
 import docker
 
 from orchestrator import digests, places, progress
-from orchestrator.engine import cgroups, discovery, private, sessions, size
-from orchestrator.engine.discovery import Address
+from orchestrator.engine import cgroups, discovery, private, seal
+from orchestrator.engine.discovery import EngineAddress
 from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
 
 HOME_LABEL = "orchestrator.home"
@@ -21,7 +21,7 @@ SESSION_LABEL = "orchestrator.session"
 
 @dataclass(frozen=True)
 class Engine:
-    address: Address
+    address: EngineAddress
     name: str
     version: str
     architecture: str
@@ -51,7 +51,7 @@ def connect(home: Path) -> Iterator[Engine]:
         address = _users_engine()
         if address is None:
             stack.callback(private.await_stop, folder)
-        session = stack.enter_context(sessions.session(folder))
+        session = stack.enter_context(private.session(folder))
         if address is None:
             with progress.activity("start a private engine"):
                 address = private.ensure_running(folder)
@@ -59,12 +59,12 @@ def connect(home: Path) -> Iterator[Engine]:
             labels = {HOME_LABEL: digests.of_bytes(bytes(home))[:16], SESSION_LABEL: session}
             engine = _describe(address, labels)
             _remove_orphans(engine, folder)
-        if engine.memory < size.SMALL:
-            progress.notice(f"The engine has only {size.in_words(engine.memory)}. {size.REMEDY}")
+        if engine.memory < seal.SMALL:
+            progress.notice(f"The engine has only {seal.memory_in_words(engine.memory)}. {seal.MEMORY_REMEDY}")
         yield engine
 
 
-def _users_engine() -> Address | None:
+def _users_engine() -> EngineAddress | None:
     for address in discovery.candidates():
         if address.answers():
             return address
@@ -73,7 +73,7 @@ def _users_engine() -> Address | None:
     return None
 
 
-def _describe(address: Address, labels: dict[str, str]) -> Engine:
+def _describe(address: EngineAddress, labels: dict[str, str]) -> Engine:
     with address.client(timeout=60) as api:
         version, info = api.version(), api.info()
     podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
@@ -99,8 +99,8 @@ def _describe(address: Address, labels: dict[str, str]) -> Engine:
 def _remove_orphans(engine: Engine, folder: Path) -> None:
     """A killed process's containers stop by themselves, but nobody is left to remove them."""
     ours = engine.api.containers(all=True, filters={"label": f"{HOME_LABEL}={engine.labels[HOME_LABEL]}"})
-    with sessions.roll_call(folder):
-        living = sessions.living(folder)
+    with private.roll_call(folder):
+        living = private.living(folder)
     for container in ours:
         if container["Labels"].get(SESSION_LABEL) not in living:
             with suppress(*ENGINE_ERRORS):

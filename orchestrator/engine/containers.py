@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import secrets
 import socket
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from docker.types import LogConfig, Mount
@@ -28,6 +30,15 @@ rm /out/{MARKER} || exit
 exec 3<&0
 (read -r _ <&3; kill -KILL -1) &
 "$@" </dev/null 3<&-
+exit
+"""
+
+# As the watchdog of `containers`, but what comes on standard input is passed on.
+_WARM_WATCHDOG = f"""
+rm /out/{MARKER} && mkfifo /tmp/.orders || exit
+exec 3<&0 2>&1
+(cat <&3 >/tmp/.orders; kill -KILL -1) &
+(rm /tmp/.orders; exec "$@") </tmp/.orders 3<&-
 exit
 """
 
@@ -148,3 +159,44 @@ def _clipped(chunks: Iterable[bytes]) -> bytes:
             kept, dropped = kept - size, dropped + size
     gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
     return bytes(head) + gap + b"".join(tail)
+
+
+class WarmContainer(ExitStack):
+    """Its first step starts at once. `is_ready` says whether it would take another."""
+
+    def __init__(self, engine: Engine, seal: Seal) -> None:
+        super().__init__()
+        self.is_ready = False
+        self._engine, self._sign, self._status = engine, f"\x1e{secrets.token_hex(16)}".encode(), 0
+        self._seal = dataclasses.replace(seal, environment={**seal.environment, "STEP_SIGN": self._sign.decode()})
+        (seal.outputs / MARKER).touch()
+        with blaming_engine("run a container"):
+            self._id, self._stream = self.enter_context(started(engine, self._seal, _WARM_WATCHDOG))
+        self._frames = frames_iter(self._stream, tty=False)
+
+    def is_running(self) -> bool:
+        with blaming_engine("look up a container"):
+            return bool(self._engine.api.containers(quiet=True, filters={"id": self._id}))
+
+    def step(self, timeout: float) -> Exit:
+        with blaming_engine("run a container"):
+            if self.is_ready:
+                self._stream.sendall(b"\n")
+            self.is_ready = False
+            log, timed_out = follow(self._engine, self._id, self._until_the_sign(), timeout)
+            if self.is_ready and not timed_out:
+                return Exit(self._status, log, False, False, memory_limit(self._engine, self._seal))
+            self.is_ready = False
+            return ending(self._engine, self._id, self._seal, log, timed_out)
+
+    def _until_the_sign(self) -> Iterator[bytes]:
+        held = b""
+        for _, data in self._frames:
+            held += data
+            before, sign, status = held.partition(self._sign)
+            if sign and status:
+                self.is_ready, self._status, held = True, int(status[:1]), before
+                break
+            yield held[: -len(self._sign)]
+            held = held[-len(self._sign) :]
+        yield held

@@ -31,7 +31,7 @@ class _Client(docker.APIClient):
 
 
 @dataclass(frozen=True)
-class Address:
+class EngineAddress:
     url: str
     origin: str
     tls: TLSConfig | None = None
@@ -47,10 +47,10 @@ class Address:
             return False
 
 
-def candidates() -> Iterator[Address]:
+def candidates() -> Iterator[EngineAddress]:
     """In the order in which the `docker` command would look, then Podman's and the desktop VMs' sockets."""
     if url := os.environ.get("DOCKER_HOST"):
-        yield Address(url, "DOCKER_HOST", _tls())
+        yield EngineAddress(url, "DOCKER_HOST", _tls())
     if context := _active_context():
         yield context
     runtime = Path(os.environ.get("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}"))
@@ -63,7 +63,7 @@ def candidates() -> Iterator[Address]:
         Path("/run/podman/podman.sock"),
     ):
         if os.access(socket, os.F_OK):
-            yield Address(f"unix://{socket}", "a usual socket")
+            yield EngineAddress(f"unix://{socket}", "a usual socket")
 
 
 def _tls() -> TLSConfig | None:
@@ -74,12 +74,12 @@ def _tls() -> TLSConfig | None:
     return tls
 
 
-def _active_context() -> Address | None:
+def _active_context() -> EngineAddress | None:
     """The SDK ignores contexts, so it alone would miss the engine that `docker` talks to."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     try:
         name = os.environ.get("DOCKER_CONTEXT") or json.loads((folder / "config.json").read_bytes())["currentContext"]
         meta = json.loads((folder / "contexts/meta" / digests.of_bytes(name.encode()) / "meta.json").read_bytes())
-        return Address(meta["Endpoints"]["docker"]["Host"], f"Docker context '{name}'")
+        return EngineAddress(meta["Endpoints"]["docker"]["Host"], f"Docker context '{name}'")
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -28,7 +28,7 @@ _LAYER = re.compile(r"^ ?-+> ([0-9a-f]{11,64})$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltImage:
     log: str
     error: str | None
 
@@ -50,7 +50,7 @@ def remove(engine: Engine, tag: str) -> None:
         engine.api.remove_image(tag)
 
 
-def build(engine: Engine, context: IO[bytes], tag: str, architecture: str) -> Built:
+def build(engine: Engine, context: IO[bytes], tag: str, architecture: str) -> BuiltImage:
     """Builds from a tar archive, with no network."""
     lines: list[str] = []
     error = None
@@ -63,7 +63,7 @@ def build(engine: Engine, context: IO[bytes], tag: str, architecture: str) -> Bu
         _remove_stages(engine, "".join(lines))
     if error is None and not exists(engine, tag):
         error = "the build ended without an image"
-    return Built("".join(lines), error)
+    return BuiltImage("".join(lines), error)
 
 
 def _build_messages(engine: Engine, context: IO[bytes], tag: str, architecture: str) -> Iterator[dict[str, Any]]:

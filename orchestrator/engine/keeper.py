@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from orchestrator import digests, files
-from orchestrator.engine import cgroups, sessions
+from orchestrator.engine import cgroups, private
 
 
 def _dockerd(program: str, folder: Path, runtime: Path, url: str) -> list[str]:
@@ -86,8 +86,8 @@ def keep(folder: Path, program: str) -> None:
         try:
             files.write_text(folder / "address", url)
             while engine.poll() is None:
-                with sessions.roll_call(folder):
-                    if not sessions.living(folder):
+                with private.roll_call(folder):
+                    if not private.living(folder):
                         _stop(engine)
                 time.sleep(0.1)
         finally:

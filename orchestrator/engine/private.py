@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from orchestrator import cancellation, files
-from orchestrator.engine import sessions
-from orchestrator.engine.discovery import Address
+from orchestrator.engine.discovery import EngineAddress
 from orchestrator.errors import InfrastructureError
 
 ORIGIN = "started privately"
 _START_SECONDS = 90
+
+
+def roll_call(folder: Path) -> AbstractContextManager[None]:
+    """While this is held, no session begins."""
+    return files.exclusively(folder / "sessions.lock")
+
+
+@contextmanager
+def session(folder: Path) -> Iterator[str]:
+    name = secrets.token_hex(8)
+    with ExitStack() as stack:
+        with roll_call(folder):
+            stack.enter_context(files.exclusively(folder / "sessions" / name))
+        yield name
+
+
+def living(folder: Path) -> set[str]:
+    """Forgets the sessions that ended. Call it inside `roll_call`."""
+    names = set()
+    for path in (folder / "sessions").glob("[0-9a-f]" * 16):
+        if files.is_held(path):
+            names.add(path.name)
+        else:
+            path.unlink(missing_ok=True)
+    return names
 
 
 def program() -> str | None:
@@ -34,7 +61,7 @@ def install_hint() -> str:
     return "Join the group of a running Docker, or on Debian or Ubuntu `sudo apt-get install podman uidmap`."
 
 
-def ensure_running(folder: Path) -> Address:
+def ensure_running(folder: Path) -> EngineAddress:
     """Starts the engine, or joins the one that another process started. Needs a living session."""
     if not (engine := program()):
         raise InfrastructureError("no container engine answers, and none is installed to start", install_hint())
@@ -56,15 +83,15 @@ def ensure_running(folder: Path) -> Address:
 def await_stop(folder: Path) -> None:
     """If nobody needs the engine any more, returns once it is gone."""
     while files.is_held(folder / "keeper.lock"):
-        with sessions.roll_call(folder):
-            if sessions.living(folder):
+        with roll_call(folder):
+            if living(folder):
                 return
         time.sleep(0.05)
 
 
-def _answering(folder: Path) -> Address | None:
+def _answering(folder: Path) -> EngineAddress | None:
     try:
-        address = Address((folder / "address").read_text(), ORIGIN)
+        address = EngineAddress((folder / "address").read_text(), ORIGIN)
     except FileNotFoundError:
         return None
     return address if address.answers() else None

@@ -19,6 +19,13 @@ ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
 }
 
+SMALL = 3 << 30  # One that was given 4 GiB reports a little less.
+
+MEMORY_REMEDY = (
+    "Give the engine more memory: under Resources in Docker Desktop's settings, with `colima start --memory 8`, "
+    "or with `podman machine set --memory 8192`."
+)
+
 
 @dataclass(frozen=True)
 class Seal:
@@ -44,3 +51,7 @@ class Exit:
     timed_out: bool
     out_of_memory: bool
     memory: int
+
+
+def memory_in_words(memory: int) -> str:
+    return f"{memory / 2**30:.1f} GiB of memory"

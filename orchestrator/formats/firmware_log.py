@@ -49,7 +49,7 @@ class Shortage:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class FirmwareLog:
     """`line` is the one that shows what went wrong. `outputs` holds each one's values in the order of memory.
 
     `cycles` are the NPU's, per inference. `delegations` counts the calls into the NPU, if the firmware does.
@@ -64,11 +64,11 @@ class Reading:
     shortage: Shortage | None
 
 
-def read(log: bytes, timed_out: bool = False) -> Reading:
+def read(log: bytes, timed_out: bool = False) -> FirmwareLog:
     text = re.sub(r"\x1b\[[\d;]*m|\r", "", log.decode(errors="replace"))
     outcome, line = _outcome(text, timed_out or bool(_OWN_LIMIT.search(text)))
     cycles, count = _number(r"ethosu_pmu_cycle_cntr *: *", text), _number(r"NPU Inferences *: *", text)
-    return Reading(
+    return FirmwareLog(
         outcome=outcome,
         line=_LEVEL.sub("", line).strip()[:300],
         outputs=_outputs(text),

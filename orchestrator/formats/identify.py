@@ -15,7 +15,7 @@ from orchestrator.formats import etdump
 from orchestrator.formats.flatbuffer import Bytes, Damaged
 
 if TYPE_CHECKING:
-    from orchestrator.formats import bundle, etrecord, pte
+    from orchestrator.formats import etrecord, pte
     from orchestrator.results.exports import Arena
 
 T = TypeVar("T")
@@ -73,15 +73,15 @@ def read_pte(path: Path) -> pte.Program:
 
 
 def read_arenas(path: Path) -> tuple[Arena, ...]:
-    from orchestrator.formats import memory_plan
+    from orchestrator.formats import pte
 
-    return _read(path, "pte", memory_plan.parse)
+    return _read(path, "pte", pte.parse_arenas)
 
 
-def read_bundle(path: Path) -> bundle.Bundle:
-    from orchestrator.formats import bundle
+def read_bundle(path: Path) -> pte.BundledProgram:
+    from orchestrator.formats import pte
 
-    return _read(path, "bpte", bundle.parse)
+    return _read(path, "bpte", pte.parse_bundle)
 
 
 def read_etdump(path: Path) -> etdump.Trace:

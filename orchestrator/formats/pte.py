@@ -1,13 +1,16 @@
-"""What a `.pte` needs from a runner, and the shapes of its inputs and outputs."""
+"""A `.pte`: what it needs from a runner, its inputs and outputs, its memory plan, and a bundled program around it."""
 
 from __future__ import annotations
 
+import hashlib
+import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.formats.flatbuffer import Bytes, Damaged, Table
+from orchestrator.results.exports import Arena, PlannedTensor
 
 _ETHOS_U = "EthosUBackend"
 # A block of that delegate's stream: a name in 16 bytes, a length of 4, and after 12 more bytes its value.
@@ -20,6 +23,10 @@ _DTYPES = {
     8: "complex32", 9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16",
     27: "uint16", 28: "uint32", 29: "uint64",
 }  # fmt: skip
+
+_LARGEST = 5
+_TENSOR = 5
+_DELEGATE_CALL = 2
 
 
 @dataclass(frozen=True)
@@ -147,3 +154,60 @@ def value_of(value: Table) -> Value:
     if sorted(dim_order) != list(range(len(shape))) or any(size < 0 for size in shape):
         raise Damaged("a tensor's shape and layout disagree")
     return Value(kind, _DTYPES.get(scalar_type, f"type {scalar_type}"), shape, dim_order)
+
+
+@dataclass(frozen=True)
+class BundledProgram:
+    """`sha256` is that of the .pte inside, and `cases` counts them by method."""
+
+    program: Program
+    sha256: str
+    cases: dict[str, int] = field(hash=False)
+
+
+def parse_bundle(data: Bytes) -> BundledProgram:
+    root = Table.root(data)
+    inside = root.data(2)
+    cases = {suite.text(0): sum(1 for _ in suite.tables(1)) for suite in root.tables(1)}
+    return BundledProgram(parse(inside), hashlib.sha256(inside).hexdigest(), cases)
+
+
+def parse_arenas(data: Bytes) -> tuple[Arena, ...]:
+    return tuple(arena for plan in Table.root(data).tables(1) for arena in _arenas(plan))
+
+
+def _arenas(plan: Table) -> Iterator[Arena]:
+    origins, placed = _origins(plan), dict[int, list[PlannedTensor]]()
+    for index, value in enumerate(plan.tables(2)):
+        tensor = value.table(1) if value.number(0, "B") == _TENSOR else None
+        if tensor and (place := tensor.table(6)):
+            declared = value_of(value)
+            bits = re.search(r"(?<=[a-z])\d+$", dtype := declared.dtype or "")
+            placed.setdefault(place.number(0, "I"), []).append(
+                PlannedTensor(
+                    size=math.prod(declared.shape) * (int(bits[0]) // 8 if bits else 1),
+                    offset=place.number(1, "I") | place.number(2, "I") << 32,
+                    dtype=dtype,
+                    shape=declared.shape,
+                    origin=origins.get(index, "state"),
+                )
+            )
+    for number, size in enumerate(plan.numbers(8, "q")):
+        if number and size:  # The first is reserved.
+            largest = sorted(placed.get(number, ()), key=lambda each: -each.size)[:_LARGEST]
+            yield Arena(method=plan.text(0), id=number, size=size, largest=tuple(largest))
+
+
+def _origins(plan: Table) -> dict[int, str]:
+    """An operator is handed the tensor that it is to write, so the first to name one is the one that makes it."""
+    origins = {value: f"input {position}" for position, value in enumerate(plan.numbers(3, "i"))}
+    names = {
+        _KERNEL_CALL: dict(enumerate(each.text(0) for each in plan.tables(6))),
+        _DELEGATE_CALL: dict(enumerate(each.text(0) for each in plan.tables(7))),
+    }
+    for chain in plan.tables(5):
+        for instruction in chain.tables(2):
+            if (kind := instruction.number(0, "B")) in names and (call := instruction.table(1)):
+                for value in call.numbers(1, "i"):
+                    origins.setdefault(value, names[kind].get(call.number(0, "i"), ""))
+    return origins

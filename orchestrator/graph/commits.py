@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import digests
-from orchestrator.graph.tree import ABSENT
+from orchestrator.graph.model_folder import ABSENT
 from orchestrator.sources import git
 
 _FOLDERS, _LINK = ("040000", "160000"), "120000"
@@ -31,7 +31,7 @@ class _Entry:
 _FOLDER = _Entry(_FOLDERS[0])
 
 
-class Commits:
+class MountedCommits:
     """`mounts` maps absolute paths to commits of the mirror at `folder`. What lies under `writable` is not theirs."""
 
     def __init__(self, folder: Path, mounts: Mapping[str, str], writable: Collection[str] = ()) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from orchestrator import cancellation
 from orchestrator.errors import OrchestratorError
 from orchestrator.graph import cache
-from orchestrator.graph.forecast import Forecast
+from orchestrator.graph.slots import Forecast
 from orchestrator.graph.slots import Slots as Slots
 from orchestrator.graph.step import Job
 from orchestrator.results import StepResult

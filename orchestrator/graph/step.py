@@ -10,8 +10,8 @@ from typing import Any
 
 from orchestrator.engine.seal import ENVIRONMENT
 from orchestrator.errors import Failure
-from orchestrator.graph.tree import Tree
-from orchestrator.pins.wants import Interpreter
+from orchestrator.graph.model_folder import ModelFolder
+from orchestrator.pins.requirements import Interpreter
 from orchestrator.store.blobs import Blob
 from orchestrator.store.records import key_of
 
@@ -92,7 +92,7 @@ class Job:
     label: str
     commit: str
     timeout: float
-    tree: Tree | None = None
+    tree: ModelFolder | None = None
     reusable: bool = True
     compiles: bool = False
     builder: Builder | None = None

@@ -14,7 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 
 TOKENIZER = "tokenizer.json"
 _SHOWN = 8

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import suggest
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 
 QNN_LIBRARIES = "lib/x86_64-linux-clang"
 QUANTIZED = ("int8", "int8-dynamic", "int4")

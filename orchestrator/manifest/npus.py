@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.errors import suggest
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 
 _SIZES = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
 NAMES = tuple(f"ethos-{family}-{macs}" for family, sizes in _SIZES.items() for macs in sizes)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 
 T = TypeVar("T")
 

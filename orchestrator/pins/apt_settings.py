@@ -9,19 +9,53 @@ import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from debian.deb822 import Deb822
+from pydantic import BaseModel, ValidationError
 
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import SettingError
-from orchestrator.pins import debian_archive
-from orchestrator.pins.transport import Transport
+from orchestrator.imaging.recipes import Package
+from orchestrator.pins.transport import Missing, Transport, Unavailable
 
 OFFICIAL_IMAGE = "docker.io/library/debian@sha256:88200866dfff7ea7f5cbcb6ec7c8a701889efe6fe859fe64d6990e4b07ea4171"
 
 _KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
 _IMAGE_SOURCES = "etc/apt/sources.list.d/debian.sources"
 _SUITES = {"bullseye", "bookworm", "trixie", "forky", "duke", "oldstable", "stable", "testing", "unstable", "sid"}
+
+
+class _ArchivedFile(BaseModel):
+    name: str
+
+
+class _ArchiveAnswer(BaseModel):
+    fileinfo: dict[str, list[_ArchivedFile]] = {}
+    """By the archive's hash of each file, the names that it has had."""
+
+
+def archive_address_in(text: str) -> str | None:
+    """The archive's, from a text that names one of its days, as apt's settings and the official image's sources do."""
+    found = re.search(r"(https?://[^\s\"']+)/archive/debian/(@SNAPSHOTID@|\d{8}T\d{6}Z)", text)
+    return found[1] if found else None
+
+
+def archive_urls(archive: str, package: Package, transport: Transport) -> list[str]:
+    """It is asked by name and version, which every lock has. What it gives is checked against the lock as usual."""
+    kind, files = ("package", "srcfiles") if package.is_debian_source else ("binary", "binfiles")
+    question = f"{archive}/mr/{kind}/{quote(package.name)}/{quote(package.version)}/{files}?fileinfo=1"
+    try:
+        answer = _ArchiveAnswer.model_validate_json(transport.read(question))
+    except Missing:
+        return []
+    except ValidationError as error:
+        raise Unavailable(archive, "its answer is no list of files") from error
+    return [
+        f"{archive}/file/{quote(digest, safe='')}"
+        for digest, known_as in answer.fileinfo.items()
+        if any(file.name == package.filename for file in known_as)
+    ]
 
 
 @dataclass(frozen=True)
@@ -48,8 +82,8 @@ def discover(engine: OnDemand, root: Path = Path("/")) -> AptSettings:
         return (root / _KEYRING).read_bytes() if (root / _KEYRING).is_file() else from_image(_KEYRING)
 
     def archive() -> str | None:
-        on_the_host = debian_archive.address_in(_archive_setting() + _text(root / _IMAGE_SOURCES))
-        return on_the_host or debian_archive.address_in(from_image(_IMAGE_SOURCES).decode())
+        on_the_host = archive_address_in(_archive_setting() + _text(root / _IMAGE_SOURCES))
+        return on_the_host or archive_address_in(from_image(_IMAGE_SOURCES).decode())
 
     apt = root / "etc/apt"
     mirrors = configured_mirrors(root)

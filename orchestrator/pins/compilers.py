@@ -6,9 +6,9 @@ import dataclasses
 from dataclasses import dataclass
 
 from orchestrator.imaging.contents import Architecture
-from orchestrator.pins import wants
+from orchestrator.pins import requirements
 from orchestrator.pins.lockfile import Lock
-from orchestrator.pins.wants import Want
+from orchestrator.pins.requirements import Requirement
 
 DEFAULT = "gcc-14"  # ExecuTorch's CI tests it. Debian's crashes on KleidiAI.
 DEBIANS = "gcc-12"  # It is in every `source` image, and builds the tools that run during a build.
@@ -69,13 +69,13 @@ class Compiler:
         """A board's own C++ library is older than this compiler's."""
         return "" if self.is_in_every_image else "-static-libstdc++ -static-libgcc"
 
-    def want(self, host: Architecture) -> Want:
+    def requirement(self, host: Architecture) -> Requirement:
         platform = _CONDA_PLATFORMS[self.machine]
         gcc = DEFAULT if self.is_clang else self.name  # Clang uses its C++ library and its linker.
         packages = [f"gxx_impl_{platform} {gcc.removeprefix('gcc-')}.*", f"sysroot_{platform} {_GLIBC}.*"]
         if self.is_clang:
             packages.append(self.name)
-        plain = wants.image("compiler", host)
+        plain = requirements.image("compiler", host)
         return dataclasses.replace(plain, name=f"{plain.name}/{self.name}/{self.machine}", conda=tuple(packages))
 
     def _program(self, name: str) -> str:

@@ -15,8 +15,8 @@ import yaml
 from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
+from orchestrator.pins.requirements import PLATFORMS, Requirement
 from orchestrator.pins.transport import Transport, redact
-from orchestrator.pins.wants import PLATFORMS, Want
 from orchestrator.store.local import Store
 
 _CHANNEL = "conda-forge"
@@ -32,17 +32,17 @@ class Conda:
     def urls(self, package: Package) -> Iterator[str]:
         yield f"{self._channel}/{package.file}"
 
-    def resolve(self, want: Want) -> list[Package]:
+    def resolve(self, requirement: Requirement) -> list[Package]:
         with self._store.scratch() as cache:
-            return self._solve(want, cache)
+            return self._solve(requirement, cache)
 
-    def _solve(self, want: Want, cache: Path) -> list[Package]:
-        system = {"__glibc": PLATFORMS[want.release][1], "__linux": "4.18", "__unix": "0"}
+    def _solve(self, requirement: Requirement, cache: Path) -> list[Package]:
+        system = {"__glibc": PLATFORMS[requirement.release][1], "__linux": "4.18", "__unix": "0"}
         solving = rattler.solve(
             [self._channel],
-            want.conda,
+            requirement.conda,
             gateway=rattler.Gateway(cache_dir=cache),
-            platforms=[rattler.Subdir(_SUBDIRS[want.architecture]), rattler.Subdir("noarch")],
+            platforms=[rattler.Subdir(_SUBDIRS[requirement.architecture]), rattler.Subdir("noarch")],
             virtual_packages=[
                 rattler.GenericVirtualPackage(
                     rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -54,12 +54,12 @@ class Conda:
             records = cancellation.abandonable(lambda: asyncio.run(solving))
         except rattler.exceptions.SolverError as error:
             raise InfrastructureError(
-                f"{_CHANNEL} cannot supply {want.name}: {' '.join(str(error).split())}",
+                f"{_CHANNEL} cannot supply {requirement.name}: {' '.join(str(error).split())}",
                 "If it is a compiler, name another version under `pins`. If ~/.condarc names a mirror, use a full one.",
             ) from error
         except rattler.exceptions.GatewayError as error:
             raise InfrastructureError(
-                f"could not resolve {', '.join(want.conda)}: {redact(' '.join(str(error).split()))}",
+                f"could not resolve {', '.join(requirement.conda)}: {redact(' '.join(str(error).split()))}",
                 "Check the network, and `channel_alias` in ~/.condarc.",
             ) from error
         return sorted(
@@ -73,7 +73,7 @@ class Conda:
                     each.size or 0,
                 )
                 for each in records
-                if (name := each.name.normalized) not in want.without
+                if (name := each.name.normalized) not in requirement.without
             ),
             key=lambda package: package.name,
         )

@@ -17,9 +17,9 @@ from orchestrator import digests, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
-from orchestrator.pins import apt_settings, debian_archive
+from orchestrator.pins import apt_settings
+from orchestrator.pins.requirements import Requirement
 from orchestrator.pins.transport import Transport, Unavailable
-from orchestrator.pins.wants import Want
 
 
 class Index:
@@ -88,20 +88,22 @@ class Debian:
         with self._asking_the_archive:
             try:
                 if not self._archive_is_down and (archive := self._archive()):
-                    return debian_archive.urls(archive, package, self.transport)
+                    return apt_settings.archive_urls(archive, package, self.transport)
             except (Unavailable, InfrastructureError) as error:
                 self._archive_is_down = True
                 progress.notice(f"Debian's archive could not be asked for {package.filename}: {error}")
         return []
 
-    def resolve(self, want: Want) -> list[Package]:
+    def resolve(self, requirement: Requirement) -> list[Package]:
         """The whole system, the packages of the base included."""
-        key = (want.release, want.architecture)
+        key = (requirement.release, requirement.architecture)
         if key not in self._indexes:
             self._indexes[key] = self._load(*key)
         index = self._indexes[key]
-        system = index.closure([*index.essential, *(want.base.debs if want.base else ()), *want.debs])
-        return [*system, *want.debian_sources]
+        system = index.closure(
+            [*index.essential, *(requirement.base.debs if requirement.base else ()), *requirement.debs]
+        )
+        return [*system, *requirement.debian_sources]
 
     def _load(self, release: str, architecture: str) -> Index:
         complaints = []

@@ -22,8 +22,8 @@ from orchestrator.imaging.recipes import Package
 from orchestrator.manifest import assets
 from orchestrator.manifest.assets import Hub
 from orchestrator.pins import lockfile
+from orchestrator.pins.requirements import Requirement
 from orchestrator.pins.transport import Missing, Transport, Unavailable
-from orchestrator.pins.wants import Want
 from orchestrator.store.blobs import chunks_of
 from orchestrator.store.local import Store
 
@@ -71,8 +71,8 @@ class HubClient:
     def urls(self, package: Package) -> Iterator[str]:
         yield f"{package.name}@{package.version}/{package.file}"
 
-    def resolve(self, want: Want) -> list[Package]:
-        hub = want.hub
+    def resolve(self, requirement: Requirement) -> list[Package]:
+        hub = requirement.hub
         assert hub
         try:
             info = cancellation.abandonable(

@@ -16,8 +16,7 @@ from orchestrator import files
 from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
-from orchestrator.manifest.complaints import Refusal
-from orchestrator.manifest.document import read_yaml
+from orchestrator.manifest.document import Refusal, read_yaml
 
 VERSION = 3  # A lock is written in the oldest format that can hold it.
 
@@ -31,7 +30,7 @@ class NotLocked(Exception):
 
 
 @dataclass(frozen=True)
-class Section:
+class LockSection:
     """`substitutes` names each pin that could not be had, and what stands in for it."""
 
     wants: tuple[str, ...]
@@ -44,7 +43,7 @@ class Lock:
     """`source` is a digest of the repository in which `commits` were resolved, if that is not upstream."""
 
     commits: dict[str, str] = field(default_factory=dict)
-    sections: dict[str, Section] = field(default_factory=dict)
+    sections: dict[str, LockSection] = field(default_factory=dict)
     source: str | None = None
 
     def is_release(self, name: str) -> bool:
@@ -109,7 +108,7 @@ def read(path: Path) -> Lock:
     return Lock(
         {name: revision.commit for name, revision in parsed.revisions.items()},
         {
-            name: Section(
+            name: LockSection(
                 tuple(section.wants),
                 tuple(Package(**dict(each)) for each in section.packages),
                 tuple(section.substitutes),

@@ -12,8 +12,8 @@ from orchestrator import progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package, Registry
-from orchestrator.pins import generated
-from orchestrator.pins.wants import Want
+from orchestrator.pins import vendors
+from orchestrator.pins.requirements import Requirement
 from orchestrator.store.blobs import WrongContent
 from orchestrator.store.local import Store
 
@@ -27,7 +27,7 @@ class Client(Protocol):
     @property
     def transport(self) -> Transport: ...
 
-    def resolve(self, want: Want) -> list[Package]: ...
+    def resolve(self, requirement: Requirement) -> list[Package]: ...
 
     def urls(self, package: Package) -> Iterator[str]: ...
 
@@ -55,24 +55,24 @@ class Registries:
         store: Store,
         engine: OnDemand,
         offline: bool,
-        from_git: Callable[[generated.Origin], tuple[str, bytes]] | None = None,
+        from_git: Callable[[vendors.Origin], tuple[str, bytes]] | None = None,
     ) -> None:
         self._from_git = from_git
         self._store, self._engine, self._offline = store, engine, offline
         self._clients: dict[Registry, Client] = {}
         self._lock = threading.Lock()
 
-    def resolve(self, want: Want) -> list[Package]:
-        self._need_network(f"the lock's section {want.name} must be resolved")
+    def resolve(self, requirement: Requirement) -> list[Package]:
+        self._need_network(f"the lock's section {requirement.name} must be resolved")
         asked: dict[Registry, object] = {
-            "debian": want.debs,
-            "python": want.wheels or want.tools or want.lone_wheel,
-            "conda": want.conda,
-            "vendor": want.downloads,
-            "hub": want.hub,
+            "debian": requirement.debs,
+            "python": requirement.wheels or requirement.tools or requirement.lone_wheel,
+            "conda": requirement.conda,
+            "vendor": requirement.downloads,
+            "hub": requirement.hub,
         }
-        with progress.activity(f"resolve {want.name}"):
-            return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(want)]
+        with progress.activity(f"resolve {requirement.name}"):
+            return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(requirement)]
 
     def fetch(self, packages: Sequence[Package], purpose: str) -> None:
         """Afterwards each package is in the store, with the hash that the lock gives it, and offered to the cache."""
@@ -112,10 +112,10 @@ class Registries:
                 yield chunk
 
         def store(chunks: Iterator[bytes]) -> None:
-            blobs.add(generated.as_locked(package, counted(chunks)), package.sha256)
+            blobs.add(vendors.as_locked(package, counted(chunks)), package.sha256)
 
         client, blobs = self._client(package.registry), self._store.blobs
-        origin = generated.origin(package.file)
+        origin = vendors.origin(package.file)
         complaints = []
         has_changed = False
         with self._store.working_on(package.sha256):

@@ -1,23 +1,91 @@
-"""Archives that come from their makers, such as the NDK and KleidiAI."""
+"""Archives that come from their makers, such as the NDK and KleidiAI.
+
+Zips that GitHub and GitLab generate from a commit. Their bytes change over the years, and their files do not.
+
+So the lock holds the hash of the files, packed in one fixed way.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import re
-from collections.abc import Callable, Iterator
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
-from orchestrator import progress
+from orchestrator import digests, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
 from orchestrator.imaging.recipes import Package
-from orchestrator.pins import generated
-from orchestrator.pins.arm import arm
-from orchestrator.pins.generated import Origin
+from orchestrator.pins.requirements import Download, Requirement
 from orchestrator.pins.transport import Missing, Transport, Unavailable
-from orchestrator.pins.wants import Download, Want
+from orchestrator.pins.upstream import arm
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.urls import holds_secret
+
+_GITLAB = re.compile(r"(https?://.+)/-/archive/(.+)/[^/]+\.zip")
+_GITHUB = re.compile(r"(https?://.+?)/archive/(.+)\.zip")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What an archive was generated from. `ref` is a commit or a tag."""
+
+    repository: str
+    ref: str
+
+    @property
+    def is_commit(self) -> bool:
+        return bool(re.fullmatch(r"[0-9a-f]{40}", self.ref))
+
+
+def origin_of(url: str) -> Origin | None:
+    """None for any other address, such as that of a file which its maker uploaded."""
+    found = _GITLAB.fullmatch(url) or _GITHUB.fullmatch(url)
+    return Origin(found[1], found[2]) if found else None
+
+
+def zip_files(archive: bytes) -> dict[str, bytes]:
+    """By their paths below its top folder. What is no zip has none."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
+            entries = [entry for entry in zipped.infolist() if not entry.filename.endswith("/")]
+            return {entry.filename.partition("/")[2]: zipped.read(entry) for entry in entries}
+    except (zipfile.BadZipFile, zlib.error, NotImplementedError):
+        return {}
+
+
+def packed(contents: Mapping[str, bytes]) -> bytes:
+    """Locks hold hashes of this, so it must never change."""
+    output = io.BytesIO()
+    with tarfile.open(fileobj=output, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar:
+        for name, content in sorted(contents.items()):
+            entry = tarfile.TarInfo(f"source/{name}")
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    return output.getvalue()
+
+
+def as_locked(package: Package, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A download in the form that the lock has the hash of, which may also be the zip's own bytes."""
+    if not origin_of(package.file):
+        return chunks
+    archive = b"".join(chunks)
+    return iter([archive if digests.of_bytes(archive) == package.sha256 else packed(zip_files(archive))])
+
+
+def difference(ours: Mapping[str, bytes], theirs: Mapping[str, bytes]) -> str | None:
+    """The first path at which they differ. Line endings do not count, since a server may convert them."""
+    for name in sorted(ours.keys() | theirs.keys()):
+        if name not in ours or name not in theirs:
+            return name
+        if ours[name].replace(b"\r\n", b"\n") != theirs[name].replace(b"\r\n", b"\n"):
+            return name
+    return None
 
 
 class Vendors:
@@ -31,8 +99,8 @@ class Vendors:
     def urls(self, package: Package) -> Iterator[str]:
         return _urls(package.file)
 
-    def resolve(self, want: Want) -> list[Package]:
-        return [self._package(each) for each in want.downloads]
+    def resolve(self, requirement: Requirement) -> list[Package]:
+        return [self._package(each) for each in requirement.downloads]
 
     def _package(self, download: Download) -> Package:
         if holds_secret(download.url):
@@ -42,15 +110,15 @@ class Vendors:
             )
         if not re.fullmatch(r"https?://[^\s@]+", download.url):
             raise InputError(f"the address of {download.name} is no plain web address", "Mend it in the revision.")
-        origin = generated.origin(download.url)
+        origin = origin_of(download.url)
         if download.sha256 and not origin:
             return Package("vendor", download.name, download.version, download.url, download.sha256, download.size)
         blob = self._download(download)
         if origin and download.sha256:
-            files = generated.files(self._store.blobs.path(blob.sha256).read_bytes())
+            files = zip_files(self._store.blobs.path(blob.sha256).read_bytes())
             if download.sha256 != blob.sha256:
                 self._check_by_commit(download, origin, files)
-            blob = self._store.blobs.add([generated.packed(files)])
+            blob = self._store.blobs.add([packed(files)])
         else:
             self._check(download, blob.sha256)
         return Package("vendor", download.name, download.version, download.url, blob.sha256, blob.size)
@@ -79,7 +147,7 @@ class Vendors:
                 f"{what}, and its commit is not available to check it against: {error.message}",
                 f"Give git a way to {origin.repository}, or put the original archive on ORCHESTRATOR_VENDOR_MIRROR.",
             ) from error
-        if path := generated.difference(files, generated.files(archive)):
+        if path := difference(files, zip_files(archive)):
             raise InfrastructureError(
                 f"{what}, and it differs from commit {commit[:12]} in {path}",
                 f"Check ORCHESTRATOR_VENDOR_MIRROR, or take it from git: `pins: {{{download.name}: {commit}}}`.",

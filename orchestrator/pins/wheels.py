@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import os
+import re
 import subprocess
+import sys
 import tomllib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -14,23 +18,74 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import uv
 from packaging import tags
-from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from orchestrator import cancellation, digests, progress
+from orchestrator import cancellation, digests, places, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
 from orchestrator.imaging.recipes import Package
-from orchestrator.pins import pip_settings
+from orchestrator.pins.requirements import Interpreter, Requirement
 from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact
-from orchestrator.pins.wants import Interpreter, Want
 from orchestrator.store.local import Store
+
+TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
+
+
+@dataclass(frozen=True)
+class PipSettings:
+    """`indexes` ends with the main one. `torch_index` is asked only for a CPU torch that the others lack."""
+
+    indexes: list[str]
+    find_links: list[str]
+    torch_index: str | None
+    transport: Transport
+
+
+def pip_settings() -> PipSettings:
+    listed = dict(re.findall(r"^(\S+?)=(['\"].*['\"])$", _pip("config", "list"), re.MULTILINE))
+
+    def setting(name: str) -> str:
+        values = (listed.get(f"{section}.{name}") for section in (":env:", "download", "install", "global"))
+        return str(ast.literal_eval(next(filter(None, values), "''")))
+
+    indexes = []
+    if setting("no-index").lower() not in ("1", "true", "yes", "on"):
+        indexes = [*setting("extra-index-url").split(), setting("index-url") or _default_index()]
+    torch_index = os.environ.get("ORCHESTRATOR_TORCH_INDEX", TORCH_INDEX)
+    return PipSettings(
+        indexes=[_as_url(each) for each in indexes],
+        find_links=[_as_url(each) for each in setting("find-links").split()],
+        torch_index=None if torch_index.lower() in ("", "off") or not indexes else torch_index,
+        transport=Transport(setting("cert") or None, setting("proxy") or None),
+    )
+
+
+def _default_index() -> str:
+    if found := re.search(r"\(default\s+(https://\S+?)\)", _pip("download", "--help")):
+        return found[1]
+    raise InfrastructureError("pip does not say what its default index is", "Set PIP_INDEX_URL.")
+
+
+def _as_url(place: str) -> str:
+    return place if re.match(r"\w+:", place) else places.expanded(place).resolve().as_uri()
+
+
+def _pip(*arguments: str) -> str:
+    plain = {"COLUMNS": "1000", "NO_COLOR": "1", "PIP_QUIET": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", "pip", *arguments], capture_output=True, text=True, env=os.environ | plain
+    )
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip()
+        raise InfrastructureError(f"pip cannot read its settings: {said}", "Mend what `pip config debug` shows.")
+    return done.stdout
 
 
 class Wheels:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._settings = pip_settings.discover()
+        self._settings = pip_settings()
 
     @property
     def transport(self) -> Transport:
@@ -40,27 +95,28 @@ class Wheels:
         links = self._links(package.name, cpu_torch=package.version.endswith("+cpu") and package.name == "torch")
         return (urldefrag(link).url for link in links if _filename(link) == package.file)
 
-    def resolve(self, want: Want) -> list[Package]:
-        requirements = [want.lone_wheel] if want.lone_wheel else list(want.wheels)
-        python = want.interpreter
+    def resolve(self, requirement: Requirement) -> list[Package]:
+        asked = [requirement.lone_wheel] if requirement.lone_wheel else list(requirement.wheels)
+        python = requirement.interpreter
         versions = {
-            name: self._nearest(name, pin, python) if name in want.nearest else pin for name, pin in want.pins.items()
+            name: self._nearest(name, pin, python) if name in requirement.nearest else pin
+            for name, pin in requirement.pins.items()
         }
         pinned = [self._torch(pin, python) if name == "torch" else f"{name}=={pin}" for name, pin in versions.items()]
         platform = "apple-darwin" if python.system == "darwin" else f"manylinux_{python.baseline.replace('.', '_')}"
         with self._store.scratch() as folder:
-            (folder / "without.txt").write_text("\n".join(want.without))
+            (folder / "without.txt").write_text("\n".join(requirement.without))
             (folder / "pinned.txt").write_text("\n".join(pinned))
-            (folder / "held.txt").write_text("\n".join(self._held(*each, python) for each in want.held))
+            (folder / "held.txt").write_text("\n".join(self._held(*each, python) for each in requirement.held))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
                 "--overrides=pinned.txt",  # A pin holds whatever the wheel declares. The image proves the import.
-                *(["--constraints=held.txt"] if want.held else []),
+                *(["--constraints=held.txt"] if requirement.held else []),
                 "--index-strategy=unsafe-best-match",  # What pip does.
                 f"--python-version={python.version}",
                 f"--python-platform={python.machine}-{platform}",
-                *(["--no-deps"] if want.lone_wheel else []),
+                *(["--no-deps"] if requirement.lone_wheel else []),
                 *([] if self._settings.indexes else ["--no-index"]),
             ]
             pipe, settings = subprocess.PIPE, self._uv_settings() | {"MACOSX_DEPLOYMENT_TARGET": python.baseline}
@@ -70,11 +126,11 @@ class Wheels:
                 ) as solver,
                 cancellation.stopped_by(solver.kill),
             ):
-                solution, said = solver.communicate("\n".join([*requirements, *pinned]))
+                solution, said = solver.communicate("\n".join([*asked, *pinned]))
         if solver.returncode:
-            raise _unresolved(want, redact(" ".join(said.split())))
+            raise _unresolved(requirement, redact(" ".join(said.split())))
         entries = tomllib.loads(solution)["packages"]
-        return [self._package(entry, want) for entry in entries if entry["name"] not in dict(want.held)]
+        return [self._package(entry, requirement) for entry in entries if entry["name"] not in dict(requirement.held)]
 
     def _held(self, name: str, version: str, python: Interpreter) -> str:
         is_cpu_torch = name == "torch" and version.endswith("+cpu")
@@ -98,7 +154,7 @@ class Wheels:
         """PyTorch's own CPU build, where it is on offer. A Mac's only build is one."""
         if python.system == "darwin":
             return f"torch=={version}"
-        wanted = Requirement(f"torch=={version}+cpu").specifier
+        wanted = SpecifierSet(f"=={version}+cpu")
         try:
             for link, offered in self._offers("torch", python):
                 if offered in wanted:
@@ -131,9 +187,9 @@ class Wheels:
                 if name == project:
                     yield link, version
 
-    def _package(self, entry: dict[str, Any], want: Want) -> Package:
+    def _package(self, entry: dict[str, Any], requirement: Requirement) -> Package:
         offers = {_filename(_url(each)): each for each in entry.get("wheels") or [entry["archive"]]}
-        file = min((rank, name) for name in offers if (rank := _rank(name, want.interpreter)) is not None)[1]
+        file = min((rank, name) for name in offers if (rank := _rank(name, requirement.interpreter)) is not None)[1]
         url, size = _url(offers[file]), offers[file].get("size", 0)
         if url.startswith("file:"):
             size = local_path(url).stat().st_size
@@ -176,13 +232,15 @@ class _Anchors(HTMLParser):
             self.targets.append(target)
 
 
-def _unresolved(want: Want, said: str) -> OrchestratorError:
-    if "No solution found" in said and want.extends:
+def _unresolved(requirement: Requirement, said: str) -> OrchestratorError:
+    if "No solution found" in said and requirement.extends:
         remedy = "Check their names, and that they have wheels. The export image's own versions cannot move."
         return InputError(f"a model's `packages` cannot be had: {said}", remedy)
     if "No solution found" in said:
-        return InputError(f"the wheels of {want.name} cannot be had: {said}", "Check the release and its `pins`.")
-    return InfrastructureError(f"could not resolve {want.name}: {said}", "Check the network and pip's settings.")
+        return InputError(
+            f"the wheels of {requirement.name} cannot be had: {said}", "Check the release and its `pins`."
+        )
+    return InfrastructureError(f"could not resolve {requirement.name}: {said}", "Check the network and pip's settings.")
 
 
 def _url(offer: dict[str, Any]) -> str:

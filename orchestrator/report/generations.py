@@ -8,7 +8,7 @@ from orchestrator.analysis import tables
 from orchestrator.report import wording
 from orchestrator.report.text import counted, printable, size
 from orchestrator.results import CellResult
-from orchestrator.results.generation import Generation
+from orchestrator.results.exports import Generation
 
 
 def facts(cell: CellResult) -> list[tuple[str, str]]:

@@ -10,9 +10,8 @@ from orchestrator.costs import Cost as Cost
 from orchestrator.costs import CostKind as CostKind
 from orchestrator.costs import Operator as Operator
 from orchestrator.costs import Unit as Unit
-from orchestrator.results.exports import Arena, CheckedCase, Score, Share
+from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share
 from orchestrator.results.gate import Gate, Shard
-from orchestrator.results.generation import Generation
 
 VERSION = 1
 

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from orchestrator.errors import InputError
 from orchestrator.manifest.npus import Npu
-from orchestrator.pins.arm import arm
-from orchestrator.pins.wants import Download
+from orchestrator.pins.requirements import Download
+from orchestrator.pins.upstream import arm
 from orchestrator.sources import pinned
 from orchestrator.sources.history import History
 from orchestrator.sources.trees import Tree, beside

@@ -1,4 +1,4 @@
-"""One commit's files as a pack of git's, to carry to a mirror that cannot fetch them."""
+"""One commit's files as one file: a pack of git's for another mirror, or the archive that its server would make."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import shutil
 from pathlib import Path
 
 from orchestrator import files
+from orchestrator.manifest.revisions import Ref
+from orchestrator.pins.vendors import Origin
+from orchestrator.sources import refs
 from orchestrator.sources.mirror import Mirror
 
 
@@ -26,3 +29,9 @@ def take_in(mirror: Mirror, commit: str, tree: str, pack: Path) -> None:
         mirror.git("index-pack", str(place))
         mirror.git("rev-list", "--objects", "--quiet", tree)  # It fails if a file is missing.
     mirror.mark_whole(commit, tree)
+
+
+def archive_of(mirror: Mirror, origin: Origin) -> tuple[str, bytes]:
+    """The commit, which git has verified by its hash, and a zip of it."""
+    commit = refs.resolve(mirror, origin.repository, Ref(origin.ref))
+    return commit, mirror.git("archive", "--format=zip", "-0", "--prefix=source/", f"refs/whole/{commit}")

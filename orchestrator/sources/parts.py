@@ -11,8 +11,8 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.manifest.macros import ROOT, SOURCE
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout, Ref
+from orchestrator.pins.requirements import Download
 from orchestrator.pins.upstream import upstream
-from orchestrator.pins.wants import Download
 from orchestrator.sources import pinned, refs
 from orchestrator.sources.history import History
 from orchestrator.sources.trees import Tree

@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from orchestrator.pins.wants import Download
+from orchestrator.pins.requirements import Download
 from orchestrator.sources.trees import Tree
 
 XNNPACK = "backends/xnnpack/third-party/XNNPACK"

@@ -117,7 +117,7 @@ class Project:
     at: Location
 
 
-class Resolver:
+class ManifestReader:
     """`open_project` fetches a project whose manifest is imported."""
 
     def __init__(self, open_project: Callable[[Project], Reader]) -> None:

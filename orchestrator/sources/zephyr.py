@@ -12,7 +12,7 @@ from typing import Any
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest import revisions
 from orchestrator.manifest.document import Document, read_text, read_yaml
-from orchestrator.pins.arm import arm
+from orchestrator.pins.upstream import arm
 from orchestrator.sources import git, pinned, west
 from orchestrator.sources.history import History, blaming
 from orchestrator.sources.trees import Tree
@@ -24,7 +24,7 @@ _OURS = (MODULE, "manifest", ".west")
 
 
 @dataclass(frozen=True)
-class Workspace:
+class ZephyrWorkspace:
     """`manifest` is the frozen west.yml. `sources` has all but ExecuTorch, and `version` is Zephyr's.
 
     `npus` are the Kconfig symbols of the Ethos-U sizes that it knows, if they could be found.
@@ -45,7 +45,9 @@ def sample(tree: Tree, revision: str) -> str:
     raise InputError(f"{revision} has no Zephyr support", "Use v1.1.0 or later, or preset arm-baremetal.")
 
 
-def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, modules: Sequence[str]) -> Workspace:
+def workspace(
+    history: History, tree: Tree, own: Path | None, pin: str | None, modules: Sequence[str]
+) -> ZephyrWorkspace:
     """From the user's `own` west.yml, or else from Zephyr's at the revision's version of it, or at `pin`."""
 
     def fetched(project: west.Project) -> Tree:
@@ -55,7 +57,7 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
             url = revisions.address(project.url, own.parent if own else Path(), None)
             return history.pinned(project.name, url, project.revision)
 
-    resolver = west.Resolver(lambda project: _in_tree(history, fetched(project), project.name))
+    resolver = west.ManifestReader(lambda project: _in_tree(history, fetched(project), project.name))
     if own:
         known = resolver.projects(read_yaml(own), _on_host(own.parent))
         projects = [each for each in known if resolver.is_active(each) or each.name in modules]
@@ -76,7 +78,7 @@ def workspace(history: History, tree: Tree, own: Path | None, pin: str | None, m
     return _frozen([(each, fetched(each)) for each in projects if each.name != "executorch"], tree, own)
 
 
-def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Path | None) -> Workspace:
+def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Path | None) -> ZephyrWorkspace:
     # No address is in it: nothing is fetched in the build, and a mirror must not change the key.
     entries = [{"name": "executorch", "url": "frozen", "revision": executorch.commit, "path": MODULE}]
     sources, zephyr = {}, None
@@ -99,7 +101,7 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
         )
     version = tuple(map(int, re.findall(r"VERSION_M(?:AJ|IN)OR *= *(\d+)", zephyr[1].text("VERSION") or "")))
     npus = re.findall(r"config (ETHOS_U\d\d_\d+)", zephyr[1].text("modules/hal_ethos_u/Kconfig") or "")
-    return Workspace(
+    return ZephyrWorkspace(
         {"manifest": {"projects": entries}},
         sources,
         f"{TOP}/{zephyr[0]}",

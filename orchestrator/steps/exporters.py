@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from orchestrator.imaging.contents import Architecture
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.pins import wants
+from orchestrator.pins import requirements
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Python, Requirement
 from orchestrator.pins.upstream import upstream
-from orchestrator.pins.wants import Python, Want
-from orchestrator.steps.catalogue import Catalogue
 
 # Arm's tools, by the names of their pins.
 WHEELS = {"vela": "ethos-u-vela", "tosa-tools": "tosa-tools", "model-converter": "ai-ml-sdk-model-converter"}
@@ -26,30 +26,34 @@ class Exporter:
     """
 
     commit: str
-    want: Want
-    flatc: Want | None = None
+    requirement: Requirement
+    flatc: Requirement | None = None
     guests: tuple[str, ...] = ()
-    packages: Want | None = None
+    packages: Requirement | None = None
 
     @property
-    def wants(self) -> list[Want]:
-        return [*wants.with_stages(self.want), *filter(None, [self.flatc, self.packages])]
+    def requirements(self) -> list[Requirement]:
+        return [*requirements.with_stages(self.requirement), *filter(None, [self.flatc, self.packages])]
 
     def image(self, catalogue: Catalogue) -> Recipe:
         commit = None if self.flatc else self.commit
-        if self.want.image in ("vgf", "qnn") and self.want.base:
-            catalogue.recipe(self.want.base, commit)
-        plain = catalogue.recipe(self.want, commit)
+        if self.requirement.image in ("vgf", "qnn") and self.requirement.base:
+            catalogue.recipe(self.requirement.base, commit)
+        plain = catalogue.recipe(self.requirement, commit)
         # The installer alone means that the plain image has all of them.
         if self.packages and len(catalogue.packages(self.packages)) > 1:
             return catalogue.recipe(self.packages, commit)
         return plain
 
-    def with_packages(self, requirements: Sequence[str]) -> Exporter:
-        return dataclasses.replace(self, packages=wants.packages(self.want, requirements)) if requirements else self
+    def with_packages(self, specifiers: Sequence[str]) -> Exporter:
+        return (
+            dataclasses.replace(self, packages=requirements.packages(self.requirement, specifiers))
+            if specifiers
+            else self
+        )
 
     def for_qnn(self) -> Exporter:
-        return dataclasses.replace(self, want=wants.layer("qnn", self.want))
+        return dataclasses.replace(self, requirement=requirements.layer("qnn", self.requirement))
 
     def for_arm(self, converter: str | None) -> Exporter:
         """Its want holds vela and tosa-tools already. A VGF export needs the model `converter` too."""
@@ -58,15 +62,21 @@ class Exporter:
             "tosa_reference_model",
             *([] if self.flatc else ["executorch.backends.arm.ethosu"]),
         )
-        want = dataclasses.replace(self.want, proves=proves, tools=(*self.want.tools, _FLATBUFFERS))
+        requirement = dataclasses.replace(
+            self.requirement, proves=proves, tools=(*self.requirement.tools, _FLATBUFFERS)
+        )
         if converter:
-            want = Python(tools=((WHEELS["model-converter"], converter),)).added_to(wants.layer("vgf", want))
-        return dataclasses.replace(self, want=want, guests=("lowering_arm.py",))
+            requirement = Python(tools=((WHEELS["model-converter"], converter),)).added_to(
+                requirements.layer("vgf", requirement)
+            )
+        return dataclasses.replace(self, requirement=requirement, guests=("lowering_arm.py",))
 
 
 def of_release(version: str, commit: str, host: Architecture, python: Python) -> Exporter:
-    return Exporter(commit, wants.release_export(version, host, python))
+    return Exporter(commit, requirements.release_export(version, host, python))
 
 
 def of_tree(commit: str, host: Architecture, python: Python) -> Exporter:
-    return Exporter(commit, python.added_to(wants.image("export-source", host)), wants.sdk(upstream().flatc, host))
+    return Exporter(
+        commit, python.added_to(requirements.image("export-source", host)), requirements.sdk(upstream().flatc, host)
+    )

@@ -16,15 +16,14 @@ from orchestrator.formats import firmware_log
 from orchestrator.graph.step import Job, Step
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import FIRMWARE, Platform, Preset, switch
-from orchestrator.pins.arm import Board, Fvp, arm
-from orchestrator.pins.upstream import upstream
-from orchestrator.pins.wants import Want
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Requirement
+from orchestrator.pins.upstream import Board, Fvp, arm, upstream
 from orchestrator.results import Route
 from orchestrator.sources import zephyr
 from orchestrator.sources.parts import TREE, Parts
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.export import Exported
-from orchestrator.steps.runner import Built
+from orchestrator.steps.runner import BuiltRunner
 
 ELF = "root/runner/firmware.elf"
 _TIMEOUT = 6 * 3600
@@ -77,11 +76,11 @@ class FirmwareBuild:
     platform: Platform
     hardware: Hardware
     parts: Parts
-    image: Want
-    wheel: Want
-    simulator: Want | None
+    image: Requirement
+    wheel: Requirement
+    simulator: Requirement | None
     toolchain: Mapping[str, str]
-    workspace: zephyr.Workspace | None = None
+    workspace: zephyr.ZephyrWorkspace | None = None
     sample: str = ""
     timings: tuple[str, ...] = ()
     fills_every_input: bool = False
@@ -99,7 +98,7 @@ class FirmwareBuild:
         return {**self.preset.variables, **hardware.kconfig, **own, **self.toolchain}
 
     @property
-    def wants(self) -> list[Want]:
+    def requirements(self) -> list[Requirement]:
         return [self.image, self.wheel]
 
     def job(self, model: Exported, catalogue: Catalogue, label: str) -> Job:
@@ -139,8 +138,8 @@ class FirmwareBuild:
         image, inputs = (
             catalogue.recipe(self.image).tag,
             {
-                **catalogue.supplies.guests("build_firmware.py", "compiling.py", "footprint.py"),
-                **{name: catalogue.supplies.file(path) for name, path in files.items()},
+                **catalogue.input_files.guests("build_firmware.py", "compiling.py", "footprint.py"),
+                **{name: catalogue.input_files.file(path) for name, path in files.items()},
                 "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
                 "model.pte": model.pte.sha256,
             },
@@ -158,7 +157,7 @@ class FirmwareBuild:
         )
         return Job(step=step, label=label, commit=self.parts.sources[TREE], timeout=_TIMEOUT, compiles=True)
 
-    def simulation(self, built: Built, timeout: float, catalogue: Catalogue, label: str) -> Job:
+    def simulation(self, built: BuiltRunner, timeout: float, catalogue: Catalogue, label: str) -> Job:
         assert self.simulator
         environment, npu = {}, self.hardware.npu
         is_fvp = self.simulator.image == "fvp"
@@ -185,7 +184,7 @@ class FirmwareBuild:
                 "counts": not is_fvp,
             },
             inputs={
-                **catalogue.supplies.guests("simulate.py", "instruction_count.py"),
+                **catalogue.input_files.guests("simulate.py", "instruction_count.py"),
                 "firmware.elf": built.files[ELF].sha256,
             },
         )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from orchestrator.errors import Failure
 from orchestrator.results import Mode
 from orchestrator.steps.export import Exported
-from orchestrator.steps.runner import Built
+from orchestrator.steps.runner import BuiltRunner
 from orchestrator.store.blobs import Blobs
 
 _QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
@@ -36,7 +36,7 @@ def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> s
     )
 
 
-def check_needs(model: Exported, runner: Built, blobs: Blobs) -> None:
+def check_needs(model: Exported, runner: BuiltRunner, blobs: Blobs) -> None:
     """Of the methods that are to run."""
     methods = [each.method for each in model.cases] or [model.program.main]
     backends = runner.lacks({name for each in methods for name in each.delegates}, blobs)
@@ -59,7 +59,7 @@ def check_needs(model: Exported, runner: Built, blobs: Blobs) -> None:
     raise Failure(f"the runner lacks {' and '.join(lacking)}", remedy)
 
 
-def check_mode(mode: Mode, runner: Built) -> None:
+def check_mode(mode: Mode, runner: BuiltRunner) -> None:
     """Logging kernels slows a runner, so one that does is never timed."""
     if mode == "xnntrace" and not runner.logs_kernels:
         raise Failure("this runner does not log its kernels", "Use a preset that ends in -xnnlog.")

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from orchestrator import digests
 from orchestrator.graph.step import Job
-from orchestrator.imaging import packing
+from orchestrator.imaging import repack
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.store import privacy
 from orchestrator.store.blobs import Blob
@@ -55,7 +55,7 @@ def of_image(recipe: Recipe, images: Mapping[str, Record]) -> str:
         *(_file(name, sha256) for name, sha256 in sorted(recipe.files.items())),
     ]
     external = {"architecture": recipe.architecture, "dockerfile": recipe.dockerfile}
-    return _statement({recipe.tag: record.outputs[packing.CONFIG].sha256}, record, "sealed", external, {}, dependencies)
+    return _statement({recipe.tag: record.outputs[repack.CONFIG].sha256}, record, "sealed", external, {}, dependencies)
 
 
 def moment(seconds: float) -> str:
@@ -106,7 +106,7 @@ def _file(name: str, sha256: str) -> dict[str, Any]:
 
 def _image(tag: str, images: Mapping[str, Record]) -> dict[str, Any]:
     """Its id is unknown if its record was collected, or never reached the cache."""
-    known = {"digest": {"sha256": images[tag].outputs[packing.CONFIG].sha256}} if tag in images else {}
+    known = {"digest": {"sha256": images[tag].outputs[repack.CONFIG].sha256}} if tag in images else {}
     return {"name": tag, "uri": f"docker://{tag}", **known}
 
 

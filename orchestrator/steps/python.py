@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from orchestrator.graph.step import Job, Step
 from orchestrator.imaging.contents import MACHINES
 from orchestrator.manifest.presets import Platform
-from orchestrator.pins.wants import Want
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.exporters import Exporter
 
 _TIMEOUT = 600
@@ -24,15 +24,15 @@ class PythonBuild:
 
     @property
     def platform(self) -> Platform:
-        return Platform("linux", MACHINES[self.wheel.want.architecture])
+        return Platform("linux", MACHINES[self.wheel.requirement.architecture])
 
     @property
     def facets(self) -> Mapping[str, object]:
         return {}
 
     @property
-    def wants(self) -> list[Want]:
-        return self.wheel.wants
+    def requirements(self) -> list[Requirement]:
+        return self.wheel.requirements
 
     def job(self, catalogue: Catalogue, label: str) -> Job:
         step = Step(
@@ -40,6 +40,6 @@ class PythonBuild:
             image=self.wheel.image(catalogue).tag,
             command=("python3", "/in/guest/prove_python.py"),
             request={},
-            inputs=catalogue.supplies.guests("prove_python.py", "python_runner.py"),
+            inputs=catalogue.input_files.guests("prove_python.py", "python_runner.py"),
         )
         return Job(step=step, label=label, commit=self.wheel.commit, timeout=_TIMEOUT)

@@ -7,17 +7,16 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.evidence import Readings
-from orchestrator.analysis.profile import Process
+from orchestrator.analysis.profile import Process, Readings
 from orchestrator.errors import InputError
-from orchestrator.formats import runner_log
+from orchestrator.formats import step_logs
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.step import Job, Step, StepFailure
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.results import Conditions
 from orchestrator.steps import products
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.export import Case, Exported
-from orchestrator.steps.runner import PROGRAM, Built
+from orchestrator.steps.runner import PROGRAM, BuiltRunner
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Target
@@ -81,7 +80,7 @@ def _flags_of(model: Exported, case: Case | None) -> list[str]:
     return [*(f"--method_name={each}" for each in filter(None, [method_flag(model, case)])), *case_flags(case)]
 
 
-def further_cases(model: Exported, runner: Built, blobs: Blobs) -> Sequence[Case]:
+def further_cases(model: Exported, runner: BuiltRunner, blobs: Blobs) -> Sequence[Case]:
     """Those after the timed one that this runner can take. A runner that knows a flag holds its name."""
     single = [case for case in model.cases[1:] if not case.earlier]
     if len(single) == len(model.cases[1:]):
@@ -92,7 +91,7 @@ def further_cases(model: Exported, runner: Built, blobs: Blobs) -> Sequence[Case
 
 def job(
     model: Exported,
-    runner: Built,
+    runner: BuiltRunner,
     settings: Settings,
     runs: Sequence[int],
     check: bool,
@@ -101,7 +100,7 @@ def job(
 ) -> Job:
     target, flags = settings.target, list(settings.arguments)
     inputs = {
-        **catalogue.supplies.guests(*target.guests),
+        **catalogue.input_files.guests(*target.guests),
         **{name: blob.sha256 for name, blob in runner.files.items()},
         **{f"inputs/{index}.bin": blob.sha256 for index, blob in model.inputs.items()},
         "model.pte": model.pte.sha256,
@@ -110,9 +109,9 @@ def job(
         inputs["model.ptd"] = model.weights.sha256
         flags.append("--data_path=/in/model.ptd")
     if runner.image:  # The Python runtime does not tell a tensor's layout.
-        inputs["signature.json"] = catalogue.supplies.json([*map(dataclasses.asdict, model.program.methods)])
+        inputs["signature.json"] = catalogue.input_files.json([*map(dataclasses.asdict, model.program.methods)])
         flags.append("--signature=/in/signature.json")
-    further = further_cases(model, runner, catalogue.supplies.blobs) if check else ()
+    further = further_cases(model, runner, catalogue.input_files.blobs) if check else ()
     for number, case in enumerate(further):
         inputs |= {f"further/{number}/{index}.bin": blob.sha256 for index, blob in case.inputs.items()}
     assert target.image
@@ -161,7 +160,7 @@ def sample(
 ) -> Sample:
     """A runner that `traces` must have left a trace."""
     if not traces:
-        return Sample(runs=runs, log=log, logged=runner_log.iterations(log.decode(errors="replace")))
+        return Sample(runs=runs, log=log, logged=step_logs.iterations(log.decode(errors="replace")))
     try:
         if trace is None:
             raise ValueError("no trace")

@@ -14,10 +14,10 @@ from orchestrator.imaging.contents import architecture_of
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, switch
-from orchestrator.pins.wants import Want
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Footprint, Route
 from orchestrator.steps import products
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
@@ -44,7 +44,7 @@ class Traits(Protocol):
         """All else in which it can differ from the other side of a comparison."""
 
     @property
-    def wants(self) -> list[Want]: ...
+    def requirements(self) -> list[Requirement]: ...
 
 
 class Build(Traits, Protocol):
@@ -73,11 +73,11 @@ class Needs:
 
 
 def own_inputs(own: OwnCode, catalogue: Catalogue) -> dict[str, str]:
-    return {f"own/{name}": catalogue.supplies.file(path) for name, path in own.files.items()}
+    return {f"own/{name}": catalogue.input_files.file(path) for name, path in own.files.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Built:
+class BuiltRunner:
     """`files` lie under `root/`: the runner and every library that it loads, for Linux as a whole root file system.
 
     `registered` is None where only the runner's own bytes can tell. `image` is the one that it needs to run in, if any.
@@ -120,9 +120,9 @@ def has_sme2(build: Traits) -> bool:
     return build.platform.machine == "aarch64" and SME2 not in build.features_off
 
 
-def built(record: Record, blobs: Blobs, commit: str) -> Built:
+def built(record: Record, blobs: Blobs, commit: str) -> BuiltRunner:
     result = products.result(record, blobs)
-    return Built(
+    return BuiltRunner(
         commit=commit,
         files={name: blob for name, blob in record.outputs.items() if name.startswith("root/")},
         installed={name: blob for name, blob in record.outputs.items() if name.startswith("install/")},
@@ -139,7 +139,7 @@ def built(record: Record, blobs: Blobs, commit: str) -> Built:
     )
 
 
-def image(runner: Built, preset: str, platform: Platform) -> Recipe | None:
+def image(runner: BuiltRunner, preset: str, platform: Platform) -> Recipe | None:
     """The finished runner, copied into an image. None for one that no container can hold."""
     architecture = architecture_of(platform.machine)
     if runner.image or not runner.files or not architecture or platform.system not in ("linux", "android"):
@@ -158,7 +158,7 @@ def image(runner: Built, preset: str, platform: Platform) -> Recipe | None:
 def self_building_image(job: Job, preset: str, catalogue: Catalogue) -> Recipe:
     """The same image for a plain `docker build`, which has no step before it to do the compiling."""
     toolchain = catalogue.by_tag(job.step.image)
-    inputs = {**job.step.inputs, "request.json": catalogue.supplies.json(job.step.request)}
+    inputs = {**job.step.inputs, "request.json": catalogue.input_files.json(job.step.request)}
     dockerfile = recipes.render("runner", commit=job.commit, preset=preset, toolchain=toolchain, step=job.step)
     return Recipe(
         name=f"runner-{preset}",

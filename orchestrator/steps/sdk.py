@@ -9,10 +9,10 @@ from orchestrator.graph.step import Job, Step
 from orchestrator.imaging.contents import MACHINES, Architecture, architecture_of
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
-from orchestrator.pins import wants
-from orchestrator.pins.wants import Want
+from orchestrator.pins import requirements
+from orchestrator.pins.catalogue import Catalogue, requirements_of
+from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
-from orchestrator.steps.catalogue import Catalogue, wants_of
 from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
 
 _ALWAYS = ("executorch", "executorch_etdump", "executorch_threadpool", "executorch_kernels_optimized")
@@ -74,22 +74,22 @@ class SdkBuild:
         return {name: bool(switch(self.preset.variables.get(name, ""))) for name in _LIBRARIES}
 
     @property
-    def wants(self) -> list[Want]:
-        return [*wants_of("toolchain", self.host), *self._sdks]
+    def requirements(self) -> list[Requirement]:
+        return [*requirements_of("toolchain", self.host), *self._sdks]
 
     @property
-    def _sdks(self) -> list[Want]:
+    def _sdks(self) -> list[Requirement]:
         """The host's own, too: it is the one that can be asked what it registers."""
         architectures = dict.fromkeys((self.host, architecture_of(self.platform.machine) or self.host))
-        return [wants.sdk(self.version, each) for each in architectures]
+        return [requirements.sdk(self.version, each) for each in architectures]
 
     def job(self, catalogue: Catalogue, label: str) -> Job:
-        inputs = catalogue.supplies.guests(
+        inputs = catalogue.input_files.guests(
             "build_runner.py", "rootfs.py", "registry.cpp", "hide_features.cpp", *PROGRAM_GUESTS
         )
         inputs |= own_inputs(self.own, catalogue)
-        for want in self._sdks:
-            inputs[f"sdk-{MACHINES[want.architecture]}.whl"] = catalogue.packages(want)[0].sha256
+        for requirement in self._sdks:
+            inputs[f"sdk-{MACHINES[requirement.architecture]}.whl"] = catalogue.packages(requirement)[0].sha256
         step = Step(
             kind="runner",
             image=catalogue.image("toolchain").tag,

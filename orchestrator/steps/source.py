@@ -10,11 +10,11 @@ from orchestrator.graph.step import Job
 from orchestrator.manifest.macros import NDK
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.compilers import DEBIANS, Compiler
-from orchestrator.pins.wants import Want
+from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
 from orchestrator.sources.parts import Parts
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
 from orchestrator.steps.toolchains import Toolchain
 
@@ -63,8 +63,8 @@ class SourceBuild:
         }
 
     @property
-    def wants(self) -> list[Want]:
-        return self.toolchain.wants(self.parts)
+    def requirements(self) -> list[Requirement]:
+        return self.toolchain.requirements(self.parts)
 
     def job(self, catalogue: Catalogue, label: str) -> Job:
         request: dict[str, object] = {
@@ -77,7 +77,7 @@ class SourceBuild:
             "environment": dict(self.preset.environment),
             "runs": self.runs,
         }
-        files = {name: catalogue.supplies.file(path) for name, path in self.preset.files.items()}
+        files = {name: catalogue.input_files.file(path) for name, path in self.preset.files.items()}
         guests = ["build_source.py", "rootfs.py", "link.py", "include_lookups.py"]
         if self.own.files or self.needs_ours or self.needs:
             is_ours = self.needs_ours and not self.own.program

@@ -8,14 +8,16 @@ from typing import Any
 
 from orchestrator.graph.step import WATCHERS, Builder, Job, Step, watched
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.pins import wants
+from orchestrator.pins import requirements
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.compilers import Compiler
+from orchestrator.pins.requirements import Requirement
 from orchestrator.pins.upstream import upstream
-from orchestrator.pins.wants import Want
 from orchestrator.sources.parts import TREE, Parts
-from orchestrator.steps.catalogue import Catalogue
 
 _TIMEOUT = 6 * 3600
+
+KINDS = ("wheel", "aar", "xcframework")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,23 +27,27 @@ class Toolchain:
     A build for Linux has a `compiler`, unless its preset brings its own.
     """
 
-    want: Want
-    ndk: Want | None = None
+    requirement: Requirement
+    ndk: Requirement | None = None
     builder: Builder | None = None
     compiler: Compiler | None = None
 
-    def wants(self, parts: Parts) -> list[Want]:
-        needed = [*wants.with_stages(self.want), *filter(None, [self.ndk]), *map(wants.download, parts.downloads)]
+    def requirements(self, parts: Parts) -> list[Requirement]:
+        needed = [
+            *requirements.with_stages(self.requirement),
+            *filter(None, [self.ndk]),
+            *map(requirements.download, parts.downloads),
+        ]
         if self.compiler and not self.compiler.is_in_every_image:
-            needed.append(self.compiler.want(self.want.architecture))
+            needed.append(self.compiler.requirement(self.requirement.architecture))
         return needed
 
     def _image(self, catalogue: Catalogue) -> Recipe:
         if self.ndk:
-            return catalogue.with_ndk(self.want, self.ndk)
+            return catalogue.with_ndk(self.requirement, self.ndk)
         if self.compiler and not self.compiler.is_in_every_image:
-            return catalogue.with_compiler(self.want, self.compiler)
-        return catalogue.recipe(self.want)
+            return catalogue.with_compiler(self.requirement, self.compiler)
+        return catalogue.recipe(self.requirement)
 
     def job(
         self,
@@ -53,13 +59,13 @@ class Toolchain:
         request: Mapping[str, Any],
         inputs: Mapping[str, str] = {},
     ) -> Job:
-        inputs = {**inputs, **catalogue.supplies.guests(*guests, "compiling.py")}
+        inputs = {**inputs, **catalogue.input_files.guests(*guests, "compiling.py")}
         for download in parts.downloads:
-            inputs[f"downloads/{download.name}"] = catalogue.packages(wants.download(download))[0].sha256
+            inputs[f"downloads/{download.name}"] = catalogue.packages(requirements.download(download))[0].sha256
         command: tuple[str, ...]
         if self.builder:
-            wheels = [each for each in catalogue.packages(self.want) if each.name != "uv"]
-            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels} | catalogue.supplies.guests(
+            wheels = [each for each in catalogue.packages(self.requirement) if each.name != "uv"]
+            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels} | catalogue.input_files.guests(
                 "native.py"
             )
             request = {**request, "builder": dict(self.builder.identity)}
@@ -68,7 +74,7 @@ class Toolchain:
             image = self._image(catalogue).tag
             command = ("python3", f"/in/guest/{guests[0]}")
             if kind in WATCHERS:  # Not a package, whose build starts by copying the whole tree.
-                inputs |= catalogue.supplies.guests(*WATCHERS[kind])
+                inputs |= catalogue.input_files.guests(*WATCHERS[kind])
                 command = watched(kind, parts.sources, command)
         written = [
             f"{TREE}/{path}" for path in upstream().written if f"{TREE}/{path}".rpartition("/")[0] in parts.sources
@@ -84,4 +90,20 @@ class Toolchain:
         )
         return Job(
             step=step, label=label, commit=parts.sources[TREE], timeout=_TIMEOUT, compiles=True, builder=self.builder
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PackageBuild:
+    kind: str
+    parts: Parts
+    toolchain: Toolchain
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return self.toolchain.requirements(self.parts)
+
+    def job(self, catalogue: Catalogue, label: str) -> Job:
+        return self.toolchain.job(
+            catalogue, "package", label, self.parts, ("build_package.py",), {"package": self.kind}
         )

@@ -12,9 +12,9 @@ from orchestrator.errors import Failure
 from orchestrator.graph.step import Job, Step
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Platform
-from orchestrator.pins.wants import Want
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Requirement
 from orchestrator.steps import products
-from orchestrator.steps.catalogue import Catalogue
 from orchestrator.steps.export import Exported
 from orchestrator.steps.exporters import Exporter
 from orchestrator.store.blobs import Blob, Blobs
@@ -28,14 +28,14 @@ class Tool:
     kind: str
     exporter: Exporter
     npu: Npu | None
-    image: Want | None = None
+    image: Requirement | None = None
     route: None = None
     platform: Platform = field(default=Platform("no", "machine"))
     features_off: tuple[str, ...] = ()
     facets: Mapping[str, object] = field(default_factory=dict)
 
     @property
-    def wants(self) -> list[Want]:
+    def requirements(self) -> list[Requirement]:
         return [self.image] if self.image else []
 
     def job(self, model: Exported, blobs: Blobs, timeout: float, catalogue: Catalogue, label: str) -> Job:
@@ -65,13 +65,13 @@ class Tool:
             guests, request = ["advise.py"], {"checks": [[f"/in/{index}.tosa", *flags] for index in range(count)]}
             if self.image.image == "mlia-explorer":
                 guests, request["explore"] = [*guests, "explore.py"], True
-            inputs["profile.toml"] = catalogue.supplies.text(_profile(self.npu))
+            inputs["profile.toml"] = catalogue.input_files.text(_profile(self.npu))
         step = Step(
             kind="run",
             image=(catalogue.recipe(self.image) if self.image else self.exporter.image(catalogue)).tag,
             command=("python3", f"/in/guest/{guests[0]}"),
             request=request,
-            inputs=inputs | catalogue.supplies.guests(*guests),
+            inputs=inputs | catalogue.input_files.guests(*guests),
         )
         return Job(step=step, label=label, commit=self.exporter.commit, timeout=timeout)
 

@@ -17,7 +17,7 @@ _TIMEOUT = "ORCHESTRATOR_CACHE_TIMEOUT"
 
 
 @dataclass(frozen=True)
-class Address:
+class CacheAddress:
     """`url` is an absolute path or a bucket's URL. It holds no secret, so it may be shown."""
 
     url: str
@@ -30,11 +30,11 @@ class Address:
         return None if self.url.startswith("/") else self.url.partition(":")[0]
 
 
-def parse(typed: str | os.PathLike[str] | None, read_only: bool = False, offline: bool = False) -> Address | None:
+def parse(typed: str | os.PathLike[str] | None, read_only: bool = False, offline: bool = False) -> CacheAddress | None:
     """None if there is no cache to use. CI gives a variable that is not set as empty text."""
     if typed is None or not (text := os.fspath(typed).strip()):
         return None
-    address = Address(_url(text), read_only, _timeout())
+    address = CacheAddress(_url(text), read_only, _timeout())
     if offline and address.service:
         progress.notice(f"The cache {address.url} is not used, since --offline forbids the network.")
         return None
@@ -71,7 +71,7 @@ def _folder(path: Path) -> str:
 
 def _timeout() -> float:
     if not (typed := os.environ.get(_TIMEOUT, "").strip()):
-        return Address.timeout
+        return CacheAddress.timeout
     if not re.fullmatch(r"\d{1,5}(\.\d+)?", typed) or not float(typed):
         raise InputError(f"{_TIMEOUT} is {typed[:20]!r}", "Give it a number of seconds, such as 60.")
     return float(typed)

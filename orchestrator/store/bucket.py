@@ -16,8 +16,7 @@ from obstore.exceptions import BaseError, PermissionDeniedError, Unauthenticated
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from orchestrator import cancellation, files
-from orchestrator.store.address import Address
-from orchestrator.store.faults import Absent, Unusable
+from orchestrator.store.address import CacheAddress
 
 T = TypeVar("T")
 
@@ -37,10 +36,18 @@ _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _MACHINES_OWN = "ORCHESTRATOR_CACHE_MACHINE_IDENTITY"
 
 
+class Absent(Exception):
+    """It has no such object, or one that was to be written cannot be completed."""
+
+
+class Unusable(Exception):
+    """It is down, slow, full or closed to us. The text is safe to show."""
+
+
 class Bucket:
     """Its methods raise Absent or Unusable. An object appears whole or not at all, whoever else writes it."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: CacheAddress) -> None:
         self._address = address
 
     def names(self, folder: str) -> list[str]:

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import files, places, progress
 from orchestrator.errors import InputError, Location
 from orchestrator.store import privacy
-from orchestrator.store.address import Address
+from orchestrator.store.address import CacheAddress
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of
@@ -181,7 +181,7 @@ class Store:
 
 
 @contextmanager
-def open_store(home: Path, alone: bool = False, cache: Address | None = None) -> Iterator[Store]:
+def open_store(home: Path, alone: bool = False, cache: CacheAddress | None = None) -> Iterator[Store]:
     """Any number of processes share a store. One that removes things asks to be `alone`, and waits."""
     files.make_ours(home)
     folder = home / "store"

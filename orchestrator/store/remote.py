@@ -27,13 +27,11 @@ from typing import Any, TypeVar
 
 from orchestrator import cancellation, digests, progress
 from orchestrator.errors import InputError
-from orchestrator.store import compression, envelopes, privacy
-from orchestrator.store.address import Address
+from orchestrator.store import compression, encryption, privacy
+from orchestrator.store.address import CacheAddress
 from orchestrator.store.blobs import Blob, Blobs, WrongContent, chunks_of
-from orchestrator.store.bucket import PART, Bucket
-from orchestrator.store.encryption import Key
-from orchestrator.store.envelopes import Envelope
-from orchestrator.store.faults import Absent, Unusable
+from orchestrator.store.bucket import PART, Absent, Bucket, Unusable
+from orchestrator.store.encryption import Envelope, Key
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of
 
@@ -54,7 +52,7 @@ class Remote:
     `troubles` holds why `reading` or `writing` failed, if it has.
     """
 
-    def __init__(self, address: Address, blobs: Blobs) -> None:
+    def __init__(self, address: CacheAddress, blobs: Blobs) -> None:
         self.address = address
         self.troubles: dict[str, str] = {}
         self._bucket, self._blobs = Bucket(address), blobs
@@ -73,7 +71,7 @@ class Remote:
     ) -> Record | None:
         """The newest record that fits, of those whose keys are not `known`. The store then has its outputs."""
         found = () if privacy.is_public(declared) else self._newest(_PRIVATE, declared, known, self._envelope)
-        for record, key in filter(None, (envelopes.open_(each, declared, originals) for each in found)):
+        for record, key in filter(None, (encryption.open_envelope(each, declared, originals) for each in found)):
             public = _sizes(privacy.public_outputs(record))
             if fits(record) and self.pull(public) and self.pull(_sizes(record.outputs), key):
                 return record
@@ -200,7 +198,7 @@ class Remote:
         """What is written for a record. Private outputs go first, and only now, since their key costs time."""
         if privacy.is_public(record.declared):
             return [record.dumps().encode()]
-        if not (closed := envelopes.close(record, originals)):
+        if not (closed := encryption.close_envelope(record, originals)):
             raise Absent
         envelope, key = closed
         private = _sizes(record.outputs).keys() - _sizes(privacy.public_outputs(record)).keys()
@@ -285,7 +283,7 @@ class Remote:
 
 
 @contextmanager
-def connected(address: Address, blobs: Blobs) -> Iterator[Remote]:
+def connected(address: CacheAddress, blobs: Blobs) -> Iterator[Remote]:
     """What was finished is uploaded even if the command then fails, but Ctrl-C does not wait for it."""
     remote = Remote(address, blobs)
     try:

@@ -4,19 +4,19 @@ What `__all__` names here, with `orchestrator.results` and `orchestrator.errors`
 release to release. Every other module is internal.
 """
 
-from orchestrator.workflows.bisecting import bisect
-from orchestrator.workflows.building import build, lock, render
-from orchestrator.workflows.ci.merging import merge
-from orchestrator.workflows.crossing import compat
-from orchestrator.workflows.debugging import debug
-from orchestrator.workflows.embedded.advising import mlia
-from orchestrator.workflows.pinning import pins
-from orchestrator.workflows.running import matrix
-from orchestrator.workflows.sharing.bundling import create_bundle, load_bundle
-from orchestrator.workflows.sharing.publishing import pull_images, push_images
-from orchestrator.workflows.sharing.verifying import verify
-from orchestrator.workflows.surveying import explain, plan
-from orchestrator.workflows.traces.analyzing import analyze
+from orchestrator.commands.analyze import analyze
+from orchestrator.commands.bisect import bisect
+from orchestrator.commands.build import build, lock, render
+from orchestrator.commands.bundle import create_bundle, load_bundle
+from orchestrator.commands.compat import compat
+from orchestrator.commands.debug import debug
+from orchestrator.commands.images import pull_images, push_images
+from orchestrator.commands.matrix import matrix
+from orchestrator.commands.merge import merge
+from orchestrator.commands.mlia import mlia
+from orchestrator.commands.pins import pins
+from orchestrator.commands.plan import explain, plan
+from orchestrator.commands.verify import verify
 
 __all__ = [
     "analyze",

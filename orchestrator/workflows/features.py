@@ -11,7 +11,7 @@ from orchestrator.pins.releases import Release
 from orchestrator.targets import NONE
 
 if TYPE_CHECKING:
-    from orchestrator.workflows.selection import Setup
+    from orchestrator.plan.selection import Setup
 
 _OF_AN_EXPORT = ("model_size", "planned_memory")
 _ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.errors import Failure
-from orchestrator.formats import runner_log
+from orchestrator.evaluate.project import Workspace
+from orchestrator.formats import step_logs
 from orchestrator.graph.step import Job
+from orchestrator.plan.selection import Setup
 from orchestrator.results import CellResult
-from orchestrator.results.generation import Generation
-from orchestrator.steps import prompting, weights
+from orchestrator.results.exports import Generation
+from orchestrator.steps import prompt, weights
 from orchestrator.steps.export import Exported
 from orchestrator.steps.run import Sample
 from orchestrator.store.records import Record
-from orchestrator.workflows.selection import Setup
-from orchestrator.workflows.workspace import Workspace
 
 
 class Prompt:
@@ -30,30 +30,30 @@ class Prompt:
         self._text, self._count = setup.experiment.prompt, setup.experiment.new_tokens
         if not (sha256 := weights.tokenizer(setup.model.assets, workspace.catalogue)):
             raise Failure("the model's `weights` hold no tokenizer.json", "Add it to `files`, or name a `tokenizer`.")
-        workspace.supplies.provide([sha256], setup.cell.model)
-        self._tokenizer = prompting.Tokenizer(self._blobs.path(sha256))
+        workspace.input_files.provide([sha256], setup.cell.model)
+        self._tokenizer = prompt.Tokenizer(self._blobs.path(sha256))
         self._tokens = self._tokenizer.encode(self._text)
-        self._eager: prompting.Answer | None = None
+        self._eager: prompt.EagerAnswer | None = None
 
     def reference_job(self) -> Job | None:
         """None for a given .pte."""
         exporting = self._workspace.export_job(self._setup)
-        return exporting and prompting.reference_job(exporting, self._tokens, self._count)
+        return exporting and prompt.reference_job(exporting, self._tokens, self._count)
 
     def learn(self, reference: Record) -> None:
-        self._eager = prompting.answer(reference, self._blobs)
+        self._eager = prompt.answer(reference, self._blobs)
 
     def applied_to(self, model: Exported) -> Exported:
-        return prompting.prompted(model, self._tokens, self._count, self._eager, self._blobs)
+        return prompt.prompted(model, self._tokens, self._count, self._eager, self._blobs)
 
     def answered(self, cell: CellResult, samples: Sequence[Sample], tokenizer: Path) -> CellResult:
         """With its text, and if it has a cost with its speed."""
         import numpy as np
 
         written = {index: self._blobs.path(blob.sha256) for index, blob in samples[0].outputs.items()}
-        if prompting.TOKENS not in written:
+        if prompt.TOKENS not in written:
             return cell
-        tokens = tuple(map(int, np.fromfile(written[prompting.TOKENS], "<i8")))
+        tokens = tuple(map(int, np.fromfile(written[prompt.TOKENS], "<i8")))
         said = Generation(
             prompt=self._text,
             prompt_tokens=len(self._tokens),
@@ -64,13 +64,13 @@ class Prompt:
         if eager := self._eager:
             said = dataclasses.replace(said, eager_text=self._tokenizer.decode(eager.tokens), eager_tokens=eager.tokens)
             if cell.max_error is not None:  # So the logits are whole.
-                chosen = np.fromfile(written[prompting.LOGITS], "<f4").reshape(self._count, -1).argmax(1)
+                chosen = np.fromfile(written[prompt.LOGITS], "<f4").reshape(self._count, -1).argmax(1)
                 said = dataclasses.replace(said, agreeing=int((chosen == eager.tokens).sum()))
         return dataclasses.replace(cell, generation=self._timed(said, cell, samples))
 
     def _timed(self, said: Generation, cell: CellResult, samples: Sequence[Sample]) -> Generation:
         # A process's log starts with its warm-up, and the first one's with the checking process.
-        logged = (runner_log.generations(each.log.decode(errors="replace"))[-each.runs :] for each in samples)
+        logged = (step_logs.generations(each.log.decode(errors="replace"))[-each.runs :] for each in samples)
         if not cell.cost or not (times := [each for process in logged for each in process]):
             return said
         scale = TICKS_PER_UNIT["ms"] / TICKS_PER_UNIT[cell.cost.unit]

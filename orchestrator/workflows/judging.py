@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from orchestrator.analysis import profile
 from orchestrator.analysis.profile import Profile
-from orchestrator.formats import runner_log
+from orchestrator.formats import step_logs
+from orchestrator.plan.selection import Setup
 from orchestrator.results import CellResult
 from orchestrator.steps.run import Sample
 from orchestrator.steps.runner import Traits, has_sme2
-from orchestrator.workflows.selection import Setup
 
 
 def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
@@ -36,7 +36,7 @@ def concluded(
         so_far, status="passed", conditions=tuple(each.conditions for each in samples if each.conditions)
     )
     if setup.experiment.mode == "xnntrace":
-        kernels = runner_log.kernels(b"".join(each.log for each in samples).decode(errors="replace"))
+        kernels = step_logs.kernels(b"".join(each.log for each in samples).decode(errors="replace"))
         notes = (
             () if kernels else ("XNNPACK logged no micro-kernel: nothing was delegated to it, or its log was lost.",)
         )

@@ -15,7 +15,7 @@ from orchestrator.pins.releases import Release
 from orchestrator.steps import run, sdk
 
 if TYPE_CHECKING:
-    from orchestrator.workflows.selection import Setup
+    from orchestrator.plan.selection import Setup
 
 
 def settings(plain: run.Settings, experiment: ExperimentSpec) -> run.Settings:

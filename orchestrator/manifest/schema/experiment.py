@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.manifest import values
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import (
     ANY_CASE,
     LISTED,

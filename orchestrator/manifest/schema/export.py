@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from orchestrator.errors import suggest
 from orchestrator.manifest import backends, npus
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import ANY_CASE, NpuName, PathText, Scalar, Seconds, Section, Several
 from orchestrator.manifest.schema.limits import Budgets
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
+import itertools
 import re
 from typing import Annotated, Any, TypeVar
 
@@ -16,9 +19,18 @@ from pydantic import (
 )
 
 from orchestrator.manifest import npus, values
-from orchestrator.manifest.schema import descriptions
 
 T = TypeVar("T")
+
+
+def add(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(owner)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in itertools.pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))) if name in model.model_fields:
+                    schema["properties"][model.model_fields[name].alias or name]["description"] = inspect.cleandoc(text)
 
 
 def revision_name(typed: str) -> str:
@@ -60,7 +72,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=descriptions.add)
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=add)
 
     @model_validator(mode="before")
     @classmethod

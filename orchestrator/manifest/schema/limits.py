@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from orchestrator.manifest import thresholds
+from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import LISTED, Also, Scalar, Section, Size
+
+OFF = "off"
+
+
+def percentage(typed: str) -> str:
+    """In one spelling. A bare number is refused, since 0.5 could be half a percent or half."""
+    text = "".join(typed.split()).lower()
+    if text in (OFF, "false", "no", "none"):
+        return OFF
+    if not (found := re.fullmatch(r"\+?(\d{1,9}(?:\.\d*)?|\.\d+)%", text, re.ASCII)):
+        raise Refusal(f"'{typed}' is no threshold", "Write a percentage with its sign, such as 5% or 0.5%, or `off`.")
+    return f"{float(found[1])}%"
+
+
+def fraction(threshold: str) -> float | None:
+    return None if threshold == OFF else float(threshold.removesuffix("%")) / 100
 
 
 class Budgets(Section):
@@ -27,7 +44,7 @@ class Budgets(Section):
     """Of firmware as it is linked, or as vela estimates it."""
 
 
-_Threshold = Annotated[Scalar, AfterValidator(thresholds.percentage)]
+_Threshold = Annotated[Scalar, AfterValidator(percentage)]
 
 
 class GateSpec(Section):

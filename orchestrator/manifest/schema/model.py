@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.manifest import assets, values
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import TEXT, Count, PathText, Scalar, Section, Several
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from orchestrator.manifest import values
-from orchestrator.manifest.complaints import Refusal
+from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import Scalar, Section, VersionText
 from orchestrator.urls import holds_secret
 

@@ -9,20 +9,21 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import InputError
+from orchestrator.evaluate import result_files
+from orchestrator.evaluate.evaluator import Pipeline
+from orchestrator.evaluate.project import Workspace
 from orchestrator.formats import legend
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.step import StepFailure
+from orchestrator.plan import boards
+from orchestrator.plan.selection import Setup
 from orchestrator.results import CellResult
 from orchestrator.steps import products
 from orchestrator.steps.export import Exported
 from orchestrator.steps.firmware import FirmwareBuild
-from orchestrator.steps.runner import Built
-from orchestrator.workflows import saving
-from orchestrator.workflows.embedded import boards, firmware_verdicts, verdicts
+from orchestrator.steps.runner import BuiltRunner
+from orchestrator.workflows.embedded import firmware_verdicts, verdicts
 from orchestrator.workflows.embedded.firmware_verdicts import Boot
-from orchestrator.workflows.pipeline import Pipeline
-from orchestrator.workflows.selection import Setup
-from orchestrator.workflows.workspace import Workspace
 
 
 class Answers:
@@ -31,7 +32,7 @@ class Answers:
     def __init__(self, setup: Setup, workspace: Workspace, pipeline: Pipeline) -> None:
         self._setup, self._workspace, self._pipeline = setup, workspace, pipeline
         self._blobs, self._folder = workspace.store.blobs, pipeline.layout.run(setup)
-        self.log = self._folder / saving.RUNNER_LOG
+        self.log = self._folder / result_files.RUNNER_LOG
 
     async def of_tool(self, so_far: CellResult, model: Exported) -> CellResult:
         job = self._workspace.answer_job(self._setup, model)
@@ -43,7 +44,7 @@ class Answers:
         cached = not self._pipeline.was_executed(record)
         return verdicts.of_tool(so_far, self._setup, model, record, cached, self._blobs)
 
-    async def of_firmware(self, so_far: CellResult, model: Exported, built: Built) -> CellResult:
+    async def of_firmware(self, so_far: CellResult, model: Exported, built: BuiltRunner) -> CellResult:
         boot, build = await self._boot(so_far, model, built), self._workspace.routes.build(self._setup)
         assert isinstance(build, FirmwareBuild)
         self.log.write_bytes(boot.log)
@@ -54,7 +55,7 @@ class Answers:
             )
         return self._with_trace(result, boot.reading.etdump) if boot.reading.etdump else result
 
-    async def _boot(self, so_far: CellResult, model: Exported, built: Built) -> Boot:
+    async def _boot(self, so_far: CellResult, model: Exported, built: BuiltRunner) -> Boot:
         setup = self._setup
         if (job := self._workspace.answer_job(setup, model, built)) is None:
             assert so_far.runner
@@ -79,10 +80,10 @@ class Answers:
 
     def _with_trace(self, result: CellResult, data: bytes) -> CellResult:
         kind = self._setup.settings.target.cost_kind
-        (path := self._folder / saving.TRACE).write_bytes(data)
+        (path := self._folder / result_files.TRACE).write_bytes(data)
         with suppress(InputError):
             about = legend.Legend(
-                unit="cycles", kind=kind, ticks_per_unit=1, cell=result.id, no_cost=saving.why_no_cost(result)
+                unit="cycles", kind=kind, ticks_per_unit=1, cell=result.id, no_cost=result_files.why_no_cost(result)
             )
             files.write_text(self._folder / "etdump.json", legend.text(about, read_etdump(path)))
             note = "Its ETDump is in the CPU's cycles, which a simulator does not model." if kind == "emulated" else ""

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.errors import Failure
-from orchestrator.formats import firmware_log, runner_log
+from orchestrator.formats import firmware_log, step_logs
+from orchestrator.plan.selection import Setup
 from orchestrator.results import CellResult, Cost
 from orchestrator.steps.export import Exported
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.workflows.embedded import verdicts
-from orchestrator.workflows.selection import Setup
 
 _TROUBLE: dict[firmware_log.Outcome, tuple[str, str]] = {
     "wrong NPU": ("the .pte is for another NPU than it ran on", "Set the export's `npu` to the board's."),
@@ -47,7 +47,7 @@ class Boot:
     cached: bool = False
 
     @functools.cached_property
-    def reading(self) -> firmware_log.Reading:
+    def reading(self) -> firmware_log.FirmwareLog:
         return firmware_log.read(self.log, self.timed_out)
 
 
@@ -76,7 +76,7 @@ def of_boot(
     return _with_cost(result, setup, model, build, boot)
 
 
-def _trouble(reading: firmware_log.Reading, model: Exported, build: FirmwareBuild) -> tuple[str, str]:
+def _trouble(reading: firmware_log.FirmwareLog, model: Exported, build: FirmwareBuild) -> tuple[str, str]:
     """The reason and the remedy."""
     if reading.outcome == "small pool" and (shortage := reading.shortage):
         method, temporary = build.pools(model)
@@ -88,7 +88,7 @@ def _trouble(reading: firmware_log.Reading, model: Exported, build: FirmwareBuil
             f"Set {pool.setting} to at least {least} under `{'kconfig' if build.workspace else 'cmake'}`.",
         )
     what, remedy = _TROUBLE[reading.outcome]
-    said = " ".join(filter(None, [reading.line, runner_log.status(reading.line)]))
+    said = " ".join(filter(None, [reading.line, step_logs.status(reading.line)]))
     return f"{what}: {said}" if said else f"{what}, and wrote nothing", remedy
 
 

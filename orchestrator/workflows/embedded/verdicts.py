@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis import operators
 from orchestrator.errors import Failure
+from orchestrator.evaluate import output_check
 from orchestrator.formats import mlia, vela
+from orchestrator.plan.selection import Setup
 from orchestrator.results import Advice, CellResult, Cost, Footprint, Operator
 from orchestrator.steps import products, tools
 from orchestrator.steps.export import Exported
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
-from orchestrator.workflows import output_check
-from orchestrator.workflows.selection import Setup
 
 _LIMITS = {
     "vela": "vela estimates the NPU's cycles alone. Nothing ran, so the outputs are unchecked.",

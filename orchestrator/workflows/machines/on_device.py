@@ -8,19 +8,19 @@ import signal
 from collections.abc import Sequence
 
 from orchestrator.devices.bench import Bench, File, Ran
-from orchestrator.devices.launching import Launch, Staged
-from orchestrator.formats import runner_log
+from orchestrator.devices.launcher import Launch, Staged
+from orchestrator.formats import step_logs
 from orchestrator.graph.step import StepFailure
+from orchestrator.plan.selection import Setup
 from orchestrator.steps import run
 from orchestrator.steps.export import Case, Exported
-from orchestrator.steps.runner import PROGRAM, Built
+from orchestrator.steps.runner import PROGRAM, BuiltRunner
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
-from orchestrator.workflows.selection import Setup
 
 
 def take(
-    bench: Bench, setup: Setup, model: Exported, runner: Built, runs: Sequence[int], check: bool, store: Store
+    bench: Bench, setup: Setup, model: Exported, runner: BuiltRunner, runs: Sequence[int], check: bool, store: Store
 ) -> list[run.Sample]:
     blobs, settings = store.blobs, setup.settings
     cases: Sequence[Case | None] = model.cases or [None]
@@ -81,5 +81,5 @@ def _diagnose(ran: Ran, log: bytes, timeout: float) -> tuple[str, str]:
         128 + signal.SIGILL: "The preset asks for instructions that this processor lacks. Check its -march.",
         128 + signal.SIGKILL: "The device may have run out of memory.",
     }
-    detail = runner_log.cause(log.decode(errors="replace"))
+    detail = step_logs.cause(log.decode(errors="replace"))
     return f"the runner {ending}" + (f": {detail}" if detail else ""), remedies.get(ran.status, "")

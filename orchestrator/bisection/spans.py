@@ -1,0 +1,250 @@
+"""What lies between a bisect's ends: published releases, or the commits of a history."""
+
+from __future__ import annotations
+
+import dataclasses
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from packaging.version import Version
+
+from orchestrator import urls
+from orchestrator.bisection import differences
+from orchestrator.bisection.search import Ancestry, Concerns
+from orchestrator.bisection.subject import Subject
+from orchestrator.errors import InputError
+from orchestrator.evaluate.project import Workspace
+from orchestrator.graph.step import MODEL
+from orchestrator.manifest import revisions
+from orchestrator.manifest.revisions import Checkout, Ref
+from orchestrator.manifest.schema import revision_name
+from orchestrator.pins import releases
+from orchestrator.pins.lockfile import NotLocked
+from orchestrator.pins.releases import Release
+from orchestrator.pins.requirements import Requirement
+from orchestrator.plan.selection import Setup
+from orchestrator.results import Change
+from orchestrator.results.bisection import Revision
+from orchestrator.sources import checkouts, pinned, refs
+from orchestrator.sources.lineage import Lineage
+from orchestrator.sources.parts import TREE
+from orchestrator.sources.trees import Tree
+from orchestrator.store.records import Record
+
+
+@dataclasses.dataclass(frozen=True)
+class Moved:
+    """`files` are those that changed, and that a step read."""
+
+    pins: tuple[Change, ...] = ()
+    submodules: tuple[Change, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class Span(Protocol):
+    """Its members are named by release or by commit. `records` are those of the steps seen so far."""
+
+    ancestry: Ancestry
+    good: str
+    bad: str
+
+    def member(self, typed: str) -> str:
+        """What a revision that the user typed is called here. It may lie outside."""
+
+    def as_typed(self, member: str) -> str:
+        """A revision by which another store could fetch it."""
+
+    def setup(self, member: str) -> Setup: ...
+
+    def describe(self, member: str) -> Revision: ...
+
+    def may_be_cached(self, member: str) -> bool: ...
+
+    def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
+        """Those that are likely to change a step."""
+
+    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved: ...
+
+
+def skipped(span: Span, typed: Iterable[str]) -> set[str]:
+    """As in git, `A..B` is what B has and A lacks."""
+    found: set[str] = set()
+    for each in typed:
+        sides = re.fullmatch(r"(.*[^./])\.\.([^./].*)", each)
+        members = [span.member(name) for name in (sides.groups() if sides else [each])]
+        if not all(member in span.ancestry.position for member in members):
+            raise InputError(f"--skip {each} is not in the history of either end", "Name revisions between them.")
+        own = span.ancestry.ancestors(members[1]) - span.ancestry.ancestors(members[0]) if sides else set(members)
+        if not own:
+            raise InputError(f"--skip {each} holds nothing", "Write OLDER..NEWER, which leaves out OLDER itself.")
+        found |= own
+    return found
+
+
+class Releases:
+    def __init__(self, subject: Subject, workspace: Workspace, good: str, bad: str) -> None:
+        self._subject, self._workspace = subject, workspace
+        self.good, self.bad = self.member(good), self.member(bad)
+        self.ancestry = Ancestry.line(sorted({*releases.published(), self.good, self.bad}, key=Version))
+
+    def member(self, typed: str) -> str:
+        return published(self._subject, typed).revision
+
+    def as_typed(self, member: str) -> str:
+        return member
+
+    def setup(self, member: str) -> Setup:
+        return self._subject.at(member, published(self._subject, member))
+
+    def describe(self, member: str) -> Revision:
+        return Revision(revision=member, commit=self._workspace.lock.commits.get(member))
+
+    def may_be_cached(self, member: str) -> bool:
+        return member in self._workspace.lock.commits
+
+    def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
+        return set(members)
+
+    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved:
+        """The pins that are known without git: those of the environments that their exports used."""
+        workspace, versions = self._workspace, []
+        for member in (before, after):
+            section = workspace.lock.sections.get(workspace.routes.exporter(self.setup(member)).requirement.name)
+            used = {each.name: each.version for each in section.packages} if section else {}
+            torch = self._subject.setup.pins.torch or published(self._subject, member).own_torch
+            versions.append({"torch": torch, "torchao": used.get("torchao")})
+        return Moved(pins=differences.between(*versions))
+
+
+def published(subject: Subject, typed: str) -> Release:
+    if release := releases.release(revision_name(typed), subject.setup.pins.torch is not None, False, None):
+        return release
+    remedy = f"Use one of {', '.join(releases.published())}, or leave out --releases."
+    raise InputError(f"--releases searches published wheels, and '{typed}' is no release", remedy)
+
+
+class Commits:
+    """A release stands for its commit, which is built from source like all the others."""
+
+    def __init__(self, subject: Subject, workspace: Workspace, good: str, bad: str) -> None:
+        self._subject, self._workspace, self._history = subject, workspace, workspace.history
+        ends = [self._resolve(good), self._resolve(bad)]
+        (self.good, _), (self.bad, fetched_from) = ends
+        self._fetched_from = dict(ends)
+        self._lineage = Lineage(self._history.mirror, self._fetched_from)
+        self.ancestry = Ancestry(self._lineage.parents())
+        # Submodules' addresses are relative to this one.
+        self._url = self._origin(bad) or fetched_from
+        self._changes: dict[str, dict[str, bool]] = {}
+        self._recorded = workspace.store.commits_with_records()
+
+    def member(self, typed: str) -> str:
+        if re.fullmatch(r"[0-9a-fA-F]{4,40}", typed):
+            matches = [each for each in self.ancestry.position if each.startswith(typed.lower())]
+            if len(matches) == 1:
+                return matches[0]
+        return self._resolve(typed)[0]
+
+    def as_typed(self, member: str) -> str:
+        url = self._fetched_from[self.good if member in self.ancestry.ancestors(self.good) else self.bad]
+        return member if url == self._subject.selection.source else f"{urls.without_secrets(url)}#{member}"
+
+    def setup(self, member: str) -> Setup:
+        self._history.vouch(member)
+        return self._subject.at(member, Ref(member, url=self._url))
+
+    def describe(self, member: str) -> Revision:
+        return Revision(revision=member, commit=member, **dataclasses.asdict(self._lineage.describe(member)))
+
+    def may_be_cached(self, member: str) -> bool:
+        return member in self._recorded
+
+    def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
+        """A merge brings in only what other commits did."""
+        plain = {each: parents[0] for each in members if len(parents := self.ancestry.parents[each]) == 1}
+        if not all(_tells_its_reads(each) for each in records):
+            return set(plain)
+        self._changes |= self._lineage.changes([pair for pair in plain.items() if pair[0] not in self._changes])
+        # A pin is read to choose the image, before any step.
+        concerns = _concerns(records, self._tree(self.good).consulted | self._tree(self.bad).consulted)
+        return {each for each in plain if concerns.among(self._changes.get(each, {}))}
+
+    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved:
+        old, new = self._tree(before), self._tree(after)
+        submodules = differences.between(old.links, new.links)
+        read = _concerns(records, ()).among(self._lineage.changes([(after, before)])[after])
+        files = tuple(path for path in read if path not in old.links and path not in new.links)
+        return Moved((*differences.between(_pins(old), _pins(new)), *_kleidiai(old, new)), submodules, files)
+
+    def _tree(self, member: str) -> Tree:
+        self._history.vouch(member)
+        return self._history.tree(member, self._url, member)
+
+    def _origin(self, typed: str) -> str | None:
+        meant = revisions.parse(revision_name(typed), Path(), None)
+        return checkouts.origin_of(meant.path) if isinstance(meant, Checkout) else None
+
+    def _resolve(self, typed: str) -> tuple[str, str]:
+        """Its commit, and where that commit's history is. A source of the user's has its own tags."""
+        name, selection = revision_name(typed), self._subject.selection
+        if re.fullmatch(r"[0-9a-f]{40}", name):  # It cannot move, so even --locked asks for no line in the lock.
+            return refs.resolve(self._history.mirror, selection.source, Ref(name)), selection.source
+        has_source = selection.manifest.spec.source is not None
+        release = releases.release(name, self._subject.setup.pins.torch is not None, has_source, None)
+        if release and has_source:
+            with suppress(InputError):
+                return self._locked(f"tags/{name}", Ref(f"tags/{name}")), selection.source
+        meant = release or revisions.parse(name, Path(), None)
+        commit = self._locked(name, meant)
+        if isinstance(meant, Checkout):
+            if changed := self._history.snapshot(meant.path).uncommitted:
+                message = f"{name} has uncommitted changes, such as to {changed[0]}, and a bisect searches commits"
+                raise InputError(message, "Commit them.")
+            return commit, str(meant.path)
+        return commit, refs.url_of(meant, selection.source) if isinstance(meant, Ref) else selection.source
+
+    def _locked(self, name: str, meant: Release | Ref | Checkout) -> str:
+        setup = self._subject.at(name, meant)
+
+        def needs() -> list[Requirement]:
+            self._workspace.routes.commit(setup)
+            return []
+
+        self._workspace.fill_lock(needs)
+        return self._workspace.routes.commit(setup)
+
+
+def _tells_its_reads(record: Record) -> bool:
+    """One that does not is keyed by its commits, so every commit concerns it."""
+    is_watched = set(record.declared["sources"].values()) == {"as read"}
+    return is_watched and not any(state.startswith("commit") for state in record.reads.values())
+
+
+def _concerns(records: Collection[Record], also: Iterable[str]) -> Concerns:
+    """A submodule counts as one file."""
+    reads = {each for record in records for each in record.reads.items()}
+    mounts = {path for record in records for path in record.declared["sources"] if path.startswith(f"{TREE}/")}
+    return Concerns(_in_the_repository(reads), [*also, *(posixpath.relpath(path, TREE) for path in mounts)])
+
+
+def _in_the_repository(reads: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    for path, state in reads:
+        for root in (TREE, MODEL):
+            if f"{path}/".startswith(f"{root}/"):
+                yield path[len(root) + 1 :] or ".", state
+
+
+def _pins(tree: Tree) -> dict[str, str | None]:
+    return {name: pinned.pin(tree, name) for name in pinned.NAMES if name != "xnnpack"}
+
+
+def _kleidiai(*trees: Tree) -> tuple[Change, ...]:
+    """Its pin is XNNPACK's. It is told only if builds have fetched both, as it is not worth a download."""
+    with suppress(KeyError, NotLocked):
+        downloads = [pinned.kleidiai(tree.submodule(pinned.XNNPACK)) for tree in trees]
+        return differences.between(*({"kleidiai": each.version if each else None} for each in downloads))
+    return ()

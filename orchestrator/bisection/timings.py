@@ -1,0 +1,198 @@
+"""The graph and its cells, as a bisect needs them: with a memory for failures, and a series of timings."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator import digests
+from orchestrator.analysis import comparison, sequential
+from orchestrator.bisection import readings
+from orchestrator.bisection.checkpoint import Checkpoint
+from orchestrator.bisection.questions import COMMAND, NOTHING, Question, Reading, amount
+from orchestrator.commands import compat
+from orchestrator.errors import InfrastructureError
+from orchestrator.evaluate import timing
+from orchestrator.evaluate.cell import CellRun
+from orchestrator.evaluate.evaluator import Pipeline
+from orchestrator.evaluate.project import Workspace
+from orchestrator.graph.step import Job, StepFailure
+from orchestrator.plan.selection import Setup
+from orchestrator.results import StepResult
+from orchestrator.steps.export import Exported
+from orchestrator.store.blobs import Blob
+from orchestrator.store.records import Record
+from orchestrator.workflows import judging
+
+Interval = tuple[float, float]
+
+
+class TrialPipeline(Pipeline):
+    """It adds the record of each export and build to `records`."""
+
+    makes_images = False
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        folder: Path,
+        jobs: int,
+        journal: list[StepResult],
+        checkpoint: Checkpoint,
+        records: dict[str, Record],
+    ) -> None:
+        super().__init__(workspace, folder, jobs, journal)
+        self._checkpoint, self._records = checkpoint, records
+
+    async def resolve(self, job: Job) -> Record:
+        if not job.reusable:
+            return await super().resolve(job)
+        if known := await asyncio.to_thread(self._checkpoint.failure, job, self._store):
+            raise known
+        try:
+            record = await super().resolve(job)
+        except StepFailure as failure:
+            if failure.was_killed or (failure.lacked_memory and job.compiles):  # It may be another program's doing.
+                raise InfrastructureError(failure.message, failure.remedy) from failure
+            self._checkpoint.add_failure(job, failure)
+            raise
+        if job.step.sources:
+            self._records[record.key] = record
+        return record
+
+
+class Trial(CellRun):
+    """`series` has what the question asks about, for each process."""
+
+    def __init__(
+        self,
+        question: Question,
+        setup: Setup,
+        workspace: Workspace,
+        pipeline: Pipeline,
+        exported_by: Setup,
+        model: Exported,
+    ) -> None:
+        super().__init__(setup, workspace, pipeline, exported_by)
+        self.exported_by, self.series = exported_by, sequential.Times()
+        self._question, self._model = question, model
+
+    def reading(self) -> Reading:
+        return readings.of_cell(self._question, self.result, self._model)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.series.samples)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two prepared trials that would run the very same bytes in the same way."""
+        if not self._pair:  # It is over already, and is like no other.
+            return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
+        model, built = self._pair
+        blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
+        blobs += [each for case in model.cases[1:] for each in (case.inputs, case.references)]
+        blobs += [case.variation for case in model.cases]
+        blobs += [{"weights": model.weights}] if model.weights else []
+        export = self.setup.export
+        return digests.of_json(
+            [
+                [model.pte.sha256, built and built.image],
+                self._question.kind == COMMAND and model.etrecord and model.etrecord.sha256,
+                [{str(name): blob.sha256 for name, blob in each.items()} for each in blobs],
+                [self.setup.experiment.model_dump(mode="json"), export and export.model_dump(mode="json")],
+            ]
+        )
+
+    def finish(self) -> None:
+        """What it would say of its cost is left out, unless that was asked about."""
+        notes = self.result.notes
+        super().finish()
+        if not self._question.is_cost:
+            self.result = dataclasses.replace(self.result, notes=notes)
+
+    async def take(self, runs: Sequence[int]) -> None:
+        earlier = len(self._samples)
+        await super().take(runs)
+        for sample in self._samples[earlier:] if self._question.is_cost else ():
+            measured = judging.profile_of([sample], self.setup)
+            if measured and (cost := self._question.share(measured.median, measured.operators)) is not None:
+                self.series.samples.append(max(cost, NOTHING))
+                self.series.process_medians.append(max(cost, NOTHING))
+
+
+@dataclass(frozen=True)
+class ReferenceEnd:
+    """The slower end, which is never zero. At `midpoint` of its time, a revision is as near to the other end."""
+
+    setup: Setup
+    value: float
+    midpoint: float
+    ends: Sequence[str]
+
+    @classmethod
+    def of(cls, setups: Sequence[Setup], found: Sequence[Reading], fingerprints: Sequence[str]) -> ReferenceEnd | None:
+        values = [each.value for each in found if each.value]
+        if len(values) < len(found):
+            return None
+        return cls(setups[values.index(max(values))], max(values), sum(values) / 2 / max(values), fingerprints)
+
+
+async def time_ends(good: Trial, bad: Trial, workspace: Workspace) -> list[Reading]:
+    """Their readings are alike if the timings are the same, and unclear if those settle nothing."""
+    if good.fingerprint == bad.fingerprint:
+        await compat.complete([good], workspace, times_matter=True)
+        return [good.reading()] * 2
+    interval = await _race(good, bad, workspace, lambda interval: comparison.verdict(interval) != "inconclusive")
+    found, verdict = [good.reading(), bad.reading()], comparison.verdict(interval)
+    if not all(each.is_usable for each in found):
+        return found
+    noise = abs(good.median - bad.median) if verdict == "same" else 0
+    return [
+        _timed(reading, trial.median, is_unclear=verdict == "inconclusive", noise=noise)
+        for reading, trial in zip(found, (good, bad), strict=True)
+    ]
+
+
+async def time_beside(
+    reference_end: ReferenceEnd, trial: Trial, reference: Trial | Reading, workspace: Workspace
+) -> Reading:
+    """Its value is scaled to the ends', so that a machine which has since grown slower changes nothing."""
+
+    def is_clear(interval: Interval | None) -> bool:
+        return interval is not None and not interval[0] <= reference_end.midpoint <= interval[1]
+
+    if isinstance(reference, Trial):
+        interval = await _race(trial, reference, workspace, is_clear)
+        if not (reading := trial.reading()).is_usable:
+            return reading
+        if (again := reference.reading()).is_usable:
+            return _timed(reading, reference_end.value * trial.median / reference.median, not is_clear(interval))
+        reference = again
+    message = f"{reference_end.setup.cell.revision} could be timed before, and now cannot: {reference.seen}"
+    raise InfrastructureError(message, "Run the same bisect again to go on.")
+
+
+async def _race(
+    one: Trial, other: Trial, workspace: Workspace, is_clear: Callable[[Interval | None], bool]
+) -> Interval | None:
+    """For the first one's time over the other's."""
+
+    def interval() -> Interval | None:
+        return sequential.interval(one.series, other.series) if one.series.samples and other.series.samples else None
+
+    def is_open(_: timing.Sides) -> bool:
+        return all(each.is_going and each.series.samples for each in (one, other)) and not is_clear(interval())
+
+    await timing.time_all([one, other], [(one, other)], workspace, is_open)
+    return interval()
+
+
+def _timed(reading: Reading, value: float, is_unclear: bool, noise: float = 0) -> Reading:
+    seen = amount(value, reading.unit or "")
+    return dataclasses.replace(reading, value=value, seen=seen, noise=noise, is_unclear=is_unclear)

@@ -1,0 +1,1 @@
+"""A matrix in CI: compared with a baseline, and split into shards."""

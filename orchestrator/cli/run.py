@@ -1,0 +1,225 @@
+"""The commands that run cells, or say what would run."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import options
+from orchestrator.cli.printing import emit, say
+from orchestrator.report import listeners
+from orchestrator.report.text import counted
+
+if TYPE_CHECKING:
+    from orchestrator.results import Results
+
+
+_baseline = click.option(
+    "--baseline", metavar="RESULTS", help="Fail on a regression from these: a file, or cache:NAME."
+)
+_allow_none = click.option(
+    "--allow-no-baseline", is_flag=True, help="Go on if the baseline is absent, or has none of these cells."
+)
+_save = click.option("--save-baseline", metavar="RESULTS", help="If all passes, update the baseline there.")
+
+_CHANGES_SHOWN = 12
+
+
+def gate_options(command: options.F) -> options.F:
+    return _baseline(_allow_none(_save(command)))
+
+
+@click.command("matrix")
+@options.manifest
+@options.out
+@options.jobs
+@options.accept_eula
+@gate_options
+@click.option("--shard", metavar="I/N", help="Run only part I of N, for `merge` to join.")
+@click.option("--cluster", metavar="ADDRESS", help="Have the workers of this Dask scheduler execute the steps.")
+def matrix_command(as_json: bool, **arguments: Any) -> int:
+    """Run a manifest's cells and compare them."""
+    from orchestrator.commands.matrix import matrix
+
+    return show(matrix(**arguments), as_json)
+
+
+def show(results: Results, as_json: bool) -> int:
+    """Returns the exit status."""
+    from orchestrator.report import summary
+
+    listeners.tell_ci(results)
+    if as_json:
+        emit(results.to_json())
+    else:
+        for text, colour in summary.lines(results):
+            say(text, colour)
+    return results.exit_status
+
+
+@click.command("merge")
+@click.argument("shards", nargs=-1, required=True, type=click.Path(path_type=Path))
+@options.out
+@gate_options
+@options.cache
+@options.as_json
+def merge_command(as_json: bool, **arguments: Any) -> int:
+    """Join the results of a matrix's shards."""
+    from orchestrator.commands.merge import merge
+
+    return show(merge(**arguments), as_json)
+
+
+@click.command("plan")
+@options.manifest
+def plan_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
+    """List the cells and what is cached, with no engine and no network."""
+    from orchestrator.analysis.tables import columns
+    from orchestrator.commands.plan import plan
+
+    cells = plan(**arguments)
+    if as_json:
+        emit({"cells": cells})
+        return
+    rows = [
+        [
+            cell.id,
+            cell.commit[:12] if cell.commit else "not locked",
+            f"skipped: {cell.skipped}" if cell.skipped else "cached" if cell.cached else "to run",
+        ]
+        for cell in cells
+    ]
+    say("\n".join(columns(rows, "<<<")))
+    say(f"{counted(len(cells), 'cell')}, {sum(cell.cached for cell in cells)} cached.")
+
+
+@click.command("explain")
+@options.manifest
+def explain_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
+    """Say why a step will miss the cache, or why it did."""
+    from orchestrator.commands.plan import explain
+
+    steps = explain(**arguments)
+    if as_json:
+        emit({"steps": steps})
+        return
+    for step in steps:
+        say(
+            f"{'hit ' if step.cached else 'miss'}  {step.kind} {step.label}: {step.reason}",
+            None if step.cached else "yellow",
+        )
+        for change in step.changes[:_CHANGES_SHOWN]:
+            say(f"        {change.input}: {_brief(change.before)} -> {_brief(change.after)}")
+        if len(step.changes) > _CHANGES_SHOWN:
+            say(f"        and {len(step.changes) - _CHANGES_SHOWN} more, which --json lists")
+
+
+def _brief(value: str | None) -> str:
+    return (
+        "nothing" if value is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{52}\b", r"\1", " | ".join(value.splitlines()))
+    )
+
+
+@click.command("compat")
+@options.manifest
+@options.out
+@options.jobs
+def compat_command(as_json: bool, **arguments: Any) -> int:
+    """Run each revision's export on each revision's runner."""
+    from orchestrator.commands.compat import compat
+    from orchestrator.report import grid
+
+    found = compat(**arguments)
+    if as_json:
+        emit(found.to_json())
+    else:
+        for text, colour in grid.lines(found):
+            say(text, colour)
+    return found.exit_status
+
+
+@click.command("debug")
+@options.manifest
+@options.out
+@options.jobs
+def debug_command(as_json: bool, **arguments: Any) -> int:
+    """Name the first operator that diverges, in each cell whose outputs are off."""
+    from orchestrator.commands.debug import debug
+    from orchestrator.report import debugging
+
+    debugged = debug(**arguments)
+    if as_json:
+        emit(debugged.to_json())
+    else:
+        for text, colour in debugging.lines(debugged):
+            say(text, colour)
+    return debugged.exit_status
+
+
+@click.command("bisect")
+@click.argument("manifest", type=click.Path(path_type=Path), required=False)
+@click.option("--good", metavar="REV", help="A revision with the old behaviour.")
+@click.option("--bad", metavar="REV", help="A revision with the behaviour to find.")
+@click.option(
+    "--from", "from_results", metavar="RESULTS", help="Take the cell, the metric and both ends from a failed gate."
+)
+@click.option("--baseline", metavar="RESULTS", help="What --from is held against [what its gate was].")
+@click.option("--releases", is_flag=True, help="Search published wheels, and compile nothing.")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="pte_size, runner_size, planned_memory, memory, max_error, score, cost, delegates, operator:NAME or "
+    "category:NAME [the cell's outcome].",
+)
+@click.option("--run", metavar="COMMAND", help="Judge by this command's status: 0 good, 125 untestable, else bad.")
+@click.option("--skip", multiple=True, metavar="REV[..REV]", help="Do not test these. Repeatable.")
+@options.only
+@options.presets
+@options.locked
+@options.offline
+@options.cache
+@options.as_json
+@options.out
+@options.jobs
+@options.accept_eula
+def bisect_command(as_json: bool, **arguments: Any) -> None:
+    """Find the first revision that behaves like --bad."""
+    from orchestrator.commands.bisect import bisect
+    from orchestrator.report import bisection
+
+    found = bisect(**arguments)
+    if as_json:
+        emit(found.to_json())
+    else:
+        for text, colour in bisection.lines(found):
+            say(text, colour)
+
+
+@click.command("shell")
+@click.argument("step", required=False)
+@click.option("--command", "-c", "script", metavar="TEXT", help="Run this with bash instead of asking for input.")
+@options.only
+@options.revisions
+def shell_command(step: str | None, script: str | None, only: tuple[str, ...], revisions: tuple[str, ...]) -> int:
+    """Open a failed step's container, sealed as it was.
+
+    STEP is the start of its key, or a manifest that it belongs to. By default it is the last step that failed.
+    """
+    from orchestrator.commands.shell import shell
+
+    return shell(step, script, only, revisions)
+
+
+COMMANDS = (
+    matrix_command,
+    merge_command,
+    plan_command,
+    explain_command,
+    compat_command,
+    debug_command,
+    bisect_command,
+    shell_command,
+)

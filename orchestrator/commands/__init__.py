@@ -1,0 +1,1 @@
+"""One module for each command. Each takes what the user typed, and returns what `cli` prints."""

@@ -1,0 +1,136 @@
+"""`bisect`: finds the first revision that behaves like the bad one."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator import digests, files, progress, urls
+from orchestrator.bisection import answer, from_gate, questions, spans
+from orchestrator.bisection.bisector import Bisector
+from orchestrator.bisection.checkpoint import Checkpoint
+from orchestrator.bisection.prober import Prober
+from orchestrator.bisection.questions import Question
+from orchestrator.bisection.subject import Subject, chosen, for_commits, for_releases
+from orchestrator.errors import InputError, Location
+from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.executors import limits
+from orchestrator.manifest.models import GivenModel
+from orchestrator.manifest.schema import revision_name
+from orchestrator.pins import lockfile
+from orchestrator.plan.layout import own_folder
+from orchestrator.plan.selection import PathLike
+from orchestrator.report import bug_report, plot
+from orchestrator.results.bisection import Bisection
+from orchestrator.store import address
+from orchestrator.store.local import Store
+
+_RESULTS, _LOCK = "bisect.json", "bisect.lock"
+
+
+def bisect(
+    manifest: PathLike | None = None,
+    *,
+    good: str | None = None,
+    bad: str | None = None,
+    from_results: PathLike | None = None,
+    baseline: PathLike | None = None,
+    releases: bool = False,
+    metric: str | None = None,
+    run: str | None = None,
+    skip: Sequence[str] = (),
+    only: Sequence[str] = (),
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    locked: bool = False,
+    offline: bool = False,
+    cache: PathLike | None = None,
+    cache_read_only: bool = False,
+    presets: Sequence[PathLike] = (),
+    accept_eula: bool = False,
+) -> Bisection:
+    """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
+    Question.asked(metric, run)  # A misspelt metric must not pass for one that did not regress.
+    shared = address.parse(cache, cache_read_only, offline)
+    manifest, good, bad, metric, only = from_gate.settle(
+        from_gate.Typed(manifest, good, bad, metric, only), from_results, baseline, run, releases, presets, shared
+    )
+    question, slots, names = Question.asked(metric, run), limits.jobs(jobs), [revision_name(good), revision_name(bad)]
+    limits.memory()
+    presets = [presets] if isinstance(presets, str | os.PathLike) else presets
+    subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
+    if question.is_cost and subject.setup.settings.target.kind == "command":
+        raise InputError(
+            "a bisect cannot time a board beside one of its ends, since the board holds one program at a time",
+            "Ask target vela, fvp or qemu-cortex-m, or give a --run command that judges the cell's cycles.",
+        )
+    subject = for_releases(subject, question, *names) if releases else for_commits(subject, question)
+    with open_workspace(subject.selection, locked, offline, shared) as workspace:
+        _check_origin(subject, question, workspace.store)
+        folder = own_folder(out, subject.selection, "bisect")
+        with _alone_in(folder, workspace.store):
+            checkpoint = Checkpoint(folder, [str(Path(manifest).resolve()), subject.name, names, releases, metric, run])
+            if not locked:
+                path = _own_lock(workspace.lock, folder, keep_commits=checkpoint.is_resumed or offline)
+                workspace = Workspace(subject.selection, workspace.store, workspace.engine, locked, offline, path)
+            span = (spans.Releases if releases else spans.Commits)(subject, workspace, *names)
+            questions.check_related(span.ancestry, [span.good, span.bad], names)
+            skipped = spans.skipped(span, [skip] if isinstance(skip, str) else skip)
+            if subject.note:
+                progress.notice(subject.note)
+            if checkpoint.is_resumed:
+                progress.notice("This bisect was interrupted, and goes on from there.")
+            for name in (_RESULTS, bug_report.FILE, plot.FILE):  # They would pass for this bisect's.
+                (folder / name).unlink(missing_ok=True)
+            bisector = Bisector(question, span, Prober(question, workspace, checkpoint, folder, slots), checkpoint)
+            asked = answer.Asked(os.fspath(manifest), [os.fspath(each) for each in presets], releases)
+            found = answer.answer(bisector, bisector.run(names, skipped), subject, asked, folder)
+            _save(found, subject)
+            checkpoint.discard()
+    return found
+
+
+@contextmanager
+def _alone_in(folder: Path, store: Store) -> Iterator[None]:
+    lock = store.folder / "locks" / digests.of_bytes(bytes(folder))
+    lock.parent.mkdir(exist_ok=True)
+    if files.is_held(lock):
+        raise InputError("another bisect is writing here", "Wait for it, or choose another --out.", Location(folder))
+    with files.exclusively(lock):
+        yield
+
+
+def _own_lock(users: lockfile.Lock, folder: Path, keep_commits: bool) -> Path:
+    """The user's lock, over what earlier bisects here added. A branch stays put until its bisect is finished."""
+    earlier = lockfile.read(path := folder / _LOCK)
+    keep_commits = keep_commits and earlier.source == users.source
+    commits = {name: commit for name, commit in earlier.commits.items() if keep_commits or earlier.is_release(name)}
+    merged = dataclasses.replace(users, commits=commits | users.commits, sections=earlier.sections | users.sections)
+    lockfile.write(path, merged)
+    return path
+
+
+def _check_origin(subject: Subject, question: Question, store: Store) -> None:
+    """Every revision but its own would be refused, which would pass for the fault."""
+    setup = subject.setup
+    if not isinstance(setup.model, GivenModel) or question.needs != "run" or setup.experiment.allow_mismatch:
+        return
+    if origins := store.origins(digests.of_file(setup.model.path)):
+        raise InputError(
+            f"{setup.model.path.name} was exported at commit {origins[0][:12]}, and a bisect runs it on others",
+            "Set `allow_mismatch: true` in the experiment.",
+        )
+
+
+def _save(found: Bisection, subject: Subject) -> None:
+    """The report is meant for a public tracker, so it quotes the manifest and not the model."""
+    folder, manifest = Path(found.directory), subject.selection.manifest.path
+    quoted = {manifest.name: urls.without_secrets(manifest.read_text(errors="replace"))}
+    if picture := plot.svg(found):
+        files.write_text(folder / plot.FILE, picture)
+    files.write_text(folder / bug_report.FILE, bug_report.render(found, quoted))
+    files.write_text(folder / _RESULTS, json.dumps(found.to_json(), indent=1) + "\n")

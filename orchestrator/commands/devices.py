@@ -1,0 +1,65 @@
+"""Lists the devices within reach, with no engine."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+
+from orchestrator import places
+from orchestrator.devices import adb_server, identity
+from orchestrator.devices.adb import AdbLink
+from orchestrator.devices.link import Absent, Link, Unusable
+from orchestrator.devices.shell import LocalLink
+from orchestrator.devices.ssh import SshLink
+from orchestrator.errors import InfrastructureError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attached:
+    """A device whose `state` is `ready` has said what it is. Any other has a `reason` and a `remedy` instead."""
+
+    kind: str
+    name: str
+    state: str
+    system: str | None = None
+    machine: str | None = None
+    sme2: bool | None = None
+    identity: dict[str, str] = field(default_factory=dict)
+    reason: str | None = None
+    remedy: str | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`notes` say why adb listed nothing."""
+
+    devices: tuple[Attached, ...]
+    notes: tuple[str, ...]
+
+
+def survey(ssh: Sequence[str] = ()) -> Survey:
+    notes = []
+    try:
+        if not (phones := adb_server.configured().devices()):
+            adb_server.choose(phones, None)
+    except InfrastructureError as error:
+        phones = []
+        notes.append(f"{error.message}. {error.remedy}")
+    found = [_examine("adb", phone.serial, partial(AdbLink, phone.serial)) for phone in phones]
+    if platform.system() == "Darwin":
+        found.append(_examine("mac", "this host", lambda: LocalLink(places.home())))
+    found += [_examine("ssh", name, partial(SshLink, name)) for name in dict.fromkeys(ssh)]
+    return Survey(tuple(found), tuple(notes))
+
+
+def _examine(kind: str, name: str, connect: Callable[[], Link]) -> Attached:
+    try:
+        with closing(connect()) as link:
+            device = identity.identify(link, kind)
+    except InfrastructureError as error:
+        state = error.state if isinstance(error, Unusable) else "absent" if isinstance(error, Absent) else "error"
+        return Attached(kind=kind, name=name, state=state, reason=error.message, remedy=error.remedy)
+    return Attached(state="ready", **vars(device))

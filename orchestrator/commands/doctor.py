@@ -1,0 +1,161 @@
+"""`doctor`: what this host has. It reads settings and tries the engine, and uses no network."""
+
+from __future__ import annotations
+
+import platform
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from orchestrator import places
+from orchestrator.engine import seal
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import OrchestratorError, from_os_error
+from orchestrator.executors import limits
+from orchestrator.imaging.contents import host_architecture
+from orchestrator.pins import apt_settings, conda, wheels
+from orchestrator.pins.transport import redact
+from orchestrator.report.text import counted
+from orchestrator.sources import git
+from orchestrator.store.local import open_store
+
+if TYPE_CHECKING:
+    from orchestrator.engine.connection import Engine
+
+Status = Literal["ok", "warning", "missing"]
+
+_ROOM = 8 * 10**9  # What the images of one revision need while they are being built.
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    remedy: str | None = None
+
+
+def examine() -> list[Check]:
+    with OnDemand(places.home()) as connect:
+        return _checks(connect)
+
+
+def _checks(connect: OnDemand) -> list[Check]:
+    probes: dict[str, Callable[[], Check | None]] = {
+        "host": _host,
+        "store": _store,
+        "engine": lambda: _engine(connect()),
+        "size": lambda: _if_connected(connect, _size),
+        "emulation": lambda: _if_connected(connect, _emulation),
+        "git": _git,
+        "debian": _debian,
+        "wheels": _wheels,
+        "conda": lambda: Check("conda", "ok", redact(conda.channel())),
+    }
+    checks = []
+    for name, probe in probes.items():
+        try:
+            if check := probe():
+                checks.append(check)
+        except (OrchestratorError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            checks.append(Check(name, "missing", error.message, error.remedy))
+    return checks
+
+
+def _host() -> Check:
+    detail = f"{platform.system()} on {host_architecture()}, Python {platform.python_version()}"
+    kernel = platform.release().lower()
+    if "microsoft" not in kernel:
+        return Check("host", "ok", detail)
+    if "wsl2" not in kernel and "microsoft-standard" not in kernel:
+        remedy = "It cannot run containers. In PowerShell: wsl --set-version DISTRIBUTION 2"
+        return Check("host", "missing", f"{detail}, under WSL 1", remedy)
+    if slow := [each for each in (places.home(), Path.cwd()) if re.match(r"/mnt/[a-z](/|$)", str(each))]:
+        remedy = "Such a drive is slow, and may lose links and modes. Work under your Linux home folder."
+        return Check("host", "warning", f"{detail}, under WSL 2, with {slow[0]} on a Windows drive", remedy)
+    return Check("host", "ok", f"{detail}, under WSL 2")
+
+
+def _git() -> Check:
+    if not shutil.which("git"):
+        return Check("git", "warning", "not installed", "Install it to work from source. Releases' wheels need none.")
+    return Check("git", "ok", git.text(Path(), "--version"))
+
+
+def _store() -> Check:
+    with open_store(places.home()) as store:
+        free = shutil.disk_usage(store.folder).free
+    detail = f"{places.home()}, with {free / 1e9:.0f} GB free"
+    if free < _ROOM:
+        return Check(
+            "store",
+            "warning",
+            detail,
+            "A first run needs about 8 GB. Run `orchestrator store gc`, or move ORCHESTRATOR_HOME.",
+        )
+    return Check("store", "ok", detail)
+
+
+def _if_connected(connect: OnDemand, probe: Callable[[Engine], Check]) -> Check | None:
+    """The engine's own check says why there is none."""
+    try:
+        engine = connect()
+    except (OrchestratorError, OSError):
+        return None
+    return probe(engine)
+
+
+def _size(engine: Engine) -> Check:
+    jobs = counted(limits.jobs_on(engine), "job")
+    detail = (
+        f"the engine has {counted(engine.cores, 'CPU')} and {seal.memory_in_words(engine.memory)}, for {jobs} at a time"
+    )
+    if engine.memory < seal.SMALL:
+        return Check("size", "warning", detail, seal.MEMORY_REMEDY)
+    return Check("size", "ok", detail)
+
+
+def _emulation(engine: Engine) -> Check:
+    from orchestrator.engine import emulation
+
+    if engine.architecture != host_architecture():
+        detail = f"this Python is for {host_architecture()} and the engine is {engine.architecture}, so all is emulated"
+        status: Status = "warning" if emulation.can_run(engine, host_architecture()) else "missing"
+        return Check("emulation", status, detail, "Use a Python and an engine for one architecture.")
+    if engine.architecture == "amd64":
+        return Check("emulation", "ok", "none is needed")
+    if emulation.can_run(engine, "amd64"):
+        return Check("emulation", "ok", "the engine runs amd64 programs, such as the Android NDK")
+    detail = "the engine runs no amd64 programs. Only builds with the Android NDK need that"
+    return Check("emulation", "warning", detail, emulation.REMEDY)
+
+
+def _engine(engine: Engine) -> Check:
+    detail = f"{'rootless ' * engine.rootless}{engine.name} {engine.version} ({engine.address.origin})"
+    if not engine.enforces_memory:
+        return Check(
+            "engine",
+            "warning",
+            f"{detail} does not enforce memory limits",
+            "Boot with cgroup v2, or use an engine that runs as root.",
+        )
+    return Check("engine", "ok", detail)
+
+
+def _debian() -> Check:
+    if mirrors := apt_settings.configured_mirrors():
+        return Check("debian", "ok", redact(" ".join(mirrors)))
+    remedy = "Where that image cannot be pulled, set ORCHESTRATOR_DEBIAN_MIRROR."
+    return Check("debian", "warning", "no mirror is configured, so the official Debian image's will be used", remedy)
+
+
+def _wheels() -> Check:
+    settings = wheels.pip_settings()
+    places_ = [*settings.find_links, *settings.indexes, *filter(None, [settings.torch_index])]
+    if not places_:
+        return Check("wheels", "missing", "pip's settings name no index and no folder", "See `pip config debug`.")
+    return Check("wheels", "ok", redact(" ".join(places_)))

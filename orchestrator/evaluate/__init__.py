@@ -1,0 +1,1 @@
+"""Runs a plan, and decides each cell's result."""

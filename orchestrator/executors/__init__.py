@@ -1,0 +1,1 @@
+"""Where a job runs: in a container here, natively on a Mac, or on a Dask worker."""

@@ -1,0 +1,1 @@
+"""`--cluster`: this process keeps the graph, the lock and the results, and Dask workers execute the steps."""

@@ -1,0 +1,196 @@
+"""What a worker keeps for one run: its own store and engine, and the locks and links that the run holds there.
+
+Dask never stops a task that has started. So a session watches a value that its client keeps on the worker, and calls
+off all its work once that is gone, which the scheduler sees to however the client ends.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import pickle
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from orchestrator import cancellation, digests, places, progress
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import InfrastructureError, OrchestratorError, from_os_error
+from orchestrator.evaluate.evaluator import SPARE_THREADS
+from orchestrator.evaluate.hosts import this_host
+from orchestrator.graph.scheduler import drive
+from orchestrator.imaging.contents import MACHINES, host_architecture
+from orchestrator.resolver import Resolver
+from orchestrator.store.address import CacheAddress
+from orchestrator.store.local import open_store
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.5
+_sessions: dict[str, WorkerSession] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class About:
+    """`architectures` are those of the images that it runs. With none, `lack` says why."""
+
+    name: str
+    host: str
+    threads: int
+    native: str
+    architectures: tuple[str, ...]
+    lack: str | None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An error travels as its class and its fields, since pickle would call it with the wrong arguments."""
+
+    value: Any = None
+    error: tuple[type[OrchestratorError], dict[str, Any]] | None = None
+    notices: tuple[str, ...] = ()
+
+    def result(self) -> Any:
+        if self.error is None:
+            return self.value
+        kind, fields = self.error
+        error = kind.__new__(kind, fields["message"])
+        vars(error).update(fields)
+        raise error
+
+
+class WorkerSession:
+    def __init__(self, threads: int, cache: CacheAddress | None) -> None:
+        self.threads = threads
+        self.held: dict[str, tuple[ExitStack, Any]] = {}
+        self._calls, self._idle = 0, threading.Condition()
+        self._closed = threading.Event()
+        with cancellation.scope() as self._cancel:
+            self._context = contextvars.copy_context()
+        with ExitStack() as stack:
+            self.store = stack.enter_context(open_store(places.home(), cache=cache))
+            self.scratch = stack.enter_context(self.store.scratch())
+            engine = stack.enter_context(OnDemand(places.home()))
+            # It resolves nothing: each step comes with its recipe, which names its downloads by hash.
+            self.resolver = Resolver(host_architecture(), self.scratch / "none.lock", self.store, engine, True, False)
+            self._stack = stack.pop_all()
+
+    def call(self, payload: bytes) -> Reply | None:
+        """None if the session ended first."""
+        with self._idle:
+            if self._closed.is_set():
+                return None
+            self._calls += 1
+        try:
+            return self._context.copy().run(self._reply, payload)
+        except (cancellation.Cancelled, asyncio.CancelledError):
+            return None
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
+
+    def drive(self, main: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """As `drive` does, but it is the session's end that calls the work off."""
+        stoppers: list[Callable[[], object]] = []
+
+        async def stoppable() -> T:
+            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+            assert task
+            stoppers.append(lambda: loop.call_soon_threadsafe(task.cancel))
+            if self._closed.is_set():
+                raise cancellation.Cancelled
+            return await main()
+
+        with cancellation.stopped_by(lambda: [stop() for stop in stoppers]):
+            return drive(stoppable, self.threads + SPARE_THREADS)
+
+    def close(self) -> None:
+        """Returns once its containers are gone and its locks are free."""
+        with self._idle:
+            self._closed.set()
+            self._cancel()
+            self._idle.wait_for(lambda: not self._calls)
+            with self._stack:
+                while self.held:
+                    self._stack.push(self.held.popitem()[1][0])
+
+    def watch(self, is_wanted: Callable[[], bool]) -> None:
+        while is_wanted() and not self._closed.wait(_WATCH_SECONDS):
+            pass
+
+    def _reply(self, payload: bytes) -> Reply:
+        notices: list[str] = []
+        listener = progress.Listener()
+        listener.notice = notices.append  # type: ignore[method-assign, assignment]
+        function, arguments = pickle.loads(payload)
+        error: OrchestratorError
+        try:
+            with progress.reported_to(listener):
+                return Reply(function(self, *arguments), notices=tuple(notices))
+        except OrchestratorError as known:
+            error = known
+        except OSError as unexpected:
+            error = from_os_error(unexpected)
+        return Reply(error=(type(error), vars(error)), notices=tuple(notices))
+
+
+async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: Any) -> About | str:
+    """Or why this worker cannot take part. `lease` is the key of the value that the client keeps here."""
+
+    def work() -> About | str:
+        if code != fingerprint():
+            return "it has another version of orchestrator"
+        try:
+            session = _sessions[lease] = WorkerSession(dask_worker.state.nthreads, cache)
+        except (OrchestratorError, OSError) as error:
+            return str(error)
+        threading.Thread(target=_outlast, args=(lease, lambda: lease in dask_worker.data), daemon=True).start()
+        declared, lack = [each for each in MACHINES if each in dask_worker.state.total_resources], None
+        try:
+            session.resolver.engine()
+        except InfrastructureError as error:
+            lack = error.message
+        return About(
+            name=str(dask_worker.name),
+            host=this_host(),
+            threads=session.threads,
+            native=session.resolver.host,
+            architectures=() if lack else tuple(declared or [session.resolver.host]),
+            lack=lack,
+        )
+
+    return await asyncio.to_thread(work)
+
+
+def step(lease: str, payload: bytes) -> bytes:
+    """A task of Dask's, which waits its turn among those of other clients. Empty if there is no such session."""
+    session = _sessions.get(lease)
+    return pickle.dumps(reply) if session and (reply := session.call(payload)) else b""
+
+
+async def chore(lease: str, payload: bytes) -> bytes:
+    """The same, at once. A run that holds a lock must never queue behind one that waits for it."""
+    return await asyncio.to_thread(step, lease, payload)
+
+
+async def end(lease: str) -> None:
+    if session := _sessions.get(lease):
+        await asyncio.to_thread(session.close)
+
+
+@functools.cache
+def fingerprint() -> str:
+    """Of our own code. A worker with other code could store other outputs under the same key."""
+    package = Path(places.__file__).parent
+    return digests.of_json({str(each.relative_to(package)): digests.of_file(each) for each in package.rglob("*.py")})
+
+
+def _outlast(lease: str, is_wanted: Callable[[], bool]) -> None:
+    _sessions[lease].watch(is_wanted)
+    with suppress(OrchestratorError, OSError):  # There is nobody left to tell.
+        _sessions.pop(lease).close()

@@ -1,0 +1,124 @@
+"""The executor for this machine. The engine and its images are obtained only when a step needs them."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable
+from contextlib import nullcontext
+
+from orchestrator.devices import locks
+from orchestrator.executors import limits, native, sealed
+from orchestrator.graph.scheduler import Once, Slots, noting_failure
+from orchestrator.graph.step import Job
+from orchestrator.imaging import dockerfile, repack
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.resolver import Resolver
+from orchestrator.results import StepResult
+from orchestrator.store.records import Record
+
+
+class LocalExecutor:
+    """Its modules that import the docker SDK are loaded late, to keep a cached run quick."""
+
+    def __init__(self, resolver: Resolver, slots: Slots, journal: list[StepResult]) -> None:
+        self._resolver, self._store, self._slots, self._journal = resolver, resolver.store, slots, journal
+        self._images: Once[None] = Once()
+        self.image_records: dict[str, Record] = {}  # By tag.
+        self._compiling = 0
+
+    async def prepare(self, job: Job) -> None:
+        resolver = self._resolver
+        self._compiling += job.compiles
+        if job.step.image:
+            await self.image(resolver.catalogue.by_tag(job.step.image))
+        await asyncio.to_thread(resolver.input_files.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
+
+    def execute(self, job: Job) -> Record:
+        # A timing is the one kind that is not reusable, and has the host to itself already.
+        with locks.host_shared() if job.reusable and not (job.builder and job.builder.destination) else nullcontext():
+            if job.builder:
+                return sealed.execute(job, lambda seal: native.start(job, seal), self._store)
+            engine = self._resolver.engine()
+            compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
+            start = functools.partial(self._resolver.warm.run, job, most_idle=self._slots.count)
+            return sealed.execute(job, start, self._store, compilers)
+
+    def image(self, recipe: Recipe) -> Awaitable[None]:
+        """Afterwards the engine has the image."""
+        return self._images(recipe.key, lambda: self._obtain(recipe))
+
+    async def recall(self, recipe: Recipe) -> bool:
+        """Whether the image was ever built, by the word of the store or its cache alone. If so it counts as used."""
+        await asyncio.gather(*(self._recall(each) for each in recipe.lineage() if each.tag not in self.image_records))
+        return recipe.tag in self.image_records
+
+    async def _recall(self, recipe: Recipe) -> None:
+        record = await asyncio.to_thread(self._store.find, recipe.declared)
+        if record and repack.CONFIG in record.outputs and recipe.tag not in self.image_records:
+            self._note(recipe, record, cached=True)
+
+    async def _obtain(self, recipe: Recipe) -> None:
+        limits.fit(self._slots, await asyncio.to_thread(self._resolver.engine))
+        if await asyncio.to_thread(self._adopt, recipe):
+            for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
+                await asyncio.to_thread(self._adopt, ancestor)
+            return
+        if await self._restore(recipe):
+            return
+        await asyncio.to_thread(self._require_emulation, recipe)
+        fetching = asyncio.to_thread(
+            self._resolver.input_files.provide, recipe.context.values(), f"image {recipe.name}"
+        )
+        await asyncio.gather(fetching, *map(self.image, recipe.parents))
+        await self._slots.run(lambda: self._build(recipe))
+
+    async def _restore(self, recipe: Recipe) -> bool:
+        """From the cache or a bundle. It needs neither the downloads nor the images that only helped to build it."""
+        from orchestrator.imaging import transfer
+
+        if not (record := await asyncio.to_thread(transfer.stocked, recipe, self._store)):
+            return False
+        if lower := dockerfile.lower(recipe):
+            await self.image(lower)
+
+        def load() -> bool:
+            with locks.host_shared():
+                return transfer.restore(recipe, record, self._resolver.engine(), self._store)
+
+        if not await self._slots.run(load):
+            return False
+        self._note(recipe, record, cached=True)
+        return True
+
+    def _require_emulation(self, recipe: Recipe) -> None:
+        """Before anything is downloaded for an image that could not be built."""
+        from orchestrator.engine import emulation
+
+        if not dockerfile.only_copies(recipe):
+            emulation.require(self._resolver.engine(), recipe.architecture, f"image {recipe.name}")
+
+    def _adopt(self, recipe: Recipe) -> bool:
+        from orchestrator.imaging import transfer
+
+        if record := transfer.adopt(recipe, self._resolver.engine(), self._store):
+            self._note(recipe, record, cached=True)
+        return record is not None
+
+    def _build(self, recipe: Recipe) -> None:
+        from orchestrator.imaging import builder
+
+        with self._store.working_on(recipe.key):
+            if self._adopt(recipe):  # Another process built it while we waited.
+                return
+            with locks.host_shared(), noting_failure(self._journal, "image", recipe.key, recipe.name):
+                record = builder.build(recipe, self._resolver.engine(), self._store)
+            self._note(recipe, record, cached=False)
+
+    def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:
+        self.image_records[recipe.tag] = record
+        self._store.mark_used(record, recipe.commit)
+        seconds = 0 if cached else round(record.seconds, 2)
+        self._journal.append(
+            StepResult(kind="image", key=recipe.key, label=recipe.name, cached=cached, seconds=seconds)
+        )

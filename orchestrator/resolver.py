@@ -1,0 +1,133 @@
+"""The store, a lock, and the means to fill both."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import functools
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from orchestrator import digests, progress
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import InputError, Location
+from orchestrator.executors.warm import WarmPool
+from orchestrator.graph.scheduler import drive
+from orchestrator.imaging.contents import Architecture
+from orchestrator.pins import compilers, lockfile, locking
+from orchestrator.pins.catalogue import Catalogue, InputFiles
+from orchestrator.pins.lockfile import Lock, NotLocked
+from orchestrator.pins.registries import Gone, Registries
+from orchestrator.pins.requirements import Requirement
+from orchestrator.sources import packs
+from orchestrator.sources.history import History
+from orchestrator.store.local import Store
+
+T = TypeVar("T")
+# Working it out may itself need the lock, and then raises NotLocked.
+Needs = Callable[[], list[Requirement]]
+
+
+class Resolver:
+    """`left_out` are the files that do not count as changes to a checkout."""
+
+    def __init__(
+        self,
+        host: Architecture,
+        lock_path: Path,
+        store: Store,
+        engine: OnDemand,
+        locked: bool,
+        offline: bool,
+        left_out: Collection[Path] = (),
+    ) -> None:
+        self.host, self.lock_path, self.store, self.engine = host, lock_path, store, engine
+        self.warm = WarmPool(store, engine)
+        self._locked, self._offline = locked, offline
+        self._renewed: set[str] = set()
+        self.history = History(store, offline, left_out)
+        self._registries = Registries(store, engine, offline, functools.partial(packs.archive_of, self.history.mirror))
+        self.input_files = InputFiles(store.blobs, self._registries)
+        self._use(lockfile.read(lock_path))
+
+    def _use(self, lock: Lock) -> None:
+        self.lock, self.history.commits = lock, lock.commits
+        self.default_compiler = compilers.default(lock, is_fixed=self._locked or self._offline)
+        self.catalogue = Catalogue(lock, self.host, self.input_files)
+
+    def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False, packages: bool = True) -> None:
+        """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all.
+
+        An `update` without `packages` moves only the revisions.
+        """
+        with suppress(NotLocked):
+            if not (again or update or self._stale(needs())):
+                return
+        drive(lambda: asyncio.to_thread(self._resolve, needs, again, update, packages), threads=1)
+
+    def _resolve(self, needs: Needs, again: Sequence[str], update: bool, packages: bool) -> None:
+        with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
+            before = lockfile.read(self.lock_path)  # Another process may have added to it.
+            self._use(copy.deepcopy(before))
+            self.history.reach = "fetch" if self._locked else "update" if update else "resolve"
+            try:
+                needed = needs()
+            except NotLocked as missing:
+                self._refuse([str(missing)])
+                raise
+            finally:
+                self.history.reach = "nothing"
+            again = [requirement.name for requirement in locking.with_bases(needed)] if update and packages else again
+            if self._locked:
+                self._refuse([*self._stale(needed), *again])
+            locking.fill(self.lock, needed, self._registries, again)
+            if self.lock.differs_from(before):
+                lockfile.write(self.lock_path, self.lock)
+
+    def _stale(self, needed: Sequence[Requirement]) -> list[str]:
+        return [
+            requirement.name
+            for requirement in locking.with_bases(needed)
+            if locking.packages(self.lock, requirement) is None
+        ]
+
+    def _refuse(self, stale: Sequence[str]) -> None:
+        if stale:
+            state = f"is stale: it has no current {', '.join(stale)}" if self.lock_path.exists() else "is missing"
+            raise InputError(
+                f"the lock {state}", "Run `orchestrator lock`, and commit the result.", Location(self.lock_path)
+            )
+
+    def share_downloads(self, needed: Sequence[Requirement]) -> None:
+        """Afterwards a cache that can be written has them, whether or not anything was built from them."""
+        if not (remote := self.store.remote) or remote.address.read_only:
+            return
+        locked = {each for requirement in locking.with_bases(needed) for each in self.catalogue.packages(requirement)}
+        by_hash = {each.sha256: each for each in locked if each.may_be_passed_on}
+
+        def fetch() -> None:
+            self._registries.fetch([by_hash[each] for each in remote.lacking(list(by_hash))], "the cache")
+
+        drive(lambda: asyncio.to_thread(fetch), threads=1)
+
+    def can_renew(self, gone: Gone) -> bool:
+        return not self._locked and not self._renewed.issuperset(self._sections_with(gone))
+
+    def renewing(self, needs: Needs, work: Callable[[], T]) -> T:
+        """Fills the lock and does `work`. If a locked file has left its mirror, resolves again and repeats it."""
+        again: list[str] = []
+        while True:
+            try:
+                self.fill_lock(needs, again)
+                return work()
+            except Gone as gone:
+                if not self.can_renew(gone):
+                    raise
+                progress.notice(f"No mirror has {gone.package.filename} any more, so the lock is resolved again.")
+                again = self._sections_with(gone)
+                self._renewed.update(again)
+
+    def _sections_with(self, gone: Gone) -> list[str]:
+        return [name for name, section in self.lock.sections.items() if gone.package in section.packages]

@@ -1,0 +1,1 @@
+"""What `verify`, `images` and `bundle` check or pass on."""

@@ -1,0 +1,1 @@
+"""Finished runs, read again from their traces."""

@@ -1,1 +1,0 @@
-"""Checking what was built, and passing it on."""

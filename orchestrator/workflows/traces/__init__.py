@@ -1,1 +1,0 @@
-"""Runs that are over, read again from their traces."""

@@ -9,6 +9,8 @@ import platformdirs
 
 from orchestrator.errors import Location, SettingError
 
+PathLike = str | os.PathLike[str]
+
 _PACKAGE = Path(__file__).resolve().parent
 
 

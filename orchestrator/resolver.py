@@ -1,4 +1,4 @@
-"""The store, a lock, and the means to fill both."""
+"""Keeps a lock current: adds what it lacks, and resolves again what has left its mirror."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator import digests, progress
+from orchestrator import digests, progress, urls
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location
-from orchestrator.executors.warm import WarmPool
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging.contents import Architecture
-from orchestrator.pins import compilers, lockfile, locking
+from orchestrator.pins import compilers, lockfile, locking, releases, requirements
 from orchestrator.pins.catalogue import Catalogue, InputFiles
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.registries import Gone, Registries
+from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
 from orchestrator.sources import packs
-from orchestrator.sources.history import History
+from orchestrator.sources.history import History, NotFetched
 from orchestrator.store.local import Store
 
 T = TypeVar("T")
@@ -31,7 +31,10 @@ Needs = Callable[[], list[Requirement]]
 
 
 class Resolver:
-    """`left_out` are the files that do not count as changes to a checkout."""
+    """`lock` and `catalogue` are replaced whenever the lock is read again.
+
+    `left_out` are the files that do not count as changes to a checkout. `source` is the manifest's.
+    """
 
     def __init__(
         self,
@@ -42,20 +45,49 @@ class Resolver:
         locked: bool,
         offline: bool,
         left_out: Collection[Path] = (),
+        source: str | None = None,
     ) -> None:
-        self.host, self.lock_path, self.store, self.engine = host, lock_path, store, engine
-        self.warm = WarmPool(store, engine)
-        self._locked, self._offline = locked, offline
-        self._renewed: set[str] = set()
+        self.lock_path = lock_path
         self.history = History(store, offline, left_out)
+        self._host = host
+        self._store = store
+        self._locked = locked
+        self._offline = offline
+        self._source = digests.of_json(urls.without_secrets(source))[:16] if source else None
+        self._renewed: set[str] = set()
         self._registries = Registries(store, engine, offline, functools.partial(packs.archive_of, self.history.mirror))
         self.input_files = InputFiles(store.blobs, self._registries)
-        self._use(lockfile.read(lock_path))
+        self.reload()
+
+    def reload(self) -> None:
+        self._use(lockfile.read(self.lock_path))
 
     def _use(self, lock: Lock) -> None:
-        self.lock, self.history.commits = lock, lock.commits
+        # What was resolved in another source does not hold in this one. A release's commit is its wheel's.
+        if lock.source != self._source:
+            lock.commits = {name: commit for name, commit in lock.commits.items() if lock.is_release(name)}
+        lock.source = self._source
+        self.lock = lock
+        self.history.commits = lock.commits
         self.default_compiler = compilers.default(lock, is_fixed=self._locked or self._offline)
-        self.catalogue = Catalogue(lock, self.host, self.input_files)
+        self.catalogue = Catalogue(lock, self._host, self.input_files)
+
+    def wheel_commit(self, release: Release) -> str:
+        """The commit that the release's own wheel records."""
+        sdk = requirements.sdk(release.version, self._host)
+        locking.fill(self.lock, [sdk], self._registries, [sdk.name] if self.history.reach == "update" else ())
+        wheels = self.lock.sections[sdk.name].packages
+        self._registries.fetch(wheels, release.revision)
+        return releases.commit_of(self._store.blobs.path(wheels[0].sha256))
+
+    def check(self, needs: Needs) -> None:
+        """Refuses a stale lock, as far as that shows without fetching anything."""
+        try:
+            self._refuse(self._stale(needs()))
+        except NotFetched:
+            pass
+        except NotLocked as missing:
+            self._refuse([str(missing)])
 
     def fill_lock(self, needs: Needs, again: Sequence[str] = (), update: bool = False, packages: bool = True) -> None:
         """Afterwards the lock answers all `needs`. It resolves afresh the sections `again`, or with `update` all.
@@ -68,7 +100,7 @@ class Resolver:
         drive(lambda: asyncio.to_thread(self._resolve, needs, again, update, packages), threads=1)
 
     def _resolve(self, needs: Needs, again: Sequence[str], update: bool, packages: bool) -> None:
-        with self.store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
+        with self._store.working_on(digests.of_bytes(bytes(self.lock_path.resolve()))):
             before = lockfile.read(self.lock_path)  # Another process may have added to it.
             self._use(copy.deepcopy(before))
             self.history.reach = "fetch" if self._locked else "update" if update else "resolve"
@@ -102,7 +134,7 @@ class Resolver:
 
     def share_downloads(self, needed: Sequence[Requirement]) -> None:
         """Afterwards a cache that can be written has them, whether or not anything was built from them."""
-        if not (remote := self.store.remote) or remote.address.read_only:
+        if not (remote := self._store.remote) or remote.address.read_only:
             return
         locked = {each for requirement in locking.with_bases(needed) for each in self.catalogue.packages(requirement)}
         by_hash = {each.sha256: each for each in locked if each.may_be_passed_on}

@@ -142,7 +142,7 @@ def source_project(new_project, vendors):
 def registries(upstream, monkeypatch, tmp_path):
     """Stand-ins for all that the lock of a source build names. There is no torch between 2.10 and 2.13."""
     with serving() as mirror:
-        names = ("base", "toolchain", "source", "compiler", "export", "export-source", "adb")
+        names = ("base", "toolchain", "source", "compiler", "export", "export-source")
         images = [contents(name) for name in names]
         mirror.publish_debian({name: {} for image in images for name in image.debs_for(host_architecture())})
         for name in sorted({name for image in images for name in image.wheels}):

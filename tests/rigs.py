@@ -185,13 +185,6 @@ def rig(engine, tmp_path_factory):
         yield Rig(engine, tmp_path_factory.mktemp("rig"), stack)
 
 
-@pytest.fixture(scope="session")
-def adb_client(engine):
-    """What an AdbLink takes to run adb from its container."""
-    tag = rig_images.adb_client(engine)
-    return lambda: (engine, tag)
-
-
 @pytest.fixture
 def phone(rig, monkeypatch):
     return _pointed_at(Phone(rig), monkeypatch)

@@ -98,7 +98,7 @@ def check(ran, real, executions):
 
 
 def test_a_real_model_runs_and_its_outputs_trace_and_peak_memory_come_back(bench, real, tmp_path):
-    launch = replace(ONCE, executions=7, method="forward", outputs=True, affinity=1)
+    launch = replace(ONCE, executions=7, extra=("--method_name=forward",), outputs=True, affinity=1)
     ran = bench.run(bench.stage(*real.files), launch, tmp_path)
     check(ran, real, 7)
     assert 5e6 < ran.peak_memory < 200e6
@@ -110,12 +110,6 @@ def test_a_linux_runner_loads_none_of_the_boards_own_libraries(board, real):
         link.run(["mkdir", "-p", folder := f"{link.workspace()}/runs/any"], timeout=30)
         found = re.findall(r"=> (\S+)", link.run([loader, "--list", *rest], timeout=30, folder=folder).text)
     assert len(found) > 5 and [path for path in found if "runners/" not in path] == []
-
-
-def test_a_real_model_runs_through_the_pinned_adb(phone, adb_client, real, tmp_path):
-    with closing(AdbLink(client=adb_client)) as link, (bench := Bench(link, "adb")).held():
-        check(bench.run(bench.stage(*real.files), replace(ONCE, outputs=True), tmp_path), real, 1)
-        assert link.contained
 
 
 @on_the_phone

@@ -5,11 +5,11 @@ import socket
 from contextlib import closing
 
 import pytest
+from orchestrator.devices.adb_server import Listed
 
 from orchestrator.commands import devices
-from orchestrator.devices import adb_server, conditions, identity, launcher
+from orchestrator.devices import adb, conditions, identity, launcher
 from orchestrator.devices.adb import AdbLink
-from orchestrator.devices.adb_server import Listed
 from orchestrator.devices.bench import Bench
 from orchestrator.devices.link import Absent, Dropped, Unusable
 from orchestrator.devices.shell import LocalLink
@@ -121,10 +121,10 @@ def test_a_destination_that_is_no_host_never_reaches_ssh(text):
 
 def test_a_phone_without_permissions_and_twin_serials_have_their_own_remedies():
     with pytest.raises(Unusable) as refusal:
-        adb_server.choose([Listed("A", "no permissions (missing udev rules?); see [...]")], None)
+        adb.choose([Listed("A", "no permissions (missing udev rules?); see [...]")], None)
     assert refusal.value.state == "no permissions" and "udev" in refusal.value.remedy
     with pytest.raises(Unusable, match="2 devices have the serial A"):
-        adb_server.choose([Listed("A", "device")] * 2, "A")
+        adb.choose([Listed("A", "device")] * 2, "A")
 
 
 @pytest.mark.parametrize(

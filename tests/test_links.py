@@ -11,9 +11,8 @@ from contextvars import copy_context
 import pytest
 
 from orchestrator import cancellation, digests
-from orchestrator.devices import adb_container, shell
+from orchestrator.devices import shell
 from orchestrator.devices.adb import AdbLink
-from orchestrator.devices.adb_server import Server
 from orchestrator.devices.link import Dropped, Full
 from orchestrator.devices.shell import LocalLink
 from orchestrator.devices.ssh import SshLink
@@ -23,11 +22,9 @@ from tests.support import eventually
 AWKWARD = ["two words", "it's", '"', "$(touch gone)", "`id`", "a\nb", "*", "=1", "-n", "\\", "é<script>", ""]
 # One child leaves the process group, as Ninja's do.
 FAMILY = ["sh", "-c", "echo begun; setsid sleep 7001 & sleep 7001"]
-# What only the device's shell decides need not be tried again through the container.
-each_shell = pytest.mark.parametrize("way", ["adb", "ssh"], indirect=True)
 
 
-@pytest.fixture(params=["adb", "adb in a container", "ssh"])
+@pytest.fixture(params=["adb", "ssh"])
 def way(request, engine):
     return request.param
 
@@ -38,11 +35,9 @@ def device(way, request):
 
 
 @pytest.fixture
-def link(way, device, request):
-    client = request.getfixturevalue("adb_client") if "container" in way else None
-    with closing(SshLink(device.destination) if way == "ssh" else AdbLink(client=client)) as made:
+def link(way, device):
+    with closing(SshLink(device.destination) if way == "ssh" else AdbLink()) as made:
         made.workspace()
-        assert way == "ssh" or made.contained == bool(client)
         yield made
 
 
@@ -55,7 +50,6 @@ def random_file(path, size):
     return path, digests.of_file(path)
 
 
-@each_shell
 def test_arguments_folders_and_variables_stay_text(link):
     folder = f"{link.workspace()}/{''.join(AWKWARD)}"
     link.run(["mkdir", folder], timeout=30)
@@ -64,14 +58,12 @@ def test_arguments_folders_and_variables_stay_text(link):
     assert done.text == "".join(f"[{each}]" for each in [folder, "$HOME 'x", *AWKWARD])
 
 
-@each_shell
 def test_a_crash_and_a_status_of_255_are_results_with_both_streams(link):
     done = link.run(["sh", "-c", "echo out; echo err >&2; exit 255"], timeout=30)
     assert (done.status, done.output, done.timed_out) == (255, b"out\nerr\n", False)
     assert link.run(["sh", "-c", "kill -s ABRT $$"], timeout=30).status == 134
 
 
-@each_shell
 def test_a_time_limit_kills_the_command_and_its_children(link, device):
     done = link.run(FAMILY, timeout=0.5)
     assert (done.timed_out, done.output) == (True, b"begun\n")
@@ -98,29 +90,19 @@ def test_cancelling_kills_the_command(link, device):
     eventually(lambda: not sleepers(device), 10)
 
 
-def test_our_own_sigkill_kills_the_command_and_the_container(way, device, engine, request, tmp_path):
-    tag = request.getfixturevalue("adb_client")()[1] if "container" in way else None
+def test_our_own_sigkill_kills_the_command(way, device):
     program = f"""
-from pathlib import Path
 from orchestrator.devices import adb, ssh
-from orchestrator.engine.on_demand import OnDemand
-engine = OnDemand(Path({str(tmp_path)!r}))
-link = ssh.SshLink("board") if {way == "ssh"} else adb.AdbLink(client={tag!r} and (lambda: (engine(), {tag!r})))
+link = ssh.SshLink("board") if {way == "ssh"} else adb.AdbLink()
 link.run({FAMILY!r}, timeout=60)
 """
-
-    def containers():
-        ours = {"label": f"orchestrator.home={digests.of_bytes(bytes(tmp_path))[:16]}"}
-        return engine.api.containers(all=True, filters=ours)
-
-    process = subprocess.Popen([sys.executable, "-c", program], env=os.environ | {"DOCKER_HOST": engine.address.url})
+    process = subprocess.Popen([sys.executable, "-c", program])
     try:
         eventually(lambda: len(sleepers(device)) == 2, 30)
-        assert len(containers()) == bool(tag)
     finally:
         process.kill()
         process.wait()
-    eventually(lambda: not sleepers(device) and not containers(), 10)
+    eventually(lambda: not sleepers(device), 10)
 
 
 def test_a_file_goes_there_once_comes_back_whole_and_is_mended_if_damaged(link, device, tmp_path):
@@ -135,7 +117,6 @@ def test_a_file_goes_there_once_comes_back_whole_and_is_mended_if_damaged(link, 
     assert digests.of_file(tmp_path / "back") == sha256
 
 
-@each_shell
 def test_a_full_device_is_named_before_anything_is_sent(link, device, tmp_path):
     local, sha256 = random_file(tmp_path / "file", 3_000_000)
     device.fill(leaving=2_048_000)
@@ -177,29 +158,6 @@ def test_a_link_that_goes_silent_is_dropped_not_timed_out_and_the_device_kills_t
         assert isinstance(running.exception(), Dropped)
         eventually(lambda: not sleepers(board), 10)
         board.cut()
-
-
-def test_a_server_of_another_version_never_meets_the_pinned_client(phone, adb_client, monkeypatch):
-    with closing(AdbLink(client=adb_client)) as before, closing(AdbLink(client=adb_client)) as after:
-        before.workspace()
-        monkeypatch.setattr(Server, "version", lambda _: 40)
-        with pytest.raises(Dropped, match="replaced"):
-            before.run(["true"], timeout=30)
-        assert (after.run(["true"], timeout=30).status, after.contained) == (0, False)
-
-
-def test_an_engine_on_another_network_is_not_used_for_adb(phone, adb_client, monkeypatch):
-    monkeypatch.setattr(adb_container, "_NETWORK", "/proc/self/ns/pid")  # One that the container does not share.
-    with closing(AdbLink(client=adb_client)) as link:
-        assert (link.run(["true"], timeout=30).status, link.contained) == (0, False)
-
-
-def test_a_phone_is_still_reached_when_there_is_no_engine(phone):
-    def client():
-        raise InfrastructureError("no engine", "Install one.")
-
-    with closing(AdbLink(client=client)) as link:
-        assert (link.run(["true"], timeout=30).status, link.contained) == (0, False)
 
 
 def test_a_huge_output_keeps_its_start_and_its_end(tmp_path):

@@ -17,8 +17,7 @@ from orchestrator import digests, workflows
 from orchestrator.ci import baselines as results
 from orchestrator.commands.inspect import inspect
 from orchestrator.errors import InputError
-from orchestrator.sharing import bundle_files
-from orchestrator.store import address, encryption
+from orchestrator.store import address, encryption, privacy
 from orchestrator.store.local import open_store
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
@@ -218,9 +217,9 @@ def test_which_files_count_as_secret(tmp_path):
     plain = ["net.py", "secrets.py", "tokenizer.json", "keypoints.npy", "id_rsa.pub", "../library/layers.py"]
     write(top, dict.fromkeys([*secret, *plain], "text"))
     (top / "settings").symlink_to(".env")
-    assert [name for name in plain if bundle_files.is_secret((top / name).resolve(), top)] == []
-    assert all(bundle_files.is_secret((top / name).resolve(), top) for name in secret)
-    assert bundle_files.is_secret(top / "settings", top)
+    assert [name for name in plain if privacy.is_secret((top / name).resolve(), top)] == []
+    assert all(privacy.is_secret((top / name).resolve(), top) for name in secret)
+    assert privacy.is_secret(top / "settings", top)
 
 
 DECLARED = {"kind": "export", "request": {"source": {"file": "net.py", "name": "build"}}}

@@ -1,46 +1,37 @@
 """The shape of the package: its layers, its public surface and what `--help` loads."""
 
-import ast
 import dataclasses
 import inspect
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from orchestrator import results, workflows
+from orchestrator.manifest.schema import ExperimentSpec, ExportSpec
+from orchestrator.manifest.schema.fields import effects
 from orchestrator.results import bisection
 from tests.support import REPO
 
-LAYERS = [
-    "__main__", "cli", "workflows", "report", "steps", "targets", "devices", "bisection", "analysis", "graph",
-    "sources", "pins", "imaging", "store", "engine", "manifest", "formats", "results", "costs", "files", "ownership",
-    "places", "digests", "cancellation", "progress", "errors", "urls", "__init__", "__version__",
-]  # fmt: skip
+
+def test_imports_point_down_the_layers_and_form_no_circle():
+    """The contracts are in pyproject.toml."""
+    done = subprocess.run(
+        [Path(sys.executable).with_name("lint-imports"), "--no-cache"], cwd=REPO, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "4 kept" in done.stdout, done.stdout
 
 
-def imports():
-    """Each part of the package, with each module that one of its files imports."""
-    for path in (REPO / "orchestrator").rglob("*.py"):
-        part = path.relative_to(REPO / "orchestrator").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((part, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                yield from ((part, [*node.module.split("."), alias.name]) for alias in node.names)
+def test_every_key_of_an_export_and_an_experiment_says_what_it_changes():
+    for section in (ExportSpec(backend="xnnpack"), ExperimentSpec(target="qemu")):
+        assert effects(section).keys() == type(section).model_fields.keys()
 
+    class Forgetful(ExperimentSpec):
+        new_key: bool = False
 
-def test_imports_point_down_the_layers():
-    ours = {(part, name[1]) for part, name in imports() if name[0] == "orchestrator" and "guest" not in (part, name[1])}
-    assert len(ours) > 40
-    assert [(part, other) for part, other in ours if LAYERS.index(other) < LAYERS.index(part)] == []
-
-
-def test_guest_and_host_never_import_each_other_and_only_the_guest_imports_torch():
-    crossing = [
-        name for part, name in imports() if name[0] == "orchestrator" and (part == "guest") != (name[1] == "guest")
-    ]
-    assert crossing == []
-    assert {part for part, name in imports() if name[0] in ("torch", "torchao", "executorch")} == {"guest"}
+    with pytest.raises(TypeError, match="new_key does not say"):
+        effects(Forgetful(target="qemu"))
 
 
 def test_help_loads_no_heavy_library():

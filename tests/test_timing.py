@@ -57,7 +57,6 @@ def test_a_real_runner_executes_a_real_pte_through_adbd_and_sshd(cnn, phone, boa
     assert outcome.cell(ODD)["conditions"][0]["celsius"] == 31.5
     assert outcome.cell(ODD)["device"]["identity"]["model"] == "Rig <1>"
     assert "taskset 1 " in Path(outcome.cell(ODD)["log"]).read_text()
-    assert "adb" in [step["label"] for step in outcome.steps]
 
 
 def test_the_sides_of_a_comparison_take_turns_and_a_confounded_pair_says_so(cnn, board):

@@ -13,8 +13,8 @@ import pytest
 from orchestrator import places
 from orchestrator.commands.verify import SecondBuild
 from orchestrator.engine import images
-from orchestrator.evaluate.project import open_workspace
-from orchestrator.graph.scheduler import Slots
+from orchestrator.evaluate.project import open_project
+from orchestrator.graph.slots import Slots
 from orchestrator.imaging import builder
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.plan.selection import select
@@ -89,14 +89,14 @@ def test_a_model_that_puts_the_clock_into_its_weights_is_caught_and_its_runner_i
 
 def test_an_image_that_does_not_repeat_is_told_by_its_file(engine, sme2, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", engine.address.url)
-    with open_workspace(select(sme2.folder / "sme2.yaml")) as workspace:
-        base = workspace.catalogue.image("base")
+    with open_project(select(sme2.folder / "sme2.yaml")) as project:
+        base = project.resolver.catalogue.image("base")
         steps = "mkdir /new && echo same > /new/same && { echo built; date +%N; } > /new/stamp"
         text = f"FROM {base.tag} AS stamp\nRUN {steps}\nFROM scratch\nCOPY --from=stamp /new /\n"
         recipe = Recipe("test-stamped", base.architecture, text, (), {}, (base,))
-        builder.build(recipe, engine, workspace.store)
+        builder.build(recipe, engine, project.store)
         try:
-            found = asyncio.run(SecondBuild(workspace, Slots(1), tmp_path / "kept").image(recipe))
+            found = asyncio.run(SecondBuild(project, Slots(1), tmp_path / "kept").image(recipe))
         finally:
             images.remove(engine, recipe.tag)
     assert not found.reproducible

@@ -180,3 +180,11 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
 def _named(cell: CellResult) -> str:
     facts = filter(None, (qualifier(cell), score(cell)))
     return "; ".join((cell.id, *facts))
+
+
+def with_unit(value: float, unit: str) -> str:
+    if unit.endswith(" ms"):
+        return f"{value:,.4g} {unit}" if value < 1 else f"{value:,.3f} {unit}"
+    if not unit:
+        return f"{value:.4g}"
+    return f"{value:,.0f} {unit.removesuffix('s') if value == 1 else unit}"

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import progress
+from orchestrator.analysis.tables import with_unit
 from orchestrator.bisection import differences
 from orchestrator.bisection.bisector import Bisector
-from orchestrator.bisection.questions import COMMAND, amount, side
+from orchestrator.bisection.questions import COMMAND, side
 from orchestrator.bisection.search import Answer
 from orchestrator.bisection.spans import Moved
 from orchestrator.bisection.subject import Subject
-from orchestrator.evaluate.evaluator import summarise
+from orchestrator.graph.scheduler import summarise
 from orchestrator.report.bisection import short
 from orchestrator.results.bisection import Bisection, Crossing, Role, Side, Tested
 
@@ -135,7 +136,7 @@ def _notes(bisector: Bisector, found: Answer, subject: Subject) -> Iterator[str]
     if len(known := [each for each in values if each is not None]) == 4:
         step, whole, unit = abs(known[0] - known[1]), abs(known[2] - known[3]), boundary[0].unit or ""
         if step < whole * _MOST:
-            yield f"This is {amount(step, unit)} of the {amount(whole, unit)} between the ends: others add to it."
+            yield f"This is {with_unit(step, unit)} of the {with_unit(whole, unit)} between the ends: others add to it."
     for member, reading in sides.items():
         for note in reading.notes:
             yield note if all(note in each.notes for each in boundary) else f"{short(member)}: {note}"

@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator import __version__, digests, files
 from orchestrator.bisection.questions import Reading
 from orchestrator.graph.cache import Readable
-from orchestrator.graph.step import Job, StepFailure
+from orchestrator.graph.step import FailureKind, Job, StepFailure
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.store.records import key_of
@@ -53,13 +53,22 @@ class Checkpoint:
         readable = Readable(store, job)
         for each in self._pages["failures"].get(key_of(job.step.declared), ()):
             if readable.still(each["reads"]) and store.blobs.intact(each["log"]["sha256"]):
-                return StepFailure(each["message"], each["remedy"], Blob(**each["log"]), each["reads"])
+                return StepFailure(
+                    each["message"],
+                    each["remedy"],
+                    job.step.kind,
+                    Blob(**each["log"]),
+                    FailureKind(each.get("kind", "error")),
+                    each["reads"],
+                )
         return None
 
     def add_failure(self, job: Job, failure: StepFailure) -> None:
         if failure.reads is not None:
             entry = {"message": failure.message, "remedy": failure.remedy, "log": dataclasses.asdict(failure.log)}
-            self._pages["failures"].setdefault(key_of(job.step.declared), []).append(entry | {"reads": failure.reads})
+            self._pages["failures"].setdefault(key_of(job.step.declared), []).append(
+                entry | {"kind": failure.kind, "reads": failure.reads}
+            )
             self._save()
 
     def discard(self) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from orchestrator.bisection.questions import Reading, amount
+from orchestrator.analysis.tables import with_unit
+from orchestrator.bisection.questions import Reading
 from orchestrator.results import Change
 
 # Of the whole inference. A timed operator always moves a little.
@@ -24,7 +25,7 @@ def operators(before: Reading, after: Reading, timed_in_turns: bool) -> tuple[Ch
 
 
 def _program(reading: Reading) -> dict[str, str]:
-    delegates = {name: amount(count, "delegates") for name, count in reading.delegates.items()}
+    delegates = {name: with_unit(count, "delegates") for name, count in reading.delegates.items()}
     return dict.fromkeys(reading.kernels or (), "a kernel") | delegates
 
 
@@ -35,5 +36,8 @@ def _costs(before: Reading, after: Reading) -> Iterator[Change]:
         if moves[name] > least:
             yield Change(
                 name,
-                *(amount(each.costs[name], each.cost_unit) if name in each.costs else None for each in (before, after)),
+                *(
+                    with_unit(each.costs[name], each.cost_unit) if name in each.costs else None
+                    for each in (before, after)
+                ),
             )

@@ -17,7 +17,7 @@ from orchestrator.errors import InputError, Location
 from orchestrator.manifest import reader, revisions
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import revision_name
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.report import gate as wording
 from orchestrator.results import CellResult, Results
 from orchestrator.results.gate import Thresholds

@@ -116,14 +116,6 @@ def cause(reason: str) -> str:
     return _INCIDENTAL.sub(lambda found: found[1] or "#" * (found[0][0] != "_"), reason)
 
 
-def amount(value: float, unit: str) -> str:
-    if unit.endswith(" ms"):
-        return f"{value:,.4g} {unit}" if value < 1 else f"{value:,.3f} {unit}"
-    if not unit:
-        return f"{value:.4g}"
-    return f"{value:,.0f} {unit.removesuffix('s') if value == 1 else unit}"
-
-
 def are_alike(good: Reading, bad: Reading) -> bool:
     if good.value is None or bad.value is None:
         return good.outcome == bad.outcome

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 
 from orchestrator.analysis import regressions, tables
 from orchestrator.analysis.operators import family
+from orchestrator.analysis.tables import with_unit
 from orchestrator.bisection import script
-from orchestrator.bisection.questions import OUTCOME, PASSED, Question, Reading, amount, cause
+from orchestrator.bisection.questions import OUTCOME, PASSED, Question, Reading, cause
 from orchestrator.errors import InfrastructureError
 from orchestrator.results import CellResult
 from orchestrator.steps.export import Exported
@@ -62,7 +63,7 @@ def of_cell(question: Question, cell: CellResult, model: Exported) -> Reading:
 
 
 def of_value(value: float, unit: str) -> Reading:
-    return Reading(seen=amount(value, unit), value=value, unit=unit)
+    return Reading(seen=with_unit(value, unit), value=value, unit=unit)
 
 
 def _asked_of(question: Question, cell: CellResult) -> Reading:

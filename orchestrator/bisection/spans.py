@@ -15,9 +15,9 @@ from packaging.version import Version
 from orchestrator import urls
 from orchestrator.bisection import differences
 from orchestrator.bisection.search import Ancestry, Concerns
-from orchestrator.bisection.subject import Subject
+from orchestrator.bisection.subject import Subject, published
 from orchestrator.errors import InputError
-from orchestrator.evaluate.project import Workspace
+from orchestrator.evaluate.project import Project
 from orchestrator.graph.step import MODEL
 from orchestrator.manifest import revisions
 from orchestrator.manifest.revisions import Checkout, Ref
@@ -26,7 +26,6 @@ from orchestrator.pins import releases
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
-from orchestrator.plan.selection import Setup
 from orchestrator.results import Change
 from orchestrator.results.bisection import Revision
 from orchestrator.sources import checkouts, pinned, refs
@@ -34,6 +33,7 @@ from orchestrator.sources.lineage import Lineage
 from orchestrator.sources.parts import TREE
 from orchestrator.sources.trees import Tree
 from orchestrator.store.records import Record
+from orchestrator.targets.target import Setup
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,8 +86,8 @@ def skipped(span: Span, typed: Iterable[str]) -> set[str]:
 
 
 class Releases:
-    def __init__(self, subject: Subject, workspace: Workspace, good: str, bad: str) -> None:
-        self._subject, self._workspace = subject, workspace
+    def __init__(self, subject: Subject, project: Project, good: str, bad: str) -> None:
+        self._subject, self._project = subject, project
         self.good, self.bad = self.member(good), self.member(bad)
         self.ancestry = Ancestry.line(sorted({*releases.published(), self.good, self.bad}, key=Version))
 
@@ -101,37 +101,32 @@ class Releases:
         return self._subject.at(member, published(self._subject, member))
 
     def describe(self, member: str) -> Revision:
-        return Revision(revision=member, commit=self._workspace.lock.commits.get(member))
+        return Revision(revision=member, commit=self._project.resolver.lock.commits.get(member))
 
     def may_be_cached(self, member: str) -> bool:
-        return member in self._workspace.lock.commits
+        return member in self._project.resolver.lock.commits
 
     def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
         return set(members)
 
     def moved(self, before: str, after: str, records: Collection[Record]) -> Moved:
         """The pins that are known without git: those of the environments that their exports used."""
-        workspace, versions = self._workspace, []
+        project, versions = self._project, []
         for member in (before, after):
-            section = workspace.lock.sections.get(workspace.routes.exporter(self.setup(member)).requirement.name)
+            section = project.resolver.lock.sections.get(
+                project.plan.routes.exporter(self.setup(member)).requirement.name
+            )
             used = {each.name: each.version for each in section.packages} if section else {}
             torch = self._subject.setup.pins.torch or published(self._subject, member).own_torch
             versions.append({"torch": torch, "torchao": used.get("torchao")})
         return Moved(pins=differences.between(*versions))
 
 
-def published(subject: Subject, typed: str) -> Release:
-    if release := releases.release(revision_name(typed), subject.setup.pins.torch is not None, False, None):
-        return release
-    remedy = f"Use one of {', '.join(releases.published())}, or leave out --releases."
-    raise InputError(f"--releases searches published wheels, and '{typed}' is no release", remedy)
-
-
 class Commits:
     """A release stands for its commit, which is built from source like all the others."""
 
-    def __init__(self, subject: Subject, workspace: Workspace, good: str, bad: str) -> None:
-        self._subject, self._workspace, self._history = subject, workspace, workspace.history
+    def __init__(self, subject: Subject, project: Project, good: str, bad: str) -> None:
+        self._subject, self._project, self._history = subject, project, project.resolver.history
         ends = [self._resolve(good), self._resolve(bad)]
         (self.good, _), (self.bad, fetched_from) = ends
         self._fetched_from = dict(ends)
@@ -140,7 +135,7 @@ class Commits:
         # Submodules' addresses are relative to this one.
         self._url = self._origin(bad) or fetched_from
         self._changes: dict[str, dict[str, bool]] = {}
-        self._recorded = workspace.store.commits_with_records()
+        self._recorded = project.store.commits_with_records()
 
     def member(self, typed: str) -> str:
         if re.fullmatch(r"[0-9a-fA-F]{4,40}", typed):
@@ -211,11 +206,11 @@ class Commits:
         setup = self._subject.at(name, meant)
 
         def needs() -> list[Requirement]:
-            self._workspace.routes.commit(setup)
+            self._project.plan.routes.commit(setup)
             return []
 
-        self._workspace.fill_lock(needs)
-        return self._workspace.routes.commit(setup)
+        self._project.resolver.fill_lock(needs)
+        return self._project.plan.routes.commit(setup)
 
 
 def _tells_its_reads(record: Record) -> bool:

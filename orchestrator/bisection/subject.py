@@ -12,17 +12,18 @@ from packaging.version import Version
 
 from orchestrator.analysis.regressions import without_revision
 from orchestrator.bisection.questions import Needs, Question
-from orchestrator.bisection.spans import published
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.evaluate.presence import present
 from orchestrator.manifest.presets import PYTHON
 from orchestrator.manifest.revisions import Checkout, Ref
+from orchestrator.manifest.schema.fields import revision_name
 from orchestrator.pins import releases
 from orchestrator.pins.releases import Release
+from orchestrator.places import PathLike
 from orchestrator.plan import validation
-from orchestrator.plan.selection import PathLike, Selection, Setup, select
+from orchestrator.plan.selection import Selection, select
 from orchestrator.steps import sdk
-from orchestrator.targets import NONE
+from orchestrator.targets.target import Setup
 
 _SHOWN = 6
 
@@ -86,7 +87,7 @@ def chosen(
             f"experiment '{cell.experiment}' has no runner to measure", "Ask for --metric pte_size or cost."
         )
     if setups and needs == "run":
-        if setups[cell].settings.target is NONE:
+        if not setups[cell].target.has_cells:
             remedy = "Give it one, or ask for --metric pte_size, delegates or runner_size."
             raise InputError(f"experiment '{cell.experiment}' has no target, so it cannot be run", remedy)
         selection = present(selection, "run", accept_eula)
@@ -106,6 +107,13 @@ def _select(manifest: PathLike, ends: Sequence[str], only: Sequence[str], preset
         with suppress(InputError):
             return select(manifest, only, (), presets)
         raise
+
+
+def published(subject: Subject, typed: str) -> Release:
+    if release := releases.release(revision_name(typed), subject.setup.pins.torch is not None, False, None):
+        return release
+    remedy = f"Use one of {', '.join(releases.published())}, or leave out --releases."
+    raise InputError(f"--releases searches published wheels, and '{typed}' is no release", remedy)
 
 
 def for_commits(subject: Subject, question: Question) -> Subject:
@@ -132,7 +140,7 @@ def for_releases(subject: Subject, question: Question, good: str, bad: str) -> S
         raise InputError("--releases compiles nothing, and these wheels hold no runner to measure", "Leave it out.")
     if is_wheels or not lacking:
         return subject
-    if setup.settings.target.kind != "container" or setup.experiment.cmake:
+    if not setup.target.takes_wheel_runtime or setup.experiment.cmake:
         raise InputError(
             f"--releases compiles nothing, and experiment '{setup.cell.experiment}' needs a build of {lacking}",
             f"Leave out --releases, or use preset '{PYTHON}' with target 'container'.",

@@ -7,47 +7,49 @@ import dataclasses
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from orchestrator import digests
 from orchestrator.analysis import comparison, sequential
+from orchestrator.analysis.tables import with_unit
 from orchestrator.bisection import readings
 from orchestrator.bisection.checkpoint import Checkpoint
-from orchestrator.bisection.questions import COMMAND, NOTHING, Question, Reading, amount
-from orchestrator.commands import compat
+from orchestrator.bisection.questions import COMMAND, NOTHING, Question, Reading
 from orchestrator.errors import InfrastructureError
 from orchestrator.evaluate import timing
+from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.evaluate.cell import CellRun
-from orchestrator.evaluate.evaluator import Pipeline
-from orchestrator.evaluate.project import Workspace
-from orchestrator.graph.step import Job, StepFailure
-from orchestrator.plan.selection import Setup
+from orchestrator.executors import Executor
+from orchestrator.graph.scheduler import Scheduler, StepExecutor
+from orchestrator.graph.slots import Slots
+from orchestrator.graph.step import FailureKind, Job, StepFailure
+from orchestrator.plan.graph import CellPlan
 from orchestrator.results import StepResult
 from orchestrator.steps.export import Exported
 from orchestrator.store.blobs import Blob
+from orchestrator.store.local import Store
 from orchestrator.store.records import Record
-from orchestrator.workflows import judging
+from orchestrator.targets.processes import profile_of
+from orchestrator.targets.target import Setup
 
 Interval = tuple[float, float]
 
 
-class TrialPipeline(Pipeline):
-    """It adds the record of each export and build to `records`."""
-
-    makes_images = False
+class CheckpointScheduler(Scheduler):
+    """It remembers failures, and adds the record of each step that reads a commit to `records`."""
 
     def __init__(
         self,
-        workspace: Workspace,
-        folder: Path,
-        jobs: int,
-        journal: list[StepResult],
         checkpoint: Checkpoint,
         records: dict[str, Record],
+        store: Store,
+        executor: StepExecutor,
+        slots: Slots,
+        journal: list[StepResult],
     ) -> None:
-        super().__init__(workspace, folder, jobs, journal)
-        self._checkpoint, self._records = checkpoint, records
+        super().__init__(store, executor, slots, journal)
+        self._checkpoint = checkpoint
+        self._records = records
 
     async def resolve(self, job: Job) -> Record:
         if not job.reusable:
@@ -57,7 +59,10 @@ class TrialPipeline(Pipeline):
         try:
             record = await super().resolve(job)
         except StepFailure as failure:
-            if failure.was_killed or (failure.lacked_memory and job.compiles):  # It may be another program's doing.
+            lacked_memory = failure.kind == FailureKind.OUT_OF_MEMORY
+            if failure.kind == FailureKind.KILLED or (
+                lacked_memory and job.compiles
+            ):  # It may be another program's doing.
                 raise InfrastructureError(failure.message, failure.remedy) from failure
             self._checkpoint.add_failure(job, failure)
             raise
@@ -69,18 +74,11 @@ class TrialPipeline(Pipeline):
 class Trial(CellRun):
     """`series` has what the question asks about, for each process."""
 
-    def __init__(
-        self,
-        question: Question,
-        setup: Setup,
-        workspace: Workspace,
-        pipeline: Pipeline,
-        exported_by: Setup,
-        model: Exported,
-    ) -> None:
-        super().__init__(setup, workspace, pipeline, exported_by)
-        self.exported_by, self.series = exported_by, sequential.Times()
-        self._question, self._model = question, model
+    def __init__(self, question: Question, plan: CellPlan, artifacts: Artifacts, model: Exported) -> None:
+        super().__init__(plan, artifacts)
+        self.series = sequential.Times()
+        self._question = question
+        self._model = model
 
     def reading(self) -> Reading:
         return readings.of_cell(self._question, self.result, self._model)
@@ -92,9 +90,10 @@ class Trial(CellRun):
     @property
     def fingerprint(self) -> str:
         """Equal for two prepared trials that would run the very same bytes in the same way."""
-        if not self._pair:  # It is over already, and is like no other.
+        if not self.is_going:  # It is over already, and is like no other.
             return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
-        model, built = self._pair
+        model = self._inputs[self.plan.model]
+        built = self.built
         blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
         blobs += [each for case in model.cases[1:] for each in (case.inputs, case.references)]
         blobs += [case.variation for case in model.cases]
@@ -116,11 +115,13 @@ class Trial(CellRun):
         if not self._question.is_cost:
             self.result = dataclasses.replace(self.result, notes=notes)
 
-    async def take(self, runs: Sequence[int]) -> None:
-        earlier = len(self._samples)
+    async def take(self, runs: Sequence[int] = ()) -> None:
+        earlier = len(self.runs)
         await super().take(runs)
-        for sample in self._samples[earlier:] if self._question.is_cost else ():
-            measured = judging.profile_of([sample], self.setup)
+        if not self._question.is_cost:
+            return
+        for sample in (sample for run in self.runs[earlier:] for sample in run.samples):
+            measured = profile_of([sample], self.setup)
             if measured and (cost := self._question.share(measured.median, measured.operators)) is not None:
                 self.series.samples.append(max(cost, NOTHING))
                 self.series.process_medians.append(max(cost, NOTHING))
@@ -143,12 +144,12 @@ class ReferenceEnd:
         return cls(setups[values.index(max(values))], max(values), sum(values) / 2 / max(values), fingerprints)
 
 
-async def time_ends(good: Trial, bad: Trial, workspace: Workspace) -> list[Reading]:
+async def time_ends(good: Trial, bad: Trial, executor: Executor) -> list[Reading]:
     """Their readings are alike if the timings are the same, and unclear if those settle nothing."""
     if good.fingerprint == bad.fingerprint:
-        await compat.complete([good], workspace, times_matter=True)
+        await timing.run_cells([good], executor)
         return [good.reading()] * 2
-    interval = await _race(good, bad, workspace, lambda interval: comparison.verdict(interval) != "inconclusive")
+    interval = await _race(good, bad, executor, lambda interval: comparison.verdict(interval) != "inconclusive")
     found, verdict = [good.reading(), bad.reading()], comparison.verdict(interval)
     if not all(each.is_usable for each in found):
         return found
@@ -160,7 +161,7 @@ async def time_ends(good: Trial, bad: Trial, workspace: Workspace) -> list[Readi
 
 
 async def time_beside(
-    reference_end: ReferenceEnd, trial: Trial, reference: Trial | Reading, workspace: Workspace
+    reference_end: ReferenceEnd, trial: Trial, reference: Trial | Reading, executor: Executor
 ) -> Reading:
     """Its value is scaled to the ends', so that a machine which has since grown slower changes nothing."""
 
@@ -168,7 +169,7 @@ async def time_beside(
         return interval is not None and not interval[0] <= reference_end.midpoint <= interval[1]
 
     if isinstance(reference, Trial):
-        interval = await _race(trial, reference, workspace, is_clear)
+        interval = await _race(trial, reference, executor, is_clear)
         if not (reading := trial.reading()).is_usable:
             return reading
         if (again := reference.reading()).is_usable:
@@ -179,7 +180,7 @@ async def time_beside(
 
 
 async def _race(
-    one: Trial, other: Trial, workspace: Workspace, is_clear: Callable[[Interval | None], bool]
+    one: Trial, other: Trial, executor: Executor, is_clear: Callable[[Interval | None], bool]
 ) -> Interval | None:
     """For the first one's time over the other's."""
 
@@ -189,10 +190,10 @@ async def _race(
     def is_open(_: timing.Sides) -> bool:
         return all(each.is_going and each.series.samples for each in (one, other)) and not is_clear(interval())
 
-    await timing.time_all([one, other], [(one, other)], workspace, is_open)
+    await timing.time_all([one, other], [(one, other)], executor, is_open)
     return interval()
 
 
 def _timed(reading: Reading, value: float, is_unclear: bool, noise: float = 0) -> Reading:
-    seen = amount(value, reading.unit or "")
+    seen = with_unit(value, reading.unit or "")
     return dataclasses.replace(reading, value=value, seen=seen, noise=noise, is_unclear=is_unclear)

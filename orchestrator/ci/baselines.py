@@ -15,7 +15,7 @@ from orchestrator.analysis import coverage, regressions
 from orchestrator.ci import results_file
 from orchestrator.errors import InfrastructureError, InputError, Location
 from orchestrator.evaluate import result_files
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.results import Results
 from orchestrator.results.gate import Scope
 from orchestrator.store.address import CacheAddress

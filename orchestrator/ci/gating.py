@@ -16,7 +16,7 @@ from orchestrator.evaluate import result_files
 from orchestrator.manifest.cells import expand
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema.limits import fraction
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gate, Scope, Thresholds
 from orchestrator.store.address import CacheAddress

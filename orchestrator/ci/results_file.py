@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.analysis import coverage
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.results import VERSION, Results
 
 _REMEDY = "Give the results.json that `matrix` or `merge` wrote, or its folder."

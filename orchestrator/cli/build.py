@@ -54,7 +54,7 @@ def _seal(sealed: bool) -> str:
 @click.option("--architecture", metavar="amd64|arm64", help="Add what a host of this kind needs, such as CI's.")
 def lock_command(as_json: bool, **arguments: Any) -> None:
     """Write NAME.lock: every commit, package and hash that the cells need."""
-    from orchestrator.commands.build import lock
+    from orchestrator.commands.lock import lock
 
     locked = lock(**arguments)
     if as_json:
@@ -73,7 +73,7 @@ def lock_command(as_json: bool, **arguments: Any) -> None:
 @options.accept_eula
 def render_command(as_json: bool, **arguments: Any) -> None:
     """Write each image's Dockerfile and context, and print the commands that build them."""
-    from orchestrator.commands.build import render
+    from orchestrator.commands.render import render
 
     images = render(**arguments)
     if as_json:

@@ -100,7 +100,7 @@ def plan_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None
 @options.manifest
 def explain_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
     """Say why a step will miss the cache, or why it did."""
-    from orchestrator.commands.plan import explain
+    from orchestrator.commands.explain import explain
 
     steps = explain(**arguments)
     if as_json:

@@ -14,7 +14,8 @@ from orchestrator import ownership
 from orchestrator.analysis import comparison, tables
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import output_folders, result_files
-from orchestrator.plan.selection import PathLike
+from orchestrator.formats import legend
+from orchestrator.places import PathLike
 from orchestrator.results import Analysis, AnalyzedCell, Comparison, LeftOut
 from orchestrator.traces import old_runs
 from orchestrator.traces.reader import reread
@@ -155,7 +156,7 @@ def _is_whole(run: _Run) -> bool:
 
 
 def _make_room(folder: Path, cells: Sequence[AnalyzedCell]) -> None:
-    for taken in (folder / result_files.RESULTS, *(Path(cell.directory or "", result_files.TRACE) for cell in cells)):
+    for taken in (folder / result_files.RESULTS, *(Path(cell.directory or "", legend.TRACE) for cell in cells)):
         if taken.exists():
             raise InputError(
                 "this folder holds a run's own results, which would be overwritten",

@@ -17,13 +17,13 @@ from orchestrator.bisection.prober import Prober
 from orchestrator.bisection.questions import Question
 from orchestrator.bisection.subject import Subject, chosen, for_commits, for_releases
 from orchestrator.errors import InputError, Location
-from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.evaluate.output_folders import own_folder
+from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.schema import revision_name
 from orchestrator.pins import lockfile
-from orchestrator.plan.layout import own_folder
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.report import bug_report, plot
 from orchestrator.results.bisection import Bisection
 from orchestrator.store import address
@@ -63,21 +63,21 @@ def bisect(
     limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
     subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
-    if question.is_cost and subject.setup.settings.target.kind == "command":
+    if question.is_cost and subject.setup.target.holds_one_program:
         raise InputError(
             "a bisect cannot time a board beside one of its ends, since the board holds one program at a time",
             "Ask target vela, fvp or qemu-cortex-m, or give a --run command that judges the cell's cycles.",
         )
     subject = for_releases(subject, question, *names) if releases else for_commits(subject, question)
-    with open_workspace(subject.selection, locked, offline, shared) as workspace:
-        _check_origin(subject, question, workspace.store)
+    with open_project(subject.selection, locked, offline, shared) as project:
+        _check_origin(subject, question, project.store)
         folder = own_folder(out, subject.selection, "bisect")
-        with _alone_in(folder, workspace.store):
+        with _alone_in(folder, project.store):
             checkpoint = Checkpoint(folder, [str(Path(manifest).resolve()), subject.name, names, releases, metric, run])
             if not locked:
-                path = _own_lock(workspace.lock, folder, keep_commits=checkpoint.is_resumed or offline)
-                workspace = Workspace(subject.selection, workspace.store, workspace.engine, locked, offline, path)
-            span = (spans.Releases if releases else spans.Commits)(subject, workspace, *names)
+                path = _own_lock(project.resolver.lock, folder, keep_commits=checkpoint.is_resumed or offline)
+                project = Project(subject.selection, project.machine, locked, offline, path)
+            span = (spans.Releases if releases else spans.Commits)(subject, project, *names)
             questions.check_related(span.ancestry, [span.good, span.bad], names)
             skipped = spans.skipped(span, [skip] if isinstance(skip, str) else skip)
             if subject.note:
@@ -86,7 +86,7 @@ def bisect(
                 progress.notice("This bisect was interrupted, and goes on from there.")
             for name in (_RESULTS, bug_report.FILE, plot.FILE):  # They would pass for this bisect's.
                 (folder / name).unlink(missing_ok=True)
-            bisector = Bisector(question, span, Prober(question, workspace, checkpoint, folder, slots), checkpoint)
+            bisector = Bisector(question, span, Prober(question, project, checkpoint, folder, slots), checkpoint)
             asked = answer.Asked(os.fspath(manifest), [os.fspath(each) for each in presets], releases)
             found = answer.answer(bisector, bisector.run(names, skipped), subject, asked, folder)
             _save(found, subject)

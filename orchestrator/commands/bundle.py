@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import digests, places, progress
 from orchestrator.errors import InputError, Location, from_os_error
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.evaluate.project import open_project
 from orchestrator.executors import limits
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging import dockerfile
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.manifest.assets import Folder
-from orchestrator.manifest.models import GivenModel, SourceModel
-from orchestrator.plan.selection import PathLike, Selection, select
+from orchestrator.places import PathLike
+from orchestrator.plan.selection import select
 from orchestrator.results.sharing import Bundle
 from orchestrator.sharing import bundle_files
-from orchestrator.sharing.collection import Gathered, distinct, gather
+from orchestrator.sharing.collection import collect, distinct
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store import address, bundles
@@ -60,25 +59,29 @@ def create_bundle(
         return [each for each in layered if restricted or dockerfile.may_be_passed_on(each)]
 
     with (
-        open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace,
-        workspace.store.scratch() as scratch,
+        open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project,
+        project.store.scratch() as scratch,
     ):
-        gathered = gather(workspace, scratch, slots, taken, accept_eula, as_pairs=pair)
-        for recipe in gathered.images:
+        collected = collect(project, scratch, slots, taken, accept_eula, as_pairs=pair)
+        for recipe in collected.images:
             if not pair and recipe not in taken(recipe):
                 progress.notice(f"The image {recipe.name} is left out for its licence. --restricted takes it along.")
 
         def write() -> Bundle:
             left_out: dict[str, Path] = {}
             if pair:
-                index = bundle_files.of_pairs(gathered, scratch, workspace.store.blobs, with_samples, with_etrecord)
+                index = bundle_files.of_pairs(collected, scratch, project.store.blobs, with_samples, with_etrecord)
             else:
-                index, left_out = _of_project(workspace, select(manifest, (), revisions, presets), gathered, include)
-                _add_tools(index, workspace, gathered, distinct(e for each in gathered.images for e in taken(each)))
+                index, left_out = bundle_files.of_project(
+                    project, select(manifest, (), revisions, presets), collected, include
+                )
+                bundle_files.add_tools(
+                    index, project, collected, distinct(e for each in collected.images for e in taken(each))
+                )
                 secrets = set(map(digests.of_file, left_out.values()))
                 index.more = [sha256 for sha256 in index.more if sha256 not in secrets]
-            index.origins, index.left_out = _origins(workspace, gathered), list(left_out)
-            bundles.write(index, workspace.store.blobs, path)
+            index.origins, index.left_out = bundle_files.origins(project, collected), list(left_out)
+            bundles.write(index, project.store.blobs, path)
             return _summary(index, path, Path())
 
         return drive(lambda: asyncio.to_thread(write), threads=1)
@@ -127,88 +130,6 @@ def _destination(path: Path) -> Path:
     if path.is_file() and path.stat().st_size and not bundles.looks_like_one(path):
         raise InputError("this file exists, and is no bundle", "Choose another name.", Location(path))
     return path
-
-
-def _origins(workspace: Workspace, gathered: Gathered) -> dict[str, list[str]]:
-    given = [each.path for each in workspace.selection.manifest.models.values() if isinstance(each, GivenModel)]
-    exported = [record.outputs["model.pte"].sha256 for record in gathered.exports.values()]
-    return {each: workspace.store.origins(each) for each in (*map(digests.of_file, given), *exported)}
-
-
-def _of_project(
-    workspace: Workspace, whole: Selection, gathered: Gathered, include: Sequence[PathLike]
-) -> tuple[bundles.Index, dict[str, Path]]:
-    """With the files that are left out. Of the models' folders, only what an export read is looked at."""
-    manifest, blobs = workspace.selection.manifest, workspace.store.blobs
-    own, lock = (each.parent.resolve() / each.name for each in (manifest.path, workspace.lock_path))
-    named = _normal([own, *([lock] if lock.exists() else []), *_named_files(whole), *_included(include)])
-    read = {job: _normal(job.tree.root / name for name in record.files) for job, record in gathered.steps if job.tree}
-    found = _normal(_files_in_named_folders(whole)).union(*read.values())
-    top = Path(os.path.commonpath([each.parent for each in named | found]))
-    secret = {path for path in found - named if bundle_files.is_secret(path, own.parent)}
-    index = bundles.Index(manifest=own.relative_to(top).as_posix())
-    for path in sorted((named | found) - secret):
-        file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
-        index.files[path.relative_to(top).as_posix()] = file
-    for job, record in gathered.steps:
-        if secret.isdisjoint(read.get(job, ())):  # Otherwise its log and its other outputs may repeat the secret.
-            index.steps.append(bundles.Step(text=record.dumps(), commit=job.commit))
-    return index, {path.relative_to(top).as_posix(): path for path in sorted(secret)}
-
-
-def _normal(paths: Iterable[Path]) -> set[Path]:
-    return {Path(os.path.normpath(path)) for path in paths}
-
-
-def _included(typed: Sequence[PathLike]) -> Iterator[Path]:
-    """A folder stands for all the files in it."""
-    for path in (Path(name).parent.resolve() / Path(name).name for name in typed):
-        yield from filter(Path.is_file, [path, *path.rglob("*")])
-
-
-def _named_files(whole: Selection) -> Iterator[Path]:
-    """A manifest cannot be read without them, whichever cells are selected."""
-    yield from whole.manifest.presets.user_files
-    for model in whole.manifest.models.values():
-        if isinstance(model, GivenModel):
-            yield from filter(None, [model.path, model.weights])
-        elif isinstance(model, SourceModel):
-            yield from (model.root / each.file for each in (model.source, model.inputs) if each)
-        yield from filter(None, [model.assets.tokenizer])
-    for setup in whole.setups.values():
-        yield from setup.own_code.files.values()
-        if isinstance(setup.model, SourceModel):
-            yield from filter(Path.is_file, (setup.model.root / name for name in setup.extras.files))
-
-
-def _files_in_named_folders(whole: Selection) -> Iterator[Path]:
-    for model in whole.manifest.models.values():
-        if isinstance(weights := model.assets.weights, Folder):
-            yield from (weights.path / name for name in weights.files)
-    for setup in whole.setups.values():
-        if setup.hardware:
-            yield from (*setup.hardware.app.values(), *setup.hardware.overlays.values())
-
-
-def _add_tools(index: bundles.Index, workspace: Workspace, gathered: Gathered, recipes: list[Recipe]) -> None:
-    """What it takes to do the steps again, for a model that is changed there."""
-    from orchestrator.imaging import transfer
-
-    store, mirror = workspace.store, workspace.history.mirror
-    for recipe in recipes:
-        index.more.append(transfer.layer(recipe, workspace.engine(), store))
-        record = transfer.adopt(recipe, workspace.engine(), store)
-        assert record
-        index.steps.append(bundles.Step(text=record.dumps(), commit=recipe.commit))
-    for job, _ in gathered.steps:
-        workspace.input_files.provide(job.step.inputs.values(), f"{job.step.kind} {job.label}")
-        index.more += job.step.inputs.values()
-    for commit in sorted(
-        {*mirror.consulted, *(each for job, _ in gathered.steps for each in job.step.sources.values())}
-    ):
-        with store.scratch() as scratch:
-            tree, pack = packs.write(mirror, commit, scratch)
-            index.sources[commit] = bundles.Source(tree=tree, pack=store.blobs.add_file(pack).sha256)
 
 
 def _check_room(wanted: Mapping[str, bundles.File], folder: Path) -> None:

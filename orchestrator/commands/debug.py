@@ -7,26 +7,28 @@ runner but its outputs.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from orchestrator import files
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.evaluate import output_check, timing
+from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.evaluate.cell import CellRun
-from orchestrator.evaluate.evaluator import SPARE_THREADS, Pipeline, summarise
+from orchestrator.evaluate.evaluator import Evaluator
+from orchestrator.evaluate.output_folders import own_folder
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
-from orchestrator.graph.scheduler import drive
 from orchestrator.manifest.models import SourceModel
 from orchestrator.manifest.schema import Budgets
-from orchestrator.plan.layout import own_folder
-from orchestrator.plan.selection import PathLike, Selection, Setup, select
-from orchestrator.results import StepResult
+from orchestrator.places import PathLike
+from orchestrator.plan.graph import Plan
+from orchestrator.plan.selection import Selection, select
 from orchestrator.results.debugging import Debugged, Diagnosis, Value
 from orchestrator.store import address
+from orchestrator.targets.target import Setup
 
 
 def debug(
@@ -46,15 +48,11 @@ def debug(
     selection, slots = _plainly(select(manifest, only, revisions, presets)), limits.jobs(jobs)
     limits.memory()
     selection = present(selection, "run")
-    journal: list[StepResult] = []
-    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
+    with open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project:
         folder = own_folder(out, selection, "debug")
-        workspace.leave_out_unready(workspace.requirements)
-        cells = workspace.renewing(
-            workspace.requirements,
-            lambda: drive(lambda: _all(workspace, folder, slots, journal), slots + SPARE_THREADS),
-        )
-        debugged = Debugged(cells=cells, steps=summarise(journal), directory=str(folder))
+        project.skip_unready()
+        cells = project.evaluate(functools.partial(_diagnose_all, project), folder, slots)
+        debugged = Debugged(cells=cells, steps=project.steps, directory=str(folder))
         files.write_text(folder / "debug.json", json.dumps(debugged.to_json(), indent=1) + "\n")
     return debugged
 
@@ -66,7 +64,7 @@ def _plainly(selection: Selection) -> Selection:
         if not setup.export:
             skipped[cell] = "a given .pte has no eager model to compare with"
         elif not setup.has_plain_runner:
-            skipped[cell] = f"target '{setup.settings.target.kind}' has no runner that hands back whole tensors"
+            skipped[cell] = f"target '{setup.target.kind}' has no runner that hands back whole tensors"
         elif setup.experiment.prompt or (isinstance(setup.model, SourceModel) and setup.model.llm_config):
             skipped[cell] = "neither a generation nor a config of export_llm can be probed"
         else:
@@ -74,7 +72,7 @@ def _plainly(selection: Selection) -> Selection:
                 setup,
                 export=setup.export.model_copy(update={"budgets": Budgets()}),
                 experiment=setup.experiment.model_copy(update={"budgets": Budgets(), "selective": False}),
-                extras=dataclasses.replace(setup.extras, min_score=None),
+                extras=dataclasses.replace(setup.extras, metric=None, min_score=None),
                 settings=dataclasses.replace(setup.settings, runs=1, warmup=0),
             )
     if not setups:
@@ -82,9 +80,10 @@ def _plainly(selection: Selection) -> Selection:
     return dataclasses.replace(selection, setups=setups, skipped=skipped, pairs=[])
 
 
-async def _all(workspace: Workspace, folder: Path, slots: int, journal: list[StepResult]) -> tuple[Diagnosis, ...]:
-    selection, found = workspace.selection, []
-    debugger = _Debugger(workspace, Pipeline(workspace, folder, slots, journal))
+async def _diagnose_all(project: Project, evaluator: Evaluator) -> tuple[Diagnosis, ...]:
+    selection = project.selection
+    debugger = _Debugger(project.plan, Artifacts(evaluator))
+    found = []
     for cell in selection.cells:
         if error := selection.errors.get(cell):
             found.append(Diagnosis(id=cell.id, status="error", reason=error.message))
@@ -109,15 +108,16 @@ class _Probed:
 
 
 class _Debugger:
-    def __init__(self, workspace: Workspace, pipeline: Pipeline) -> None:
-        self._workspace, self._pipeline = workspace, pipeline
+    def __init__(self, plan: Plan, artifacts: Artifacts) -> None:
+        self._plan = plan
+        self._artifacts = artifacts
 
     async def diagnose(self, setup: Setup) -> Diagnosis:
         run = await self._run(setup)
         so_far = Diagnosis(id=setup.cell.id, status=run.result.status, reason=run.result.reason)
         if run.result.status != "failed":
             return so_far
-        if not run.written:
+        if not run.runs:
             return dataclasses.replace(so_far, notes=("It gave no outputs, so there is nothing to compare.",))
         if setup.export and setup.export.passes:
             note = "Its `passes` may have replaced the operator, and so be at fault in the place of what ran it."
@@ -183,10 +183,11 @@ class _Debugger:
         )
         if run.result.status == "error":
             raise InfrastructureError(run.result.reason or "", run.result.remedy or "")
-        if not (model := run.model) or not run.written:
+        if not (model := run.model) or not run.runs:
             return _Probed(len(model.probe["taps"]) if model else None, {}, run.result.reason)
-        path, probed = self._workspace.store.blobs.path, model.cases[0]
-        written = {index: path(blob.sha256) for index, blob in run.written[0].items()}
+        path = self._artifacts.evaluator.inputs.blobs.path
+        probed = model.cases[0]
+        written = {index: path(blob.sha256) for index, blob in run.runs[0].outputs[0].items()}
         precision, checks = output_check.precision_of(setup.export, model), {}
         for number, (index, reference) in zip(model.probe["shown"], sorted(probed.references.items()), strict=True):
             references = {index: path(reference.sha256)}
@@ -205,7 +206,6 @@ class _Debugger:
         return _Probed(len(model.probe["taps"]), values, None)
 
     async def _run(self, setup: Setup) -> CellRun:
-        run = CellRun(setup, self._workspace, self._pipeline)
-        await run.prepare()
-        await timing.time_all([run], [], self._workspace, alone=False)
+        run = CellRun(self._plan.cell(setup), self._artifacts)
+        await timing.run_cells([run], self._artifacts.evaluator.executor, alone=False)
         return run

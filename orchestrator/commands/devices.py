@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator import places
-from orchestrator.devices import adb_server, identity
+from orchestrator.devices import adb, identity
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.link import Absent, Link, Unusable
 from orchestrator.devices.shell import LocalLink
@@ -43,8 +43,8 @@ class Survey:
 def survey(ssh: Sequence[str] = ()) -> Survey:
     notes = []
     try:
-        if not (phones := adb_server.configured().devices()):
-            adb_server.choose(phones, None)
+        if not (phones := adb.configured().devices()):
+            adb.choose(phones, None)
     except InfrastructureError as error:
         phones = []
         notes.append(f"{error.message}. {error.remedy}")

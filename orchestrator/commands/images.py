@@ -10,14 +10,15 @@ from orchestrator import places, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, from_os_error
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging import dockerfile, repack
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.plan.selection import PathLike, select
+from orchestrator.places import PathLike
+from orchestrator.plan.selection import select
 from orchestrator.results.sharing import Image
-from orchestrator.sharing.collection import gather
+from orchestrator.sharing.collection import collect
 from orchestrator.store import address
 
 # An engine takes a name with no dot or port in its first part for one of Docker Hub's.
@@ -48,12 +49,12 @@ def push_images(
         raise InputError("a push needs the network", "Leave out --offline.")
     selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
     with (
-        open_workspace(selection, locked, offline, address.parse(cache, cache_read_only)) as workspace,
-        workspace.store.scratch() as scratch,
+        open_project(selection, locked, offline, address.parse(cache, cache_read_only)) as project,
+        project.store.scratch() as scratch,
     ):
-        gathered = gather(workspace, scratch, slots, lambda recipe: [*filter(dockerfile.may_be_passed_on, [recipe])])
+        collected = collect(project, scratch, slots, lambda recipe: [*filter(dockerfile.may_be_passed_on, [recipe])])
         return drive(
-            lambda: asyncio.to_thread(tuple, (_push(each, place, workspace) for each in gathered.images)), threads=1
+            lambda: asyncio.to_thread(tuple, (_push(each, place, project) for each in collected.images)), threads=1
         )
 
 
@@ -72,16 +73,16 @@ def pull_images(references: Sequence[str]) -> tuple[Image, ...]:
         raise from_os_error(error) from error
 
 
-def _push(recipe: Recipe, place: str, workspace: Workspace) -> Image:
+def _push(recipe: Recipe, place: str, project: Project) -> Image:
     from orchestrator.engine import images
     from orchestrator.imaging import transfer
 
     if not dockerfile.may_be_passed_on(recipe):
         progress.notice(f"The image {recipe.name} is not pushed, since its licence forbids passing it on.")
         return Image(tag=recipe.tag, id=None, reference=None)
-    engine, repository = workspace.engine(), f"{place}/{recipe.slug}"
+    engine, repository = project.machine.engine(), f"{place}/{recipe.slug}"
     with progress.activity(f"push image {recipe.name}"):
-        record, digest = transfer.adopt(recipe, engine, workspace.store), images.push(engine, recipe.tag, repository)
+        record, digest = transfer.adopt(recipe, engine, project.store), images.push(engine, recipe.tag, repository)
     return Image(tag=recipe.tag, id=repack.id_of(record) if record else None, reference=f"{repository}@{digest}")
 
 

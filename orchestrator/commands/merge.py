@@ -16,9 +16,9 @@ from orchestrator.ci import gating, results_file
 from orchestrator.ci.baselines import BaselineLocation
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
-from orchestrator.evaluate.evaluator import summarise
-from orchestrator.plan.layout import made_folder
-from orchestrator.plan.selection import PathLike
+from orchestrator.evaluate.output_folders import made_folder
+from orchestrator.graph.scheduler import summarise
+from orchestrator.places import PathLike
 from orchestrator.results import Artifact, CellResult, Results, Runner
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address

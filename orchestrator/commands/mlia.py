@@ -7,25 +7,23 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator import files, places
-from orchestrator.engine.on_demand import OnDemand
-from orchestrator.errors import Failure, InputError, from_os_error
-from orchestrator.evaluate.evaluator import SPARE_THREADS, summarise
-from orchestrator.executors.local import LocalExecutor
+from orchestrator import files
+from orchestrator.errors import Failure, InputError
+from orchestrator.evaluate.output_folders import made_folder
+from orchestrator.executors.local import LocalExecutor, Machine, open_machine
 from orchestrator.formats import identify
 from orchestrator.formats import mlia as report
-from orchestrator.graph.scheduler import Scheduler, Slots, drive
+from orchestrator.graph.scheduler import SPARE_THREADS, Scheduler, drive, summarise
+from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job, Step, StepFailure
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins import eula, lockfile, requirements
-from orchestrator.plan.layout import made_folder
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.resolver import Resolver
 from orchestrator.results import Advised, StepResult
 from orchestrator.store import address
-from orchestrator.store.local import Store, open_store
+from orchestrator.store.local import Store
 from orchestrator.store.records import Record
-from orchestrator.workflows.embedded import verdicts
 
 _TIMEOUT = 3600
 _PLUGIN = "--neural-technology-profiling-data"
@@ -75,16 +73,10 @@ def mlia(
         *(["--model-explorer", "files"] if explorer else []),
         *([eula.FLAG] if eula.is_accepted(accept_eula) else []),
     ]
-    folder, journal = made_folder(Path("out/mlia"), out, "mlia"), list[StepResult]()
-    try:
-        with (
-            open_store(places.home(), cache=address.parse(cache, cache_read_only, offline)) as store,
-            OnDemand(places.home()) as engine,
-        ):
-            resolver = Resolver(host_architecture(), _lock(store), store, engine, locked, offline)
-            return _saved(resolver, given, arguments, folder, journal)
-    except OSError as error:
-        raise from_os_error(error) from error
+    folder = made_folder(Path("out/mlia"), out, "mlia")
+    with open_machine(address.parse(cache, cache_read_only, offline)) as machine:
+        resolver = Resolver(host_architecture(), _lock(machine.store), machine.store, machine.engine, locked, offline)
+        return _analyse(machine, resolver, given, arguments, folder)
 
 
 def _lock(store: Store) -> Path:
@@ -96,23 +88,26 @@ def _lock(store: Store) -> Path:
     return path
 
 
-def _saved(
-    resolver: Resolver, given: dict[str, Path], arguments: list[str], folder: Path, journal: list[StepResult]
+def _analyse(
+    machine: Machine, resolver: Resolver, given: dict[str, Path], arguments: list[str], folder: Path
 ) -> Advised:
-    requirement, blobs, log, document = (
-        requirements.image("mlia-measured", resolver.host),
-        resolver.store.blobs,
-        folder / "mlia.log",
-        folder / "mlia-0.json",
-    )
+    requirement = requirements.image("mlia-measured", host_architecture())
+    blobs = machine.store.blobs
+    log = folder / "mlia.log"
+    document = folder / "mlia-0.json"
+    journal: list[StepResult] = []
 
     async def run() -> Record:
-        inputs = {name: resolver.input_files.file(path) for name, path in given.items()} | resolver.input_files.guests(
-            "advise.py"
+        input_files = resolver.input_files
+        step = Step(
+            kind="run",
+            image=resolver.catalogue.recipe(requirement).tag,
+            command=("python3", "/in/guest/advise.py"),
+            request={"checks": [arguments]},
+            inputs={name: input_files.file(path) for name, path in given.items()} | input_files.guests("advise.py"),
         )
-        image, command = resolver.catalogue.recipe(requirement).tag, ("python3", "/in/guest/advise.py")
-        step = Step(kind="run", image=image, command=command, request={"checks": [arguments]}, inputs=inputs)
-        scheduler = Scheduler(resolver.store, LocalExecutor(resolver, slots := Slots(1), journal), slots, journal)
+        slots = Slots(1)
+        scheduler = Scheduler(machine.store, LocalExecutor(machine, resolver.catalogue, slots, journal), slots, journal)
         return await scheduler.resolve(Job(step=step, label="mlia", commit="", timeout=_TIMEOUT))
 
     document.unlink(missing_ok=True)
@@ -120,15 +115,14 @@ def _saved(
     try:
         record = resolver.renewing(lambda: [requirement], lambda: drive(run, 1 + SPARE_THREADS))
     except StepFailure as failure:
-        blobs.copy(failure.log.sha256, log)
-        raise Failure(failure.message, f"{failure.remedy} Its log is {log}.".strip()) from None
-    resolver.store.mark_used(record, None)
+        raise failure.with_log_at(log, blobs) from None
+    machine.store.mark_used(record, None)
     for name, blob in record.outputs.items():
         if name != "result.json":
             blobs.copy(blob.sha256, log if name == "log" else folder / name)
     advice = report.read(document.read_bytes())
     try:
-        verdicts.require(advice, ["ok"])
+        report.require(advice, ["ok"])
     except Failure as failure:
         raise Failure(failure.message, f"Its log is {log}.") from None
     if other := [each for each in advice if each.kind != "measured"]:

@@ -11,7 +11,7 @@ from orchestrator.graph.scheduler import drive
 from orchestrator.manifest import revisions
 from orchestrator.manifest.schema import revision_name
 from orchestrator.pins.upstream import upstream
-from orchestrator.plan.selection import PathLike
+from orchestrator.places import PathLike
 from orchestrator.results import Pinned
 from orchestrator.sources import pinned
 from orchestrator.sources.history import History

@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import places, progress
-from orchestrator.commands.plan import Survey
 from orchestrator.engine import images, terminal
 from orchestrator.engine.connection import connect
 from orchestrator.errors import InputError
-from orchestrator.evaluate.project import open_workspace
+from orchestrator.evaluate.project import open_project
 from orchestrator.executors import sealed
 from orchestrator.graph.model_folder import ModelFolder
 from orchestrator.graph.step import Job, Step
@@ -58,9 +57,9 @@ def shell(wanted: str | None, script: str | None, only: Sequence[str], revisions
 def _keys(manifest: str, only: Sequence[str], revisions: Sequence[str]) -> tuple[str, ...]:
     selection = select(manifest, only, revisions)
     keys: list[str] = []
-    with open_workspace(selection, offline=True) as workspace:
-        survey = Survey(workspace)
+    with open_project(selection, offline=True) as project:
+        lookup = project.lookup()
         for setup in selection.setups.values():
             with suppress(NotLocked):
-                keys += [found.job.step.key for found in survey.steps(setup)]
+                keys += [step.job.step.key for step in lookup.steps(project.plan.cell(setup).nodes)]
     return tuple(keys)

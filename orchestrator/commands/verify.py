@@ -12,21 +12,22 @@ from pathlib import Path
 from orchestrator import digests, files, places, progress
 from orchestrator.devices import locks
 from orchestrator.errors import Failure
-from orchestrator.evaluate.evaluator import SPARE_THREADS
+from orchestrator.evaluate.output_folders import own_folder
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import Workspace, open_workspace
+from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.executors.local import LocalExecutor
 from orchestrator.formats.identify import read_etrecord
-from orchestrator.graph.scheduler import Slots, drive
+from orchestrator.graph.scheduler import SPARE_THREADS, drive
+from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job
 from orchestrator.imaging import dockerfile, layers
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.plan.layout import own_folder
-from orchestrator.plan.selection import PathLike, select
+from orchestrator.places import PathLike
+from orchestrator.plan.selection import select
 from orchestrator.results.sharing import Difference, Verification, Verified
 from orchestrator.sharing import differences
-from orchestrator.sharing.collection import distinct, gather
+from orchestrator.sharing.collection import collect, distinct
 from orchestrator.store import address
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.records import Record
@@ -57,15 +58,15 @@ def verify(
 ) -> Verification:
     """The first build is the one that `matrix` would use, from the store or the cache. The second is never stored."""
     selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
-    with open_workspace(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as workspace:
+    with open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project:
         folder = own_folder(out, selection, "verify")
         files.remove(folder / _RESULTS)
         files.remove(folder / _DIFFERENCES)
-        first = gather(workspace, folder, slots, Recipe.lineage if images else lambda _: [], accept_eula)
+        first = collect(project, folder, slots, Recipe.lineage if images else lambda _: [], accept_eula)
         recipes = distinct(each for recipe in first.images for each in recipe.lineage()) if images else []
 
         async def again() -> list[Verified]:
-            second = SecondBuild(workspace, Slots(slots, limits.shared_memory()), folder / _DIFFERENCES)
+            second = SecondBuild(project, Slots(slots, limits.shared_memory()), folder / _DIFFERENCES)
             return await asyncio.gather(*map(second.image, recipes), *(second.step(*each) for each in first.steps))
 
         verification = Verification(steps=tuple(drive(again, slots + SPARE_THREADS)), directory=str(folder))
@@ -76,12 +77,14 @@ def verify(
 class SecondBuild:
     """Each part is built on the first build of those below it, so a difference shows only where it arises."""
 
-    def __init__(self, workspace: Workspace, slots: Slots, folder: Path) -> None:
-        self._workspace, self._store, self._slots, self._folder = workspace, workspace.store, slots, folder
-        self._executor = LocalExecutor(workspace, slots, [])
+    def __init__(self, project: Project, slots: Slots, folder: Path) -> None:
+        self._project, self._store, self._slots, self._folder = project, project.store, slots, folder
+        self._executor = LocalExecutor(project.machine, project.resolver.catalogue, slots, [])
 
     async def image(self, recipe: Recipe) -> Verified:
-        await asyncio.to_thread(self._workspace.input_files.provide, recipe.context.values(), f"image {recipe.name}")
+        await asyncio.to_thread(
+            self._project.resolver.input_files.provide, recipe.context.values(), f"image {recipe.name}"
+        )
         try:
             found = await self._slots.run(functools.partial(self._compare_image, recipe))
         except Failure as failure:
@@ -106,7 +109,7 @@ class SecondBuild:
         """
         inputs, environment = dict(job.step.inputs), dict(job.step.environment)
         if job.step.kind == "export":
-            inputs["clock/sitecustomize.py"] = self._workspace.input_files.file(places.guest("other_time.py"))
+            inputs["clock/sitecustomize.py"] = self._project.resolver.input_files.file(places.guest("other_time.py"))
             environment["PYTHONPATH"] = "/in/clock"
         if job.compiles:
             environment["CCACHE_RECACHE"] = "1"
@@ -129,7 +132,7 @@ class SecondBuild:
     def _compare_image(self, recipe: Recipe) -> list[Difference]:
         from orchestrator.imaging import builder, transfer
 
-        engine, store = self._workspace.engine(), self._store
+        engine, store = self._project.machine.engine(), self._store
         with (
             locks.host_shared(),
             progress.activity(f"image {recipe.name} again"),

@@ -62,7 +62,7 @@ class Staged:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """One process. `method` is passed only if set, since runners before 1.3.1 lack the flag.
+    """One process.
 
     `affinity` has bit n set for CPU n. `kernels` follows logcat all along, as a kernel log outgrows its buffer.
     """
@@ -70,7 +70,6 @@ class Launch:
     threads: int
     executions: int
     timeout: float
-    method: str | None = None
     outputs: bool = False
     traces: bool = True
     affinity: int | None = None
@@ -114,7 +113,6 @@ def runner_command(files: Staged, launch: Launch, folder: str) -> list[str]:
         *pinned(launch.affinity),
         *files.start,
         f"--model_path=../{folder}/{files.pte}",  # The folder's name is how FORGET knows the process.
-        *([f"--method_name={launch.method}"] if launch.method else []),
         f"--cpu_threads={launch.threads}",
         f"--num_executions={launch.executions}",
         *([f"--etdump_path={TRACE}"] if launch.traces else []),  # Without the tracer the flag is unknown.

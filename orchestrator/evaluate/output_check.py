@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from orchestrator.manifest.backends import QUANTIZED
 from orchestrator.manifest.schema import ExportSpec
-from orchestrator.plan.selection import Setup
 from orchestrator.results import CellResult
 from orchestrator.results.exports import CheckedCase, Score
 from orchestrator.steps.export import Case, Exported
 from orchestrator.store.blobs import Blob, Blobs
+from orchestrator.targets.target import Observations, Reference, Setup
 
 if TYPE_CHECKING:  # It imports NumPy, which few commands need.
     from orchestrator.analysis.outputs import Check, Fault
@@ -30,19 +30,44 @@ _FINER = (
 _STATE = "State that grows beyond its calibration is clipped in static int8: keep it in fp32, or use int8-dynamic."
 
 
-def checked(
+def checked(so_far: CellResult, references: Sequence[Reference], ran: Observations) -> CellResult:
+    """With the status `failed` unless the outputs match one of the `references`. Without any, nothing is checked.
+
+    Where `min_score` decides, the cell is not final until it has been `scored`.
+    """
+    results = [_against(so_far, reference, ran) for reference in references] or [so_far]
+    return next((result for result in results if result.status != "failed"), results[0])
+
+
+def _against(so_far: CellResult, reference: Reference, ran: Observations) -> CellResult:
+    written, *further = ran.runs[0].outputs
+    if reference.shows_values:
+        from orchestrator.analysis import outputs
+
+        declared = reference.model.program.main.outputs
+        paths = {index: ran.blobs.path(blob.sha256) for index, blob in sorted(written.items())}
+        shown = tuple(outputs.first_values(path, declared[index]) for index, path in paths.items())
+        so_far = dataclasses.replace(so_far, outputs=shown)
+    result = _compared(so_far, ran.setup, reference.model, written, ran.blobs, reference.slack, further)
+    if not reference.gaps:
+        return result
+    return dataclasses.replace(
+        result.with_notes(*reference.gaps),
+        check="none" if result.check == "none" else "weak",
+        weaknesses=(*reference.gaps, *result.weaknesses),
+    )
+
+
+def _compared(
     so_far: CellResult,
     setup: Setup,
     model: Exported,
     written: Written,
     blobs: Blobs,
-    slack: float = 0,
-    further: Sequence[Written] = (),
+    slack: float,
+    further: Sequence[Written],
 ) -> CellResult:
-    """With the status `failed` if the outputs are wrong. `further` are those of the model's next cases.
-
-    Where `min_score` decides, the cell is not final until it has been `scored`.
-    """
+    """`written` are the outputs of the model's first case, and `further` those of its next ones."""
     if (own := setup.experiment.program) and "outputs" not in own.writes:
         return unchecked(so_far, "The outputs are unchecked: the program writes none.")
     if not (setup.export and model.references):

@@ -13,6 +13,9 @@ from typing import Any
 from orchestrator import files, ownership
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
+from orchestrator.places import PathLike
+from orchestrator.plan import layout
+from orchestrator.plan.selection import Selection
 
 _REVISIONS = tuple(f"*-{'[0-9a-f]' * 12}{suffix}" for suffix in ("", "-dirty"))
 _BUILT = ("images/", *(f"{revision}/" for revision in _REVISIONS))
@@ -45,6 +48,25 @@ _IN_A_REVISION = ("runners/**/*", "packages/**/*", "out_*/artifacts/*", "out_*/f
 # Packages are left out: their names hold their versions, so none is ever replaced, and a user may have added one.
 _IN_A_CONTEXT = ("Dockerfile", "rootfs.tar", "counter.c", "in/**/*", "src/**/*")
 _IN_THE_BASE = b"from locked packages and no registry"
+
+
+def output_folder(out: PathLike | None, selection: Selection, command: str = "matrix") -> Path:
+    """Made now, so that a folder that cannot be used is known before any work is done."""
+    layout.check_names(selection)
+    default = Path("out", selection.manifest.path.stem)
+    return made_folder(default, selection.manifest.out if out is None else out, command)
+
+
+def own_folder(out: PathLike | None, selection: Selection, name: str) -> Path:
+    """By default beside the results of `matrix`, which it leaves alone. `name` is a command's, or a shard's."""
+    command = name if name in NAMES else "matrix"
+    if out is None:
+        out = made(Path("out", selection.manifest.path.stem), selection.manifest.out, ()) / name
+    return output_folder(out, selection, command)
+
+
+def made_folder(default: Path, out: PathLike | None, command: str = "matrix") -> Path:
+    return made(default, out, NAMES[command])
 
 
 def made(default: Path, out: str | os.PathLike[str] | None, names: Collection[str]) -> Path:

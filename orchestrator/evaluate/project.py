@@ -1,232 +1,143 @@
-"""A selection, with the store, the lock and the means to fill both."""
+"""Where a command starts: a selection with its lock and its plan, on this machine. Nothing below commands sees it."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import operator
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
-from orchestrator import digests, places, progress, urls
-from orchestrator.engine.on_demand import OnDemand
-from orchestrator.errors import OrchestratorError, from_os_error
-from orchestrator.formats.pte import Program
-from orchestrator.graph import cache
-from orchestrator.graph.step import Job
-from orchestrator.manifest import backends
+from orchestrator import progress
+from orchestrator.errors import OrchestratorError
+from orchestrator.evaluate.evaluator import Evaluator
+from orchestrator.executors import Executor, limits, native
+from orchestrator.executors.local import LocalExecutor, Machine, open_machine
+from orchestrator.graph.node import Lookup, Node, requirements_of
+from orchestrator.graph.scheduler import SPARE_THREADS, Scheduler, StepExecutor, drive, summarise
+from orchestrator.graph.slots import Slots
 from orchestrator.manifest.cells import Cell
-from orchestrator.manifest.models import GivenModel
-from orchestrator.pins import lockfile, locking, releases, requirements
-from orchestrator.pins.catalogue import requirements_of
+from orchestrator.pins import lockfile
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.lockfile import Lock, NotLocked
-from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
+from orchestrator.plan.graph import Plan
 from orchestrator.plan.routes import Routes
-from orchestrator.plan.selection import Selection, Setup
+from orchestrator.plan.selection import Selection
 from orchestrator.resolver import Resolver
-from orchestrator.sources.history import NotFetched
-from orchestrator.steps import export, metric, run, runner, weights
-from orchestrator.steps.exporters import Exporter
-from orchestrator.steps.firmware import FirmwareBuild
-from orchestrator.steps.sdk import SdkBuild
-from orchestrator.steps.source import SourceBuild
-from orchestrator.steps.tools import Tool
+from orchestrator.results import StepResult
 from orchestrator.store.address import CacheAddress
-from orchestrator.store.blobs import Blob
-from orchestrator.store.local import Store, open_store
-from orchestrator.targets import EXPORT
+from orchestrator.store.local import Store
+from orchestrator.targets.target import Setup
 
-if TYPE_CHECKING:
-    from orchestrator.executors.dask.cluster import Cluster
+T = TypeVar("T")
+
+# The nodes that a command is after. It is asked again whenever the lock has changed.
+Roots = Callable[[Plan], Iterable[Node[Any]]]
+MakeExecutor = Callable[[Machine, Catalogue, Slots, list[StepResult]], Executor]
+MakeScheduler = Callable[[Store, StepExecutor, Slots, list[StepResult]], Scheduler]
 
 
-class Workspace(Resolver):
-    """`lock_path` stands in for the manifest's own lock. With a `cluster`, steps are executed there."""
+def every_node(plan: Plan) -> Iterable[Node[Any]]:
+    return plan.nodes
 
-    cluster: Cluster | None = None
+
+class Project:
+    """`lock_path` is used in place of the manifest's own lock. `journal` lists each step as it is met."""
 
     def __init__(
-        self,
-        selection: Selection,
-        store: Store,
-        engine: OnDemand,
-        locked: bool,
-        offline: bool,
-        lock_path: Path | None = None,
+        self, selection: Selection, machine: Machine, locked: bool, offline: bool, lock_path: Path | None = None
     ) -> None:
-        self.selection, own = selection, lockfile.path_for(selection.manifest.path)
-        super().__init__(
-            selection.host, lock_path or own, store, engine, locked, offline, [own, selection.manifest.path]
+        manifest = selection.manifest
+        own_lock = lockfile.path_for(manifest.path)
+        self.selection = selection
+        self.machine = machine
+        self.store = machine.store
+        self.journal: list[StepResult] = []
+        self.resolver = Resolver(
+            selection.host,
+            lock_path or own_lock,
+            machine.store,
+            machine.engine,
+            locked,
+            offline,
+            left_out=[own_lock, manifest.path],
+            source=manifest.spec.source,
         )
+        self._planned: tuple[Lock, Plan] | None = None
 
-    def _use(self, lock: Lock) -> None:
-        """What was resolved in another `source` does not hold in this one. A release's commit is its wheel's."""
-        typed = self.selection.manifest.spec.source
-        source = digests.of_json(urls.without_secrets(typed))[:16] if typed else None
-        if lock.source != source:
-            lock.commits = {name: commit for name, commit in lock.commits.items() if lock.is_release(name)}
-        lock.source = source
-        super()._use(lock)
-        self.routes = Routes(self.selection, self.history, self._wheel_commit, self.default_compiler)
+    @property
+    def plan(self) -> Plan:
+        """For the lock as it is now."""
+        if not self._planned or self._planned[0] is not self.resolver.lock:
+            routes = Routes(self.selection, self.resolver, native.builder)
+            self._planned = (self.resolver.lock, Plan(self.selection, routes, self.resolver.input_files))
+        return self._planned[1]
 
-    def leave_out_unready(self, needs: Callable[[Sequence[Setup]], list[Requirement]]) -> None:
-        """Skips each optional experiment on a device whose tools cannot be had, such as a Mac without Xcode."""
-        for name, experiment in self.selection.manifest.spec.experiments.items():
-            own = [each for each in self.selection.distinct if each.cell.experiment == name]
-            if experiment.optional and own and own[0].settings.target.chosen_by:
-                try:
-                    self.fill_lock(functools.partial(needs, own))
-                except OrchestratorError as error:
-                    progress.notice(f"The optional experiment {name} is skipped: {error.message}. {error.remedy}")
-                    cells = [cell for cell in self.selection.setups if cell.experiment == name]
-                    self.selection = self.selection.without(dict.fromkeys(cells, error.message))
-                    self._use(lockfile.read(self.lock_path))
+    @property
+    def steps(self) -> tuple[StepResult, ...]:
+        return summarise(self.journal)
+
+    def requirements(self, roots: Roots = every_node) -> list[Requirement]:
+        return requirements_of(roots(self.plan))
+
+    def lookup(self) -> Lookup:
+        return Lookup(self.store, self.resolver.catalogue)
 
     def commit_if_known(self, cell: Cell) -> str | None:
         if setup := self.selection.setups.get(cell):
             with suppress(NotLocked):
-                return self.routes.commit(setup)
-        return self.lock.commits.get(cell.revision)
+                return self.plan.routes.commit(setup)
+        return self.resolver.lock.commits.get(cell.revision)
 
-    def export_job(self, setup: Setup) -> Job | None:
-        """None for a given .pte."""
-        if isinstance(setup.model, GivenModel) or setup.export is None:
-            return None
-        label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
-        job = export.job(setup.model, setup.export, self.exporter(setup), self.catalogue, label, setup.extras)
-        return weights.given_to(job, setup.model.assets.weights, self.catalogue)
+    def skip_unready(self, nodes_of: Callable[[Plan, Setup], Iterable[Node[Any]]] | None = None) -> None:
+        """Skips each optional experiment on a device whose tools are not available, such as a Mac without Xcode."""
+        optional: dict[str, list[Setup]] = {}
+        for cell, setup in self.selection.setups.items():
+            if setup.experiment.optional and setup.target.chosen_by:
+                optional.setdefault(cell.experiment, []).append(setup)
 
-    def exporter(self, setup: Setup) -> Exporter:
-        for_backends = backends.packages(setup.export.backends) if setup.export else []
-        plain = self.routes.exporter(setup)
-        return (plain.for_qnn() if setup.export and setup.export.qnn_sdk else plain).with_packages(
-            [*setup.model.assets.packages, *for_backends]
-        )
+        def needs(setups: list[Setup]) -> list[Requirement]:
+            plan = self.plan
+            groups = (nodes_of(plan, setup) if nodes_of else plan.cell(setup).nodes for setup in setups)
+            return requirements_of(node for nodes in groups for node in nodes)
 
-    def model_wants(self, setup: Setup) -> list[Requirement]:
-        """All that its export needs, and its tokenizer."""
-        tools = self.exporter(setup).requirements if setup.export else []
-        return [*tools, *weights.requirements_of(setup.model.assets.weights, self.input_files)]
+        for name, setups in optional.items():
+            try:
+                self.resolver.fill_lock(functools.partial(needs, setups))
+            except OrchestratorError as error:
+                progress.notice(f"The optional experiment {name} is skipped: {error.message}. {error.remedy}")
+                self.selection = self.selection.without({setup.cell: error.message for setup in setups})
+                self.resolver.reload()
 
-    def runner_job(
-        self, setup: Setup, model: export.Exported | None = None, programs: Sequence[Program] | None = None
-    ) -> Job:
-        """Firmware needs its `model`, and a selective build the `programs` of its `peers`, by default the store's."""
-        build, label = self.routes.build(setup), f"{setup.cell.revision}/{setup.experiment.preset}"
-        assert not isinstance(build, Tool)
-        if setup.experiment.selective and isinstance(build, SdkBuild | SourceBuild):
-            programs = self._stored_programs(setup) if programs is None else programs
-            build = dataclasses.replace(build, needs=runner.Needs.of(programs))
-        if not isinstance(build, FirmwareBuild):
-            return build.job(self.catalogue, label)
-        assert model
-        return build.job(model, self.catalogue, f"{label}/{setup.cell.model}/{setup.cell.export}")
+    def with_lock(self, work: Callable[[], T], roots: Roots = every_node) -> T:
+        """Fills the lock for `roots`, and does `work`. If a locked file has left its mirror, both are repeated."""
+        return self.resolver.renewing(functools.partial(self.requirements, roots), work)
 
-    def peers(self, setup: Setup) -> list[Setup]:
-        """One for each .pte that its runner is to run."""
-        runner_of = operator.attrgetter("cell.revision", "cell.experiment")
-        sharing = (each for each in (setup, *self.selection.setups.values()) if runner_of(each) == runner_of(setup))
-        return list({(each.cell.model, each.cell.export): each for each in sharing}.values())
-
-    def _stored_programs(self, setup: Setup) -> list[Program] | None:
-        """None while any is yet to be exported."""
-        programs = []
-        for peer in self.peers(setup):
-            if isinstance(peer.model, GivenModel):
-                programs.append(export.given(peer.model, self.input_files).program)
-            elif (job := self.export_job(peer)) and (record := cache.find(self.store, job)):
-                programs.append(export.exported(record, self.store.blobs).program)
-            else:
-                return None
-        return programs
-
-    def answer_job(self, setup: Setup, model: export.Exported, built: runner.BuiltRunner | None = None) -> Job | None:
-        """The run of a cell with no plain runner: a tool's, or that of its firmware on a simulator. None on a board."""
-        build, timeout = self.routes.build(setup), setup.settings.timeout
-        if setup.settings.target is EXPORT:
-            return None
-        if isinstance(build, Tool):
-            return build.job(model, self.store.blobs, timeout, self.catalogue, setup.cell.id)
-        assert isinstance(build, FirmwareBuild) and built
-        return build.simulation(built, timeout, self.catalogue, setup.cell.id) if build.simulator else None
-
-    def run_job(
+    def evaluate(
         self,
-        setup: Setup,
-        model: export.Exported,
-        built: runner.BuiltRunner,
-        runs: Sequence[int] = (),
-        check: bool = True,
-    ) -> Job:
-        """By default, all of the cell's processes."""
-        runs = runs or setup.settings.spread(setup.settings.target.processes(setup.cell.threads))
-        return run.job(model, built, setup.settings, runs, check, self.catalogue, setup.cell.id)
+        work: Callable[[Evaluator], Coroutine[Any, Any, T]],
+        folder: Path,
+        jobs: int,
+        roots: Roots = every_node,
+        make_executor: MakeExecutor | None = None,
+        make_scheduler: MakeScheduler = Scheduler,
+    ) -> T:
+        """As `with_lock`, for work that executes up to `jobs` steps at a time. By default they run on this machine."""
 
-    def metric_job(self, setup: Setup, model: export.Exported, written: Sequence[Mapping[int, Blob]]) -> Job | None:
-        """`written` holds the outputs of each case. None for a model with no metric."""
-        if not (setup.extras.metric and (exporting := self.export_job(setup))):
-            return None
-        blobs, label = self.store.blobs, setup.cell.id
-        job = metric.job(setup.extras.metric, exporting, model, written, blobs, self.input_files, label)
-        return weights.given_to(job, setup.model.assets.weights, self.catalogue)
+        async def main() -> T:
+            catalogue = self.resolver.catalogue
+            slots = Slots(jobs) if make_executor else Slots(jobs, limits.shared_memory())
+            executor = (make_executor or LocalExecutor)(self.machine, catalogue, slots, self.journal)
+            scheduler = make_scheduler(self.store, executor, slots, self.journal)
+            return await work(Evaluator(self.store, catalogue, executor, scheduler, folder, self.resolver.can_renew))
 
-    def runner_wants(self, setups: Sequence[Setup] = ()) -> list[Requirement]:
-        needed: list[Requirement] = []
-        for setup in setups or self.selection.distinct:
-            needed += self.routes.build(setup).requirements if setup.experiment.preset else []
-            needed += self.model_wants(setup) if setup.hardware or setup.experiment.selective else []
-        return list(dict.fromkeys(needed))
-
-    def requirements(self, setups: Sequence[Setup] = ()) -> list[Requirement]:
-        """All that running the cells needs, or only these."""
-        needed = self.runner_wants(setups)
-        for setup in setups or self.selection.distinct:
-            needed += self.model_wants(setup)
-            needed += filter(None, [self.answering_image(setup)])
-            if image := setup.settings.target.image or self.adb_image(setup):
-                needed += requirements_of(image, self.selection.host)
-        return list(dict.fromkeys(needed))
-
-    def answering_image(self, setup: Setup) -> Requirement | None:
-        """A simulator's, or MLIA's."""
-        build = self.routes.build(setup)
-        return build.simulator if isinstance(build, FirmwareBuild) else build.image if isinstance(build, Tool) else None
-
-    @staticmethod
-    def adb_image(setup: Setup) -> str | None:
-        """Elsewhere an engine lives in a virtual machine, from which the user's adb server is out of reach."""
-        return "adb" if setup.settings.target.kind == "adb" and sys.platform == "linux" else None
-
-    def check_lock(self) -> None:
-        """Refuses a stale lock, as far as that shows without fetching anything."""
-        try:
-            for setup in self.selection.distinct:
-                self.routes.commit(setup)
-            self._refuse(self._stale(self.requirements()))
-        except NotFetched:
-            pass
-        except NotLocked as missing:
-            self._refuse([str(missing)])
-
-    def _wheel_commit(self, release: Release) -> str:
-        requirement = requirements.sdk(release.version, self.selection.host)
-        locking.fill(
-            self.lock, [requirement], self._registries, [requirement.name] if self.history.reach == "update" else ()
-        )
-        self._registries.fetch(wheels := self.lock.sections[requirement.name].packages, release.revision)
-        return releases.commit_of(self.store.blobs.path(wheels[0].sha256))
+        return self.with_lock(lambda: drive(main, jobs + SPARE_THREADS), roots)
 
 
 @contextmanager
-def open_workspace(
+def open_project(
     selection: Selection, locked: bool = False, offline: bool = False, cache: CacheAddress | None = None
-) -> Iterator[Workspace]:
-    try:
-        with open_store(places.home(), cache=cache) as store, OnDemand(places.home()) as engine:
-            yield Workspace(selection, store, engine, locked, offline)
-    except OSError as error:
-        raise from_os_error(error) from error
+) -> Iterator[Project]:
+    with open_machine(cache) as machine:
+        yield Project(selection, machine, locked, offline)

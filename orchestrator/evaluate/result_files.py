@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import files, ownership
 from orchestrator.analysis import tables
-from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.formats import legend
+from orchestrator.formats.legend import OTHER_TRACES, TRACE
 from orchestrator.report import junit, markdown, page, sheets
 from orchestrator.results import Analysis, CellResult, Results
-from orchestrator.steps.run import Sample, Settings
-from orchestrator.store.blobs import Blobs
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
-TRACE = "etdump.etdp"
-OTHER_TRACES = "processes"
 
 _REPORTS: dict[str, Callable[[Results], str]] = {
     "report.html": page.render,
@@ -33,7 +29,15 @@ _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
 ANALYSIS_TABLES = (*_TABLES, _COMPARISON, _SOURCES)
 ANALYSIS_FILES = ("analysis.json", *_REPORTS)
-_CELL_FILES = (TRACE, "etdump.json", *_TABLES, _COMPARISON, RUNNER_LOG, "export.log", "build.log", "metric.log")
+# By the kind of step that failed.
+LOGS = {
+    "export": "export.log",
+    "reference": "export.log",
+    "runner": "build.log",
+    "run": RUNNER_LOG,
+    "metric": "metric.log",
+}
+_CELL_FILES = (TRACE, legend.FILE, *_TABLES, _COMPARISON, *LOGS.values())
 _NUMBERED = (
     f"{OTHER_TRACES}/trace-*.etdp",
     "vela_*-[0-9]*.csv",
@@ -55,42 +59,6 @@ def clear_cell(folder: Path) -> None:
         files.remove(path)
     for name in (RUNNER_LOG, TRACE):  # They are written in place.
         ownership.enter(folder / name)
-
-
-def save_cell(cell: CellResult, samples: Sequence[Sample], median: int, settings: Settings, blobs: Blobs) -> None:
-    """Saves the cell's tables, and all that `analyze` needs to make them again.
-
-    `median` is the index of the sample with the median inference. A runner that does not trace leaves no trace.
-    """
-    save_tables(cell)
-    folder, target = Path(cell.directory or ""), settings.target
-    if (main := samples[median].process) is None:
-        return
-    saved = []
-    for index, sample in enumerate(samples):
-        assert sample.trace
-        name = TRACE if index == median else f"{OTHER_TRACES}/trace-{index}.etdp"
-        blobs.copy(sample.trace.sha256, folder / name)
-        readings = blobs.path(sample.readings.sha256).read_text() if sample.readings else None
-        saved.append(legend.SavedProcess(trace=name, runs=sample.runs, readings=readings))
-    about = legend.Legend(
-        unit=target.unit,
-        kind=target.cost_kind,
-        ticks_per_unit=TICKS_PER_UNIT[target.unit],
-        cell=cell.id,
-        threads=cell.threads,
-        program=Path(cell.pte.path).name if cell.pte else None,
-        no_cost=why_no_cost(cell),
-        warmup=settings.warmup,
-        processes=tuple(saved),
-    )
-    files.write_text(folder / "etdump.json", legend.text(about, main.trace))
-
-
-def why_no_cost(cell: CellResult) -> str | None:
-    if cell.status != "passed":
-        return f"its run did not pass ({cell.reason})"
-    return "it comes from a kernel trace, whose logging slows it" if cell.mode == "xnntrace" else None
 
 
 def save_results(results: Results) -> None:

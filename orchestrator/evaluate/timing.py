@@ -1,119 +1,140 @@
-"""Takes wall times: after all other work, with the machine held, and the sides of a comparison in turns."""
+"""Takes cells through their runs. Wall times come after all other work, with a comparison's sides in turns."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from orchestrator import progress
 from orchestrator.analysis import comparison, sequential
-from orchestrator.devices import locks
+from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.bench import Bench
 from orchestrator.errors import OrchestratorError
 from orchestrator.evaluate.cell import CellRun
-from orchestrator.evaluate.presence import THIS_MAC, Place, place_of
-from orchestrator.evaluate.project import Workspace
+from orchestrator.executors import Executor
 from orchestrator.steps.runner import SME2
+from orchestrator.targets.processes import profile_of
 
 Sides = tuple[CellRun, CellRun]
 IsOpen = Callable[[Sides], bool]
 
 
-async def time_all(
-    runs: Sequence[CellRun],
-    pairs: Sequence[Sides],
-    workspace: Workspace,
-    is_open: IsOpen | None = None,
-    alone: bool = True,
+async def run_cells(
+    cells: Sequence[CellRun], executor: Executor, pairs: Sequence[Sides] = (), alone: bool = True
 ) -> None:
-    """Kernel traces come first, each by itself. A pair is sampled while it `is_open`: by default, inconclusive.
+    """Takes them to their results. Runs whose times do not matter need not be `alone` on this host."""
 
-    Runs whose times do not matter need not be `alone` on this host, and so do not wait for others' builds.
-    """
-    compared = [sides for sides in pairs if all(each.setup.experiment.mode == "timing" for each in sides)]
+    async def all_but_timing(cell: CellRun) -> None:
+        if not cell.is_prepared:
+            await cell.prepare()
+        if not cell.setup.target.is_timed:
+            await cell.take()
+            cell.finish()
+
+    await asyncio.gather(*map(all_but_timing, cells))
+    await time_all(cells, pairs, executor, _Comparisons().is_open, alone)
+    await asyncio.gather(*(cell.score() for cell in cells))
+
+
+async def time_all(
+    cells: Sequence[CellRun], pairs: Sequence[Sides], executor: Executor, is_open: IsOpen, alone: bool = True
+) -> None:
+    """For prepared cells. Kernel traces come first, each by itself. A pair is sampled while it `is_open`."""
+    compared = [sides for sides in pairs if all(cell.setup.experiment.mode == "timing" for cell in sides)]
+    groups = sorted(_groups(cells, compared), key=lambda found: found[0][0].setup.experiment.mode == "timing")
     with ExitStack() as links:
-        benches: dict[Place, Bench] = {}
-        for group, own in sorted(
-            _groups(runs, compared), key=lambda each: each[0][0].setup.experiment.mode == "timing"
-        ):
-            for run in group:
-                await asyncio.to_thread(_connect, run, benches, links, workspace)
+        benches: dict[DeviceAddress, Bench] = {}
+        for group, own_pairs in groups:
+            for cell in group:
+                await asyncio.to_thread(_connect, cell, benches, links, executor)
             with ExitStack() as held:
-                await asyncio.to_thread(_hold, [run for run in group if run.is_going], held, alone, workspace)
-                await _sample(group, own, is_open or _is_open)
-            for run in group:
-                run.finish()
+                await asyncio.to_thread(_hold, [cell for cell in group if cell.is_going], held, alone, executor)
+                await _sample(group, own_pairs, is_open)
+            for cell in group:
+                cell.finish()
 
 
 def lacks_sme2(sides: Sides) -> bool:
     """Whether they compare SME2 on with off where there is none, which would show as a speed-up of 1."""
-    on = [each for each in sides if SME2 not in each.build.features_off]
-    return len(on) == 1 and on[0].hardware_has_sme2 is False
+    on = [cell for cell in sides if cell.plan.runner and SME2 not in cell.plan.runner.build.features_off]
+    return len(on) == 1 and any(run.has_sme2 is False for run in on[0].runs)
 
 
-def _groups(runs: Iterable[CellRun], pairs: Sequence[Sides]) -> Iterator[tuple[list[CellRun], list[Sides]]]:
+class _Comparisons:
+    """Keeps each cell's times so far, so that a trace is read once however many rounds there are."""
+
+    def __init__(self) -> None:
+        self._times: dict[CellRun, sequential.Times] = {}
+        self._counted: dict[CellRun, int] = {}
+
+    def is_open(self, sides: Sides) -> bool:
+        if lacks_sme2(sides) or not all(cell.is_going for cell in sides):
+            return False
+        baseline, candidate = map(self._times_of, sides)
+        if not (baseline.samples and candidate.samples):
+            return False
+        return comparison.verdict(sequential.interval(baseline, candidate)) == "inconclusive"
+
+    def _times_of(self, cell: CellRun) -> sequential.Times:
+        times = self._times.setdefault(cell, sequential.Times())
+        for run in cell.runs[self._counted.get(cell, 0) :]:
+            if measured := profile_of(run.samples, cell.setup):
+                times.samples += measured.samples
+                times.process_medians += measured.process_medians
+        self._counted[cell] = len(cell.runs)
+        return times
+
+
+def _groups(cells: Iterable[CellRun], pairs: Sequence[Sides]) -> Iterator[tuple[list[CellRun], list[Sides]]]:
     """The cells that comparisons join, with those comparisons."""
-    groups = {run: [run] for run in runs if run.is_going}
-    usable = [sides for sides in pairs if all(each in groups for each in sides)]
+    groups = {cell: [cell] for cell in cells if cell.is_going}
+    usable = [sides for sides in pairs if all(cell in groups for cell in sides)]
     for baseline, candidate in usable:
         if groups[baseline] is not groups[candidate]:
             joined = groups[baseline] + groups[candidate]
             groups |= dict.fromkeys(joined, joined)
-    for group in {id(each): each for each in groups.values()}.values():
+    for group in {id(group): group for group in groups.values()}.values():
         yield group, [sides for sides in usable if groups[sides[0]] is group]
 
 
-def _connect(run: CellRun, benches: dict[Place, Bench], links: ExitStack, workspace: Workspace) -> None:
-    if place := place_of(run.setup):
-        with run.owning_faults():
-            if place not in benches and (cluster := workspace.cluster):
-                benches[place] = cluster.bench(links.enter_context(closing(cluster.link(place))), place.kind)
-            if place not in benches:
-                image = workspace.adb_image(run.setup)
-                link = place.link(
-                    (lambda: (workspace.engine(), workspace.catalogue.image(image).tag)) if image else None
-                )
-                benches[place] = Bench(links.enter_context(closing(link)), place.kind)
-            run.bench = benches[place]
-            run.learn(device=run.bench.device)
+def _connect(cell: CellRun, benches: dict[DeviceAddress, Bench], links: ExitStack, executor: Executor) -> None:
+    if device := cell.setup.target.device(cell.setup):
+        with cell.catching_faults():
+            if device not in benches:
+                benches[device] = links.enter_context(executor.bench(device))
+            cell.bench = benches[device]
+            cell.result = dataclasses.replace(cell.result, device=cell.bench.device)
 
 
-def _hold(runs: Sequence[CellRun], held: ExitStack, alone: bool, workspace: Workspace) -> None:
+def _hold(cells: Sequence[CellRun], held: ExitStack, alone: bool, executor: Executor) -> None:
     """Every process takes these locks in one order, so that no two wait for each other."""
-    contained = [run for run in runs if not place_of(run.setup)]
-    if contained and workspace.cluster:
+    devices = {cell: cell.setup.target.device(cell.setup) for cell in cells}
+    here = [cell for cell, device in devices.items() if device is None or device.is_this_host]
+    if here:
         try:
-            held.enter_context(workspace.cluster.executor.timing())
+            held.enter_context(executor.timing(None in devices.values(), alone))
         except OrchestratorError as error:
-            for run in contained:
-                with run.owning_faults():
+            for cell in here:
+                with cell.catching_faults():
                     raise error
-    elif contained or any(place_of(run.setup) == THIS_MAC for run in runs):
-        held.enter_context(locks.host_alone() if alone else locks.host_shared())
     taken: set[str] = set()
-    for run in sorted(runs, key=lambda each: each.bench.fingerprint if each.bench else ""):
-        if run.bench and run.bench.fingerprint not in taken:
-            with run.owning_faults():
-                held.enter_context(run.bench.held())
-                taken.add(run.bench.fingerprint)
+    for cell in sorted(cells, key=lambda cell: cell.bench.fingerprint if cell.bench else ""):
+        if cell.bench and cell.bench.fingerprint not in taken:
+            with cell.catching_faults():
+                held.enter_context(cell.bench.held())
+                taken.add(cell.bench.fingerprint)
 
 
 async def _sample(group: list[CellRun], pairs: list[Sides], is_open: IsOpen) -> None:
-    if not any(run.is_going for run in group):
+    if not any(cell.is_going for cell in group):
         return
-    with progress.activity(f"run {' and '.join(run.result.id for run in group)}"), progress.quietly():
+    with progress.activity(f"run {' and '.join(cell.result.id for cell in group)}"), progress.quietly():
         if not pairs:
-            settings = group[0].setup.settings
-            await group[0].take(settings.spread(settings.target.processes(settings.threads)))
+            await group[0].take()
             return
-        budget = max(run.setup.experiment.budget for run in group)
-        for number, run in sequential.turns(group, budget, lambda: any(map(is_open, pairs))):
-            runs = run.setup.settings.spread(sequential.MIN_ROUNDS)
-            await run.take([runs[number % len(runs)]])
-
-
-def _is_open(sides: Sides) -> bool:
-    if lacks_sme2(sides) or not all(each.is_going and each.times.samples for each in sides):
-        return False
-    return comparison.verdict(sequential.interval(sides[0].times, sides[1].times)) == "inconclusive"
+        budget = max(cell.setup.experiment.budget for cell in group)
+        for number, cell in sequential.turns(group, budget, lambda: any(map(is_open, pairs))):
+            runs = cell.setup.settings.spread(sequential.MIN_ROUNDS)
+            await cell.take([runs[number % len(runs)]])

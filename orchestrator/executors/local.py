@@ -4,52 +4,93 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 
+from orchestrator import places
 from orchestrator.devices import locks
+from orchestrator.devices.address import DeviceAddress, this_host
+from orchestrator.devices.bench import Bench
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import from_os_error
 from orchestrator.executors import limits, native, sealed
-from orchestrator.graph.scheduler import Once, Slots, noting_failure
+from orchestrator.executors.warm import WarmPool
+from orchestrator.graph.scheduler import Once, noting_failure
+from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job
 from orchestrator.imaging import dockerfile, repack
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.resolver import Resolver
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.results import StepResult
+from orchestrator.store.address import CacheAddress
+from orchestrator.store.local import Store, open_store
 from orchestrator.store.records import Record
+
+
+@dataclass(frozen=True)
+class Machine:
+    """This machine's store and engine. Calling `engine` finds or starts it."""
+
+    store: Store
+    engine: OnDemand
+    containers: WarmPool
+
+
+@contextmanager
+def open_machine(cache: CacheAddress | None) -> Iterator[Machine]:
+    try:
+        with open_store(places.home(), cache=cache) as store, OnDemand(places.home()) as engine:
+            yield Machine(store, engine, WarmPool(store, engine))
+    except OSError as error:
+        raise from_os_error(error) from error
 
 
 class LocalExecutor:
     """Its modules that import the docker SDK are loaded late, to keep a cached run quick."""
 
-    def __init__(self, resolver: Resolver, slots: Slots, journal: list[StepResult]) -> None:
-        self._resolver, self._store, self._slots, self._journal = resolver, resolver.store, slots, journal
+    def __init__(self, machine: Machine, catalogue: Catalogue, slots: Slots, journal: list[StepResult]) -> None:
+        self.image_records: dict[str, Record] = {}
+        self._machine = machine
+        self._store = machine.store
+        self._catalogue = catalogue
+        self._slots = slots
+        self._journal = journal
         self._images: Once[None] = Once()
-        self.image_records: dict[str, Record] = {}  # By tag.
         self._compiling = 0
 
+    @contextmanager
+    def bench(self, device: DeviceAddress) -> Iterator[Bench]:
+        with closing(device.link()) as link:
+            yield Bench(link, device.kind)
+
+    def timing(self, in_containers: bool, alone: bool) -> AbstractContextManager[None]:
+        return locks.host_alone() if alone else locks.host_shared()
+
+    def timed_on(self, label: str) -> str:
+        return this_host()
+
     async def prepare(self, job: Job) -> None:
-        resolver = self._resolver
         self._compiling += job.compiles
         if job.step.image:
-            await self.image(resolver.catalogue.by_tag(job.step.image))
-        await asyncio.to_thread(resolver.input_files.provide, job.step.inputs.values(), f"{job.step.kind} {job.label}")
+            await self.image(self._catalogue.by_tag(job.step.image))
+        purpose = f"{job.step.kind} {job.label}"
+        await asyncio.to_thread(self._catalogue.input_files.provide, job.step.inputs.values(), purpose)
 
     def execute(self, job: Job) -> Record:
         # A timing is the one kind that is not reusable, and has the host to itself already.
         with locks.host_shared() if job.reusable and not (job.builder and job.builder.destination) else nullcontext():
             if job.builder:
                 return sealed.execute(job, lambda seal: native.start(job, seal), self._store)
-            engine = self._resolver.engine()
+            engine = self._machine.engine()
             compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
-            start = functools.partial(self._resolver.warm.run, job, most_idle=self._slots.count)
+            start = functools.partial(self._machine.containers.run, job, most_idle=self._slots.count)
             return sealed.execute(job, start, self._store, compilers)
 
     def image(self, recipe: Recipe) -> Awaitable[None]:
-        """Afterwards the engine has the image."""
         return self._images(recipe.key, lambda: self._obtain(recipe))
 
     async def recall(self, recipe: Recipe) -> bool:
-        """Whether the image was ever built, by the word of the store or its cache alone. If so it counts as used."""
         await asyncio.gather(*(self._recall(each) for each in recipe.lineage() if each.tag not in self.image_records))
         return recipe.tag in self.image_records
 
@@ -59,7 +100,7 @@ class LocalExecutor:
             self._note(recipe, record, cached=True)
 
     async def _obtain(self, recipe: Recipe) -> None:
-        limits.fit(self._slots, await asyncio.to_thread(self._resolver.engine))
+        limits.fit(self._slots, await asyncio.to_thread(self._machine.engine))
         if await asyncio.to_thread(self._adopt, recipe):
             for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
                 await asyncio.to_thread(self._adopt, ancestor)
@@ -68,7 +109,7 @@ class LocalExecutor:
             return
         await asyncio.to_thread(self._require_emulation, recipe)
         fetching = asyncio.to_thread(
-            self._resolver.input_files.provide, recipe.context.values(), f"image {recipe.name}"
+            self._catalogue.input_files.provide, recipe.context.values(), f"image {recipe.name}"
         )
         await asyncio.gather(fetching, *map(self.image, recipe.parents))
         await self._slots.run(lambda: self._build(recipe))
@@ -84,7 +125,7 @@ class LocalExecutor:
 
         def load() -> bool:
             with locks.host_shared():
-                return transfer.restore(recipe, record, self._resolver.engine(), self._store)
+                return transfer.restore(recipe, record, self._machine.engine(), self._store)
 
         if not await self._slots.run(load):
             return False
@@ -96,12 +137,12 @@ class LocalExecutor:
         from orchestrator.engine import emulation
 
         if not dockerfile.only_copies(recipe):
-            emulation.require(self._resolver.engine(), recipe.architecture, f"image {recipe.name}")
+            emulation.require(self._machine.engine(), recipe.architecture, f"image {recipe.name}")
 
     def _adopt(self, recipe: Recipe) -> bool:
         from orchestrator.imaging import transfer
 
-        if record := transfer.adopt(recipe, self._resolver.engine(), self._store):
+        if record := transfer.adopt(recipe, self._machine.engine(), self._store):
             self._note(recipe, record, cached=True)
         return record is not None
 
@@ -112,7 +153,7 @@ class LocalExecutor:
             if self._adopt(recipe):  # Another process built it while we waited.
                 return
             with locks.host_shared(), noting_failure(self._journal, "image", recipe.key, recipe.name):
-                record = builder.build(recipe, self._resolver.engine(), self._store)
+                record = builder.build(recipe, self._machine.engine(), self._store)
             self._note(recipe, record, cached=False)
 
     def _note(self, recipe: Recipe, record: Record, cached: bool) -> None:

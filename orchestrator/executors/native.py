@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator import cancellation, digests
 from orchestrator.devices import identity, locks
+from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.link import Dropped, Link, ask
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import InfrastructureError, InputError
-from orchestrator.evaluate.presence import Place
 from orchestrator.graph.step import Builder, Job
 from orchestrator.pins.requirements import Interpreter
 
@@ -41,18 +41,16 @@ _ANDROID = {
 }
 
 
-def mac(destination: str) -> Builder:
-    return _builder(destination, _MAC, "darwin", "Install Xcode or its Command Line Tools: `xcode-select --install`.")
-
-
-def android_host() -> Builder:
-    return _builder(
-        "", _ANDROID, None, "An AAR is built on this host. Set ANDROID_HOME and ANDROID_NDK, and install JDK 17."
-    )
+def builder(mac: str | None) -> Builder:
+    """Asks a machine for its tools. `mac` is an ssh destination, empty for this Mac, or None for Android here."""
+    if mac is None:
+        remedy = "An AAR is built on this host. Set ANDROID_HOME and ANDROID_NDK, and install JDK 17."
+        return _builder("", _ANDROID, None, remedy)
+    return _builder(mac, _MAC, "darwin", "Install Xcode or its Command Line Tools: `xcode-select --install`.")
 
 
 def _builder(destination: str, tools: Mapping[str, str], needs_system: str | None, remedy: str) -> Builder:
-    with closing(Place("mac", destination).link()) as link:
+    with closing(DeviceAddress("mac", destination).link()) as link:
         device = identity.identify(link, "mac")
         answers = ask(link, {**tools, "python": _PYTHON, "glibc": "getconf GNU_LIBC_VERSION"})
     if needs_system not in (None, device.system):
@@ -75,7 +73,7 @@ def start(job: Job, seal: Seal) -> Exit:
     """As `containers.run` does, but for the seal. One build or timing has the machine at a time."""
     assert job.builder
     with (
-        closing(Place("mac", job.builder.destination).link()) as link,
+        closing(DeviceAddress("mac", job.builder.destination).link()) as link,
         locks.held(identity.fingerprint(link), link.name),
     ):
         # Not in the workspace: CMake splits paths at spaces, which home folders have.

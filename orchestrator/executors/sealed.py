@@ -21,7 +21,7 @@ from orchestrator.formats import step_logs
 from orchestrator.graph.cache import Readable
 from orchestrator.graph.model_folder import OUTSIDE, UNREACHABLE
 from orchestrator.graph.slots import Forecast
-from orchestrator.graph.step import MODEL, Job, Step, StepFailure
+from orchestrator.graph.step import MODEL, FailureKind, Job, Step, StepFailure
 from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
@@ -129,14 +129,8 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
                     f"the compiler crashed: {crash}",
                     f"{step_logs.COMPILER_CRASH_REMEDY}{remedy} Its log is {store.blobs.path(log.sha256)}.",
                 )
-            raise StepFailure(
-                message,
-                remedy.strip(),
-                log,
-                None if ended.timed_out or killed or (job.tree and not seen) else reads,
-                lacked_memory=ended.out_of_memory,
-                was_killed=killed and not ended.out_of_memory,
-            )
+            reads = None if ended.timed_out or killed or (job.tree and not seen) else reads
+            raise StepFailure(message, remedy.strip(), job.step.kind, log, _kind(ended, result or {}, killed), reads)
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name not in _ABOUT}
         peak = (_json(seal.outputs / "usage.json") or {}).get("peak_memory", 0)
         Forecast(store).learn(job, time.monotonic() - started, peak)
@@ -149,6 +143,16 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
         needs=tuple(job.step.inputs.values()),
         seconds=time.monotonic() - started,
     )
+
+
+def _kind(ended: Exit, result: dict[str, Any], killed: bool) -> FailureKind:
+    if ended.timed_out:
+        return FailureKind.TIMEOUT
+    if ended.out_of_memory:
+        return FailureKind.OUT_OF_MEMORY
+    if killed:
+        return FailureKind.KILLED
+    return next((kind for kind in FailureKind if kind == result.get("kind")), FailureKind.ERROR)
 
 
 def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, str]) -> tuple[str, str]:

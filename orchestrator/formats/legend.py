@@ -6,12 +6,20 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
 from orchestrator.errors import InputError, Location
 from orchestrator.formats.etdump import Trace
 from orchestrator.results import CostKind, Unit
+
+if TYPE_CHECKING:
+    from orchestrator.results import CellResult
+
+FILE = "etdump.json"
+TRACE = "etdump.etdp"
+OTHER_TRACES = "processes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,3 +68,9 @@ def read(path: Path, trace: Trace) -> Legend | None:
         ) from error
     own = [[(each.start, each.end) for each in block.events] for block in trace.blocks]
     return legend if not times or times == own else None
+
+
+def why_no_cost(cell: CellResult) -> str | None:
+    if cell.status != "passed":
+        return f"its run did not pass ({cell.reason})"
+    return "it comes from a kernel trace, whose logging slows it" if cell.mode == "xnntrace" else None

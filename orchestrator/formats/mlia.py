@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from orchestrator.errors import Failure
@@ -76,3 +76,13 @@ def _text(item: Any) -> str:
     if isinstance(item, dict):
         item = item.get("message") or "; ".join(f"{key}: {value}" for key, value in item.items())
     return " ".join(str(item).split())
+
+
+def require(advice: Sequence[Advice], statuses: Sequence[str]) -> None:
+    """Raises Failure unless there are results, each with one of `statuses`."""
+    for each in advice:
+        if each.status not in statuses:
+            why = " ".join(found.message for found in each.findings if found.severity in ("error", "warning"))[:500]
+            raise Failure(f"MLIA's {each.topic} result is '{each.status}'. {why}".strip(), "See its log.")
+    if not advice:
+        raise Failure("MLIA's report holds no result", "See its log.")

@@ -75,7 +75,7 @@ def originals(store: Store, job: Job) -> Originals:
     return Originals()
 
 
-def changes(earlier: Record, declared: Mapping[str, Any], readable: Readable | None) -> list[Change]:
+def input_changes(earlier: Record, declared: Mapping[str, Any], readable: Readable | None) -> list[Change]:
     """How the inputs now differ from those of an earlier record."""
     before = dict(_flatten({**earlier.declared, "file": earlier.reads}))
     after = dict(_flatten({**declared, "file": readable.now(earlier.reads) if readable else {}}))
@@ -93,7 +93,7 @@ def nearest(
     kin = [record for record in records if record.kind == declared["kind"] and not privacy.is_summary(record)]
     if namesakes := [record for record in kin if record.label == label]:
         return max(namesakes, key=lambda record: record.created)
-    return min(kin, key=lambda record: (len(changes(record, declared, readable)), -record.created), default=None)
+    return min(kin, key=lambda record: (len(input_changes(record, declared, readable)), -record.created), default=None)
 
 
 def _flatten(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import dataclasses
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,8 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from orchestrator import cancellation
 from orchestrator.errors import OrchestratorError
 from orchestrator.graph import cache
-from orchestrator.graph.slots import Forecast
-from orchestrator.graph.slots import Slots as Slots
+from orchestrator.graph.slots import Forecast, Slots
 from orchestrator.graph.step import Job
 from orchestrator.results import StepResult
 from orchestrator.store.local import Store
@@ -22,8 +22,10 @@ from orchestrator.store.records import Record, key_of
 
 T = TypeVar("T")
 
+SPARE_THREADS = 16  # Beside the slots, for downloads and cache look-ups.
 
-class Executor(Protocol):
+
+class StepExecutor(Protocol):
     async def prepare(self, job: Job) -> None:
         """Gets the job's image and inputs. It is called only on a miss, and holds no slot."""
 
@@ -37,7 +39,7 @@ class Once(Generic[T]):
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[T]] = {}
 
-    def __call__(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> Awaitable[T]:
+    def __call__(self, key: Hashable, start: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(start())
             # When all who asked have been cancelled, asyncio would print the outcome as a lost error.
@@ -46,8 +48,11 @@ class Once(Generic[T]):
 
 
 class Scheduler:
-    def __init__(self, store: Store, executor: Executor, slots: Slots, journal: list[StepResult]) -> None:
-        self._store, self._executor, self._slots, self._journal = store, executor, slots, journal
+    def __init__(self, store: Store, executor: StepExecutor, slots: Slots, journal: list[StepResult]) -> None:
+        self.journal = journal
+        self._store = store
+        self._executor = executor
+        self._slots = slots
         self._once: Once[Record] = Once()
         self._forecast = Forecast(store)
         self.executed: set[str] = set()
@@ -68,7 +73,7 @@ class Scheduler:
         with self._store.working_on(key_of(job.step.declared) if job.compiles else job.step.key):
             if record := cache.find(self._store, job):  # Another process made it while we waited.
                 return self._noted(job, record, cached=True)
-            with noting_failure(self._journal, job.step.kind, job.step.key, job.label):
+            with noting_failure(self.journal, job.step.kind, job.step.key, job.label):
                 record = self._executor.execute(job)
             self.executed.add(record.key)
             self._store.forget_failure(job.step.key)
@@ -78,7 +83,7 @@ class Scheduler:
 
     def _noted(self, job: Job, record: Record, cached: bool) -> Record:
         seconds = 0 if cached else round(record.seconds, 2)
-        self._journal.append(
+        self.journal.append(
             StepResult(kind=record.kind, key=record.key, label=job.label, cached=cached, seconds=seconds)
         )
         return record
@@ -117,3 +122,18 @@ def drive(main: Callable[[], Coroutine[Any, Any, T]], threads: int) -> T:
         except BaseException:
             cancel()
             raise
+
+
+def summarise(journal: Iterable[StepResult]) -> tuple[StepResult, ...]:
+    """Each step once: as done if it was done at any time in this run, and else as found in the cache."""
+    entries = list(journal)
+    done = {entry.key for entry in entries if not entry.cached}
+    steps: dict[object, StepResult] = {}
+    for entry in entries:
+        if entry.cached and entry.key not in done:
+            steps[entry.key] = entry
+        elif not entry.cached:  # The processes of one timing are one step.
+            name = entry.label if entry.kind == "run" else (entry.key, entry.label)
+            before = steps[name].seconds if name in steps else 0
+            steps[name] = dataclasses.replace(entry, seconds=round(before + entry.seconds, 2))
+    return tuple(steps.values())

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from orchestrator.engine.seal import ENVIRONMENT
 from orchestrator.errors import Failure
 from orchestrator.graph.model_folder import ModelFolder
 from orchestrator.pins.requirements import Interpreter
-from orchestrator.store.blobs import Blob
+from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import key_of
 
 MODEL = "/model"
@@ -98,21 +100,35 @@ class Job:
     builder: Builder | None = None
 
 
-class StepFailure(Failure):
-    """`reads` is what the step had read by then. It is None if a limit ended the step, or nothing is known.
+class FailureKind(enum.StrEnum):
+    """Why a step failed. Code decides by this, and never by a message. Guests report the values as text."""
 
-    `lacked_memory` is the engine's word. `was_killed` is a SIGKILL that nobody owns up to.
-    """
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out of memory"  # As the engine says.
+    KILLED = "killed"  # By a SIGKILL of unknown origin.
+    SIMULATOR_ENDED = "simulator ended"
+
+
+class StepFailure(Failure):
+    """`step` is the kind of step. `reads` is what it had read, or None if a limit ended it or nothing is known."""
 
     def __init__(
         self,
         message: str,
         remedy: str,
+        step: str,
         log: Blob,
+        kind: FailureKind = FailureKind.ERROR,
         reads: Mapping[str, str] | None = None,
-        *,
-        lacked_memory: bool = False,
-        was_killed: bool = False,
     ) -> None:
         super().__init__(message, remedy)
-        self.log, self.reads, self.lacked_memory, self.was_killed = log, reads, lacked_memory, was_killed
+        self.step = step
+        self.log = log
+        self.kind = kind
+        self.reads = reads
+
+    def with_log_at(self, path: Path, blobs: Blobs) -> Failure:
+        """Copies the log there, and returns the failure that says so."""
+        blobs.copy(self.log.sha256, path)
+        return Failure(self.message, f"{self.remedy} Its log is {path}.".strip())

@@ -39,9 +39,9 @@ def emulate(request: dict[str, Any]) -> dict[str, Any]:
     programs = [launch.ROOT / "runner/executor_runner", *sorted(launch.ROOT.glob("runner/lib/*xnnpack*"))]
     kernels.write_text("".join(sorted({line for path in programs for line in _kernels(path)})))
 
-    def prefix(process: int) -> list[str]:
+    def prefix(process: int | None) -> list[str]:
         emulator = ["/opt/qemu/bin/qemu-execve-aarch64", "-seed", "0", "-cpu", CPU, "-L", str(launch.ROOT)]
-        if process < 0:  # It is only checked, and counting would slow it.
+        if process is None:  # It is only checked, and counting would slow it.
             return emulator
         readings = protocol.OUT / f"readings-{process}.txt"
         return [*emulator, "-plugin", f"/opt/qemu/lib/counter.so,kernels={kernels},readings={readings}"]

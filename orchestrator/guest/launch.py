@@ -38,40 +38,32 @@ def _keep_to(mask: int) -> None:
     os.sched_setaffinity(0, cpus)
 
 
-def launch(request: dict[str, Any], prefix: Callable[[int], list[str]] = lambda _: []) -> list[int]:
-    """Each process's peak memory. `prefix` gives the emulator's command for each. The runner's log is our output."""
-    outputs = [f"--output_file={protocol.OUT}/output"]
+def launch(request: dict[str, Any], prefix: Callable[[int | None], list[str]] = lambda _: []) -> list[int]:
+    """Returns each measured process's peak memory. The runner's log is our output.
+
+    `prefix` gives the emulator's command for a measured process's number, or for None if it is only checked.
+    """
     if request["affinity"]:
         _keep_to(request["affinity"])
-
-    def start(process: int, executions: int, trace: Path, extra: list[str], further: int | None = None) -> int:
-        case, folder = (request, "inputs") if further is None else (request["further"][further], f"further/{further}")
-        inputs = ",".join(f"{protocol.IN}/{folder}/{index}.bin" for index in range(case["inputs"]))
+    peaks: list[int] = []
+    for process in request["processes"]:
+        number = len(peaks) if process["is_measured"] else None
+        trace = Path("/tmp/check.etdp") if number is None else protocol.OUT / f"trace-{number}.etdp"
         command = [
-            *prefix(process),
+            *prefix(number),
             f"{ROOT}/runner/executor_runner",
             f"--model_path={protocol.IN}/model.pte",
             f"--cpu_threads={request['threads']}",
-            f"--num_executions={executions}",
+            f"--num_executions={process['executions']}",
             *([f"--etdump_path={trace}"] if request["traces"] else []),  # Without the tracer the flag is unknown.
-            f"--inputs={inputs}",
-            *case["flags"],
-            *extra,
+            f"--inputs={','.join(str(protocol.IN / name) for name in process['inputs'])}",
+            *process["flags"],
+            *([f"--output_file={protocol.OUT / process['output']}"] if process["output"] else []),
         ]
         print("$", *command)
-        return _call(command)
-
-    # A runner writes its last inference's outputs. For a model with state, only the first has a reference.
-    if request["check"] == "apart":
-        start(-1, 1, Path("/tmp/check.etdp"), outputs)
-    for number, case in enumerate(request["further"]):
-        start(
-            -1, case["executions"], Path("/tmp/check.etdp"), [f"--output_file={protocol.OUT}/further-{number}"], number
-        )
-    peaks = []
-    for process, runs in enumerate(request["runs"]):
-        extra = outputs if process == 0 and request["check"] == "first" else []
-        peaks.append(start(process, request["warmup"] + runs, protocol.OUT / f"trace-{process}.etdp", extra))
+        peak = _call(command)
+        if process["is_measured"]:
+            peaks.append(peak)
     return peaks
 
 

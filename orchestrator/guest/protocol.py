@@ -17,10 +17,11 @@ OUT = ROOT / "out"
 
 
 class Failure(Exception):
-    """What is under test is at fault, and the message says how."""
+    """What is under test is at fault, and the message says how. `kind` is a value of the host's FailureKind."""
 
-    def __init__(self, message: str, remedy: str = "") -> None:
+    def __init__(self, message: str, remedy: str = "", kind: str = "error") -> None:
         super().__init__(message)
+        self.kind = kind
         self.remedy = remedy
 
 
@@ -32,7 +33,7 @@ def serve(step: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     except Failure as failure:
         if failure.__cause__:
             traceback.print_exception(failure.__cause__)
-        result = {"failure": str(failure), "remedy": failure.remedy}
+        result = {"failure": str(failure), "remedy": failure.remedy, "kind": failure.kind}
     report(result)
 
 

@@ -49,7 +49,7 @@ def simulate(request: dict[str, Any]) -> dict[str, Any]:
         if not has_finished:  # The simulator itself may be at fault, so this must not be cached.
             messages.seek(0)
             print("", *(line.rstrip() for line in messages if "warning: " not in line), sep="\n")
-            raise protocol.Failure("the simulator ended before the firmware did")
+            raise protocol.Failure("the simulator ended before the firmware did", kind="simulator ended")
     return {"instructions": instructions}
 
 

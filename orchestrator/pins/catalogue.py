@@ -71,7 +71,7 @@ class InputFiles:
                 raise InfrastructureError(f"{source!s} changed during the run", "Run it again.") from error
 
 
-def requirements_of(image: str, host: Architecture) -> list[Requirement]:
+def image_requirements(image: str, host: Architecture) -> list[Requirement]:
     """All that must be locked for an image that no revision has a say in."""
     return requirements.with_stages(requirements.image(image, host))
 

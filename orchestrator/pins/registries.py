@@ -115,7 +115,7 @@ class Registries:
             blobs.add(vendors.as_locked(package, counted(chunks)), package.sha256)
 
         client, blobs = self._client(package.registry), self._store.blobs
-        origin = vendors.origin(package.file)
+        origin = vendors.origin_of(package.file)
         complaints = []
         has_changed = False
         with self._store.working_on(package.sha256):

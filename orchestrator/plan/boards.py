@@ -1,4 +1,4 @@
-"""Does a cell's export suit its target, and what hardware is its firmware for? It needs no revision at hand."""
+"""The board and the NPU that a cell's firmware is for. It needs no revision at hand."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 from orchestrator import files, places
-from orchestrator.devices.flasher import Flasher
 from orchestrator.errors import InputError, Location
 from orchestrator.formats.identify import read_pte
 from orchestrator.manifest import npus
@@ -15,39 +14,13 @@ from orchestrator.manifest.models import GivenModel, Model
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
-from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins.upstream import arm
 from orchestrator.steps.firmware import Hardware
-from orchestrator.targets import NONE
 from orchestrator.targets.target import Target
 
-_ZEPHYRS = ("board", "app", "kconfig", "overlays", "west", "modules")
-_RUNNERS = ("threads", "runs", "warmup", "affinity", "mode", "args")
-_ON_FIRMWARE = ("ethos-u", "cortex-m", "portable")
 _FROM_THE_EXPORT = ("ETHOSU_TARGET_NPU_CONFIG", "SYSTEM_CONFIG", "MEMORY_MODE")
 _WITH_HELIUM = ("cortex-m55", "cortex-m85")
-_NARROW = "Narrow the experiment with `exports` or `models`."
-
-
-def check_keys(manifest: Manifest, name: str, target: Target, preset: Preset | None) -> None:
-    """A setting that would do nothing is refused."""
-    experiment, firmware = manifest.spec.experiments[name], preset and preset.firmware
-    idle = dict.fromkeys(_ZEPHYRS if firmware != "zephyr" else (), "is for preset zephyr")
-    idle |= dict.fromkeys(() if firmware else ["npu"], "is for firmware; an export names its own")
-    if target.needs != "runner":
-        unused = (*_RUNNERS, *(("cmake", "submodules") if target.needs == "nothing" else ()))
-        idle |= dict.fromkeys(unused, f"does not apply to target '{target.kind}'")
-    for key, why in idle.items():
-        if getattr(experiment, key) != ExperimentSpec.model_fields[key].default:
-            raise InputError(f"`{key}` {why}", "Remove it.", manifest.at("experiments", name, key))
-
-
-def check_export(manifest: Manifest, name: str, export: str, target: Target, preset: Preset | None) -> None:
-    spec, backends = manifest.spec.exports.get(export), _ON_FIRMWARE if preset and preset.firmware else target.backends
-    if backends and (spec.backend not in backends if spec else target.needs == "nothing"):
-        what = f"export '{export}' is for {spec.backend}" if spec else "a given .pte has no TOSA graph"
-        message = f"{what}, and experiment '{name}' takes exports for {' or '.join(backends)}"
-        raise InputError(message, _NARROW, manifest.at("experiments", name, "target"))
+NARROW = "Narrow the experiment with `exports` or `models`."
 
 
 def hardware(manifest: Manifest, name: str, export: str, model: Model, target: Target, preset: Preset) -> Hardware:
@@ -65,7 +38,7 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
     if npu and (other := experiment.npu or next(iter(picked - {npu.symbol}), None)) not in (None, npu.name):
         raise InputError(
             f"{whose} was made for {npu.name}, and experiment '{name}' is for {other}",
-            _NARROW,
+            NARROW,
             at("npu" if experiment.npu else "kconfig"),
         )
     for variable in set(_FROM_THE_EXPORT) & preset.variables.keys():
@@ -77,11 +50,11 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
     spec = manifest.spec.exports.get(export)
     if (spec and spec.weights == "external") or (isinstance(model, GivenModel) and model.weights):
         message = f"{whose} has its weights in a .ptd, and the firmware of experiment '{name}' holds only a .pte"
-        raise InputError(message, _NARROW, at())
+        raise InputError(message, NARROW, at())
     cpu = spec.cpu if spec else None
     if cpu not in (None, *_WITH_HELIUM) and (preset.firmware != "zephyr" or experiment.board in (None, *arm().boards)):
         message = f"{whose} plans its kernels' memory for {cpu}, and the board has a {' or '.join(_WITH_HELIUM)}"
-        raise InputError(message, f"Change its `cpu`, or name your own `board`. {_NARROW}", at())
+        raise InputError(message, f"Change its `cpu`, or name your own `board`. {NARROW}", at())
     if preset.firmware != "zephyr":  # It sets up an NPU whether the model uses one or not.
         return Hardware(npu=npu or npus.configured(experiment.npu or "ethos-u55-128"))
 
@@ -91,18 +64,15 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
     boards = arm().boards
     simulated = [each for each, known in boards.items() if known.simulator == target.kind]
     usable = [each for each in simulated or boards if not npu or npu.family in boards[each].npus]
-    if not (board := experiment.board or next(iter(usable or simulated), None)) or (
-        target.kind == "command" and not experiment.board
-    ):
-        raise InputError("target 'command' does not say which board it flashes", "Add `board`.", at())
+    board = experiment.board or (usable or simulated)[0]
     if (known := boards.get(board)) and npu and npu.family not in known.npus:
         has = " or ".join(f"an Ethos-{each.upper()}" for each in known.npus) or "no NPU"
         raise InputError(
             f"{whose} was made for {npu.name}, and board {board} has {has}",
-            f"Use another board or target. {_NARROW}",
+            f"Use another board or target. {NARROW}",
             at("board"),
         )
-    if simulated and board not in simulated and target is not NONE:
+    if simulated and board not in simulated:
         raise InputError(
             f"target '{target.kind}' cannot simulate board {board}",
             f"Use {' or '.join(simulated)}, or target command.",
@@ -124,11 +94,6 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
         },
         kconfig=experiment.kconfig,
     )
-
-
-def flashed(manifest: Manifest, experiment: ExperimentSpec) -> Flasher:
-    target = experiment.target
-    return Flasher(target.run or (), manifest.path.resolve().parent, target.serial, target.baud or 115200)
 
 
 def path_of(manifest: Manifest, typed: str, at: Location | None = None) -> Path:

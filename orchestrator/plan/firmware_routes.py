@@ -1,4 +1,4 @@
-"""The way from a revision's tree to its firmware: the workspace or the platform, the toolchain and the simulator."""
+"""The way from a revision's tree to its firmware: the workspace or the platform, and the toolchain."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from orchestrator.errors import InputError
 from orchestrator.imaging.contents import MACHINES
 from orchestrator.pins import requirements
 from orchestrator.pins.releases import Release
-from orchestrator.pins.requirements import Python, Requirement
+from orchestrator.pins.requirements import Python
 from orchestrator.pins.upstream import upstream
 from orchestrator.plan import boards
-from orchestrator.plan.selection import Selection, Setup
+from orchestrator.plan.selection import Selection
 from orchestrator.sources import corstone, parts, pinned, zephyr
 from orchestrator.sources.history import History
 from orchestrator.sources.trees import Tree
 from orchestrator.steps.firmware import FirmwareBuild
+from orchestrator.targets.target import Setup
 
 _NEEDS_A_NEWER_PYTHON = (4, 4)  # This Zephyr and later ones need 3.12.
 
@@ -66,18 +67,10 @@ def build(
         wheel=requirements.sdk(
             setup.revision.version if isinstance(setup.revision, Release) else upstream().flatc, host, release
         ),
-        simulator=_simulator(setup, selection, tree),
+        tree=tree,
         toolchain=toolchain,
         workspace=workspace,
         sample=sample,
         timings=tuple(timings),
         fills_every_input=not workspace and corstone.fills_every_input(tree),
     )
-
-
-def _simulator(setup: Setup, selection: Selection, tree: Tree) -> Requirement | None:
-    assert setup.hardware
-    if setup.settings.target.kind == "fvp":
-        archive = corstone.fvp(tree, setup.hardware.fvp.corstone, MACHINES[selection.host])
-        return requirements.layer("fvp", requirements.image("base", selection.host), [archive])
-    return requirements.image("cortex-m", selection.host) if setup.settings.target.kind == "qemu-cortex-m" else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from orchestrator.devices import address
 from orchestrator.errors import InputError
 from orchestrator.graph.step import Builder
 from orchestrator.imaging.contents import MACHINES, Architecture
@@ -18,31 +18,29 @@ from orchestrator.manifest import llm_configs
 from orchestrator.manifest.models import TreeModel
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
-from orchestrator.pins import compilers, requirements
+from orchestrator.pins import requirements
 from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Python, Requirement
 from orchestrator.pins.upstream import upstream
 from orchestrator.plan import firmware_routes, validation
-from orchestrator.plan.selection import Selection, Setup
+from orchestrator.plan.selection import Selection
+from orchestrator.resolver import Resolver
 from orchestrator.sources import parts, pinned
 from orchestrator.sources.checkouts import Snapshot
-from orchestrator.sources.history import History, NotFetched, blaming
+from orchestrator.sources.history import NotFetched, blaming
 from orchestrator.sources.trees import Tree
 from orchestrator.steps import exporters, sdk
 from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.steps.python import PythonBuild
-from orchestrator.steps.runner import Build
+from orchestrator.steps.runner import Build, Traits
 from orchestrator.steps.source import SourceBuild
-from orchestrator.steps.toolchains import PackageBuild, Toolchain
-from orchestrator.steps.tools import Tool
-from orchestrator.targets import NONE
+from orchestrator.steps.toolchains import Toolchain
+from orchestrator.targets.target import Setup
 
 _CMAKE = ">=3.29,<4"  # It serves every release.
 _OWN_COMPILER = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER")
-
-AnyBuild = Build | FirmwareBuild | Tool
 
 
 class MacNotAsked(NotFetched):
@@ -52,13 +50,16 @@ class MacNotAsked(NotFetched):
 class Routes:
     """Each answer is worked out once. One that needs what `history` may not reach raises NotLocked."""
 
-    def __init__(
-        self, selection: Selection, history: History, wheel_commit: Callable[[Release], str], default_compiler: str
-    ) -> None:
-        self._default_compiler = default_compiler
-        self._selection, self._manifest, self._host = selection, selection.manifest, selection.host
-        self._history, self._wheel_commit = history, wheel_commit
-        self._builds: dict[tuple[object, ...], AnyBuild] = {}
+    def __init__(self, selection: Selection, resolver: Resolver, ask_builder: Callable[[str | None], Builder]) -> None:
+        """`ask_builder` finds the tools of a Mac, or with None those for Android on this host."""
+        self._selection = selection
+        self._manifest = selection.manifest
+        self._host = selection.host
+        self._history = resolver.history
+        self._wheel_commit = resolver.wheel_commit
+        self._default_compiler = resolver.default_compiler
+        self._ask_builder = ask_builder
+        self._builds: dict[tuple[object, ...], Build | FirmwareBuild] = {}
         self._exporters: dict[tuple[object, ...], Exporter] = {}
         self._builders: dict[str | None, Builder] = {}
 
@@ -97,15 +98,15 @@ class Routes:
             self._exporters[key] = plain.for_arm(converter) if tools else plain
         return self._exporters[key]
 
-    def build(self, setup: Setup) -> AnyBuild:
+    def build(self, setup: Setup) -> Build | FirmwareBuild:
         own = () if setup.has_plain_runner else (setup.cell.export, setup.npu)
         if (key := (setup.cell.revision, setup.cell.experiment, *own)) not in self._builds:
             with blaming(self._manifest.at("experiments", setup.cell.experiment, "preset")):
                 self._builds[key] = self._build(setup)
-                _require_pinned_compiler(setup, self._builds[key])
+                require_pinned_compiler(setup, self._builds[key])
         return self._builds[key]
 
-    def package(self, setup: Setup, kind: str) -> PackageBuild:
+    def package(self, setup: Setup, kind: str) -> tuple[parts.Parts, Toolchain]:
         tree = self.tree(setup)
         with self._blaming_revision(setup):
             everything = parts.everything(tree)
@@ -116,83 +117,28 @@ class Routes:
         ]
         if kind == "wheel":
             below = self._python(setup, exports=False).added_to(requirements.image("source", self._host))
-            return PackageBuild(
-                kind, everything, Toolchain(Python(wheels=tuple(requires)).added_to(requirements.layer("wheel", below)))
-            )
+            return (everything, Toolchain(Python(wheels=tuple(requires)).added_to(requirements.layer("wheel", below))))
         python = self._python(setup, exports=False, more=requires if kind == "xcframework" else [])
         everything.downloads.clear()  # Their scripts do their own downloading.
         builder = self._builder(None) if kind == "aar" else self._mac(setup, "an xcframework")
-        return PackageBuild(
-            kind, everything, Toolchain(requirements.native(builder.interpreter, python), builder=builder)
-        )
+        return (everything, Toolchain(requirements.native(builder.interpreter, python), builder=builder))
 
-    def notes(self, setup: Setup, substitutes: Callable[[Requirement], tuple[str, ...]]) -> list[str]:
-        """Each way in which the cell is not plainly its revision."""
-        build, notes = self.build(setup), []
-        if (snapshot := self.snapshot(setup)) and (changed := snapshot.uncommitted):
-            names = ", ".join(changed[:3]) + f" and {len(changed) - 3} more" * (len(changed) > 3)
-            notes.append(f"This is commit {(snapshot.head or '')[:12]} with uncommitted changes to {names}.")
-        notes += self._overrides(setup, build)
-        used = [*build.requirements, *(self.exporter(setup).requirements if setup.export else [])]
-        notes += dict.fromkeys(
-            f"{each}, which cannot be had." for requirement in used for each in substitutes(requirement)
-        )
-        if isinstance(build, SourceBuild):
-            notes += [
-                f"{name} is pinned to commit {commit[:12]}, in place of the revision's own."
-                for name, commit in build.parts.replaced.items()
-            ]
-            if (compiler := build.toolchain.compiler) and compiler.name != compilers.DEFAULT:
-                why = "as pinned" if setup.pins.compiler else "since the lock has no other; `orchestrator lock` adds it"
-                notes.append(f"The compiler is {compiler.name} in place of {compilers.DEFAULT}, {why}.")
-            if build.toolchain.builder:
-                notes.append("The runner was built natively, so its build was not sealed.")
-            version = build.toolchain.requirement.interpreter.version
-            with suppress(InvalidSpecifier):
-                if version not in SpecifierSet(asked := pinned.pin(self.tree(setup), "python") or ""):
-                    notes.append(f"Python {version} stands in for {asked}, which cannot be had.")
-        elif (
-            self._manifest.spec.source
-            and isinstance(setup.revision, Release)
-            and not (setup.hardware or isinstance(setup.model, TreeModel))
-        ):
-            notes.append("`source` was not used: a release comes from its published wheel.")
-        return notes
-
-    def _overrides(self, setup: Setup, build: AnyBuild) -> Iterator[str]:
-        chosen = dict(setup.pinned)
-        if isinstance(build, SourceBuild):
-            used = ("torch", "cmake", *(["ndk"] if build.toolchain.ndk else []))
-            chosen |= {name: version for name in used if (version := getattr(setup.pins, name))}
-        if setup.preset and setup.preset.firmware == "zephyr":
-            chosen |= setup.pins.model_dump(include={"zephyr", "zephyr_sdk"}, exclude_none=True, by_alias=True)
-        for name, version in chosen.items():
-            whose, own = "release" if isinstance(setup.revision, Release) else "revision", self._own(setup, name)
-            if own not in (None, version):
-                yield f"{name} is pinned to {version}, in place of the {whose}'s own {own}".rstrip() + "."
-
-    def _own(self, setup: Setup, name: str) -> str | None:
+    def own_pin(self, setup: Setup, name: str) -> str | None:
+        """The version that the revision itself names."""
         if isinstance(setup.revision, Release) and name in ("torch", "torchao", *exporters.WHEELS):
             return {"torch": setup.revision.own_torch, "torchao": ""}.get(name, setup.revision.own(name))
         return pinned.pin(self.tree(setup), name)
 
     def _tool(self, setup: Setup, name: str) -> str:
-        if version := setup.tools[name] or self._own(setup, name):
+        if version := setup.tools[name] or self.own_pin(setup, name):
             return str(Version(version))
         with self._blaming_revision(setup):
             raise InputError(f"{setup.cell.revision} names no {name}", f"Name one: `pins: {{{name}: VERSION}}`.")
 
-    def _build(self, setup: Setup) -> AnyBuild:
+    def _build(self, setup: Setup) -> Build | FirmwareBuild:
         if setup.hardware:
             python = functools.partial(self._python, setup, exports=False)
             return firmware_routes.build(setup, self._selection, self._history, self.tree(setup), python)
-        if (target := setup.settings.target).needs == "nothing":
-            image = None
-            if target.kind == "mlia":
-                vela = Python(tools=((exporters.WHEELS["vela"], self._tool(setup, "vela")),))
-                image = vela.added_to(requirements.image("mlia", self._host))
-                image = requirements.layer("mlia-explorer", image) if setup.experiment.target.explorer else image
-            return Tool(kind=target.kind, exporter=self.exporter(setup), npu=setup.npu, image=image)
         return self._prebuilt(setup) or self._from_source(setup)
 
     def _prebuilt(self, setup: Setup) -> Build | None:
@@ -230,7 +176,7 @@ class Routes:
                 self._history, tree, preset, platform, setup.experiment.submodules or (), setup.replacements
             ),
             toolchain=toolchain,
-            runs=setup.settings.target is not NONE,
+            runs=setup.target.has_cells,
             own=setup.own_code,
             needs_ours=bool(setup.experiment.prompt)
             or any(
@@ -244,7 +190,7 @@ class Routes:
         options = {name for name, value in parts.options(tree, preset).items() if switch(value)}
         vgf = []
         if "EXECUTORCH_BUILD_VGF" in options:  # Its library is released with the converter, under the same version.
-            version = setup.pins.model_converter or self._own(setup, "model-converter")
+            version = setup.pins.model_converter or self.own_pin(setup, "model-converter")
             vgf = [f"ai-ml-sdk-vgf-library{f'=={version}' if version else ''}"]
         python = self._python(setup, exports=False, more=vgf)
 
@@ -286,28 +232,25 @@ class Routes:
         return Python(chosen["torch"], chosen["torchao"], tuple(nearest), tuple(wheels))
 
     def _mac(self, setup: Setup, what: str) -> Builder:
-        experiment = setup.experiment if setup.settings.target.chosen_by == "host" else None
-        if (destination := validation.mac_of(experiment)) is not None:
-            return self._builder(destination)
+        if mac := address.mac(setup.experiment.target.host):
+            return self._builder(mac.name)
         if self._history.reach == "nothing":
             raise MacNotAsked("Mac")
-        raise InputError(f"{what} is built on a Mac, and this host is none", validation.NO_MAC)
+        raise InputError(f"{what} is built on a Mac, and this host is none", address.NO_MAC)
 
     def _builder(self, mac: str | None) -> Builder:
         """A Mac, or with None this host for Android."""
-        from orchestrator.executors import native
-
         if mac not in self._builders:
             if mac and self._history.reach == "nothing":
                 raise MacNotAsked("Mac")
-            self._builders[mac] = native.android_host() if mac is None else native.mac(mac)
+            self._builders[mac] = self._ask_builder(mac)
         return self._builders[mac]
 
     def _blaming_revision(self, setup: Setup) -> AbstractContextManager[None]:
         return blaming(self._manifest.revision_at(setup.cell.revision))
 
 
-def _require_pinned_compiler(setup: Setup, build: AnyBuild) -> None:
+def require_pinned_compiler(setup: Setup, build: Traits | None) -> None:
     """The manifest's pin is for the experiments that it suits. An experiment's own must suit it."""
     if (name := setup.experiment.pins.compiler) and not (isinstance(build, SourceBuild) and build.toolchain.compiler):
         raise InputError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,80 +13,17 @@ from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.imaging.contents import Architecture, host_architecture
 from orchestrator.manifest import cells, extras, own_code, reader, revisions
 from orchestrator.manifest.cells import Cell, Pair
-from orchestrator.manifest.extras import Extras
-from orchestrator.manifest.models import Model, TreeModel
-from orchestrator.manifest.npus import Npu
-from orchestrator.manifest.own_code import OwnCode
+from orchestrator.manifest.models import Model
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
-from orchestrator.manifest.revisions import Checkout, Ref
-from orchestrator.manifest.schema import ExperimentSpec, ExportSpec, Pins
+from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins import releases
-from orchestrator.pins.releases import Release
 from orchestrator.pins.upstream import upstream
+from orchestrator.places import PathLike
 from orchestrator.plan import boards, validation
-from orchestrator.sources.parts import Replacement
 from orchestrator.steps import run
 from orchestrator.steps.firmware import Hardware
-from orchestrator.targets.target import Target
-from orchestrator.workflows import features, prompts
-
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """All that a cell's names stand for. `export` is None for a given .pte, and `preset` for the revision's own.
-
-    Only firmware has `hardware`.
-    """
-
-    cell: Cell
-    revision: Release | Ref | Checkout
-    pins: Pins
-    replacements: Mapping[str, Replacement]
-    model: Model
-    export: ExportSpec | None
-    experiment: ExperimentSpec
-    preset: Preset | None
-    settings: run.Settings
-    hardware: Hardware | None = None
-    extras: Extras = field(default_factory=Extras)
-    own_code: OwnCode = field(default_factory=OwnCode)
-
-    @property
-    def budgets(self) -> dict[str, int]:
-        """The export's and the experiment's. Where both have one, the smaller."""
-        both = [each.budgets.model_dump(exclude_none=True) for each in (self.export, self.experiment) if each]
-        return {key: min(each[key] for each in both if key in each) for own in both for key in own}
-
-    @property
-    def pinned(self) -> dict[str, str]:
-        """The pins that change its export. A release's own torch is none, even if it is written out."""
-        own = self.revision.own_torch if isinstance(self.revision, Release) else None
-        chosen = {"torch": self.pins.torch if self.pins.torch != own else None, "torchao": self.pins.torchao}
-        for name, version in self.tools.items():
-            chosen[name] = (
-                None if isinstance(self.revision, Release) and version == self.revision.own(name) else version
-            )
-        return {name: version for name, version in chosen.items() if version and self.export}
-
-    @property
-    def tools(self) -> dict[str, str | None]:
-        """Those of Arm's that its export needs, each with the user's pin."""
-        if not (self.export and self.export.is_arms):
-            return {}
-        converter = {"model-converter": self.pins.model_converter} if self.export.backend == "vgf" else {}
-        return {"vela": self.pins.vela, "tosa-tools": self.pins.tosa_tools, **converter}
-
-    @property
-    def npu(self) -> Npu | None:
-        return self.export.ethos_u if self.export else self.hardware.npu if self.hardware else None
-
-    @property
-    def has_plain_runner(self) -> bool:
-        """One that is the same for every model."""
-        return not self.hardware and self.settings.target.needs == "runner"
+from orchestrator.targets.target import Setup, Target, Unavailable
 
 
 @dataclass(frozen=True)
@@ -102,19 +38,6 @@ class Selection:
     skipped: dict[Cell, str]
     pairs: list[Pair]
     errors: dict[Cell, OrchestratorError] = field(default_factory=dict)
-
-    @functools.cached_property
-    def distinct(self) -> list[Setup]:
-        """One of each kind that needs other tools."""
-        kinds = {
-            (
-                *(each.cell.revision, each.cell.experiment, each.cell.export, isinstance(each.model, TreeModel)),
-                each.hardware and each.cell.model,
-                each.model.assets,
-            ): each
-            for each in self.setups.values()
-        }
-        return list(kinds.values())
 
     def without(self, skipped: Mapping[Cell, str], errors: Mapping[Cell, OrchestratorError] = {}) -> Selection:
         setups = {cell: setup for cell, setup in self.setups.items() if cell not in skipped and cell not in errors}
@@ -144,7 +67,7 @@ def select(
 
     @functools.cache
     def hardware(experiment: str, export: str, model: Model, target: Target, preset: Preset | None) -> Hardware | None:
-        boards.check_export(manifest, experiment, export, target, preset)
+        validation.check_export(manifest, experiment, export, target, preset)
         return (
             boards.hardware(manifest, experiment, export, model, target, preset) if preset and preset.firmware else None
         )
@@ -161,17 +84,11 @@ def select(
                 model=manifest.models[cell.model],
                 export=manifest.spec.exports.get(cell.export),
                 extras=extras_of(cell.model, cell.export),
-                settings=prompts.settings(dataclasses.replace(like.settings, threads=cell.threads), like.experiment),
-                hardware=hardware(
-                    cell.experiment, cell.export, manifest.models[cell.model], like.settings.target, like.preset
-                ),
+                settings=dataclasses.replace(like.settings, threads=cell.threads),
+                hardware=hardware(cell.experiment, cell.export, manifest.models[cell.model], like.target, like.preset),
             )
     for setup in setups.values():
-        features.check(manifest, setup, host)
-        if setup.export and any(re.match(r"--?inputs\b", each) for each in setup.settings.arguments):
-            at = manifest.at("experiments", setup.cell.experiment, "args")
-            raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
-        prompts.check(manifest, setup)
+        validation.check_cell(manifest, setup)
     pairs = [pair for pair in cells.pair(manifest, everything) if {pair.baseline, pair.candidate} <= setups.keys()]
     for pair in pairs:
         _check_sides(pair, setups)
@@ -207,11 +124,11 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
     try:
         target = validation.target_of(manifest, cell.experiment)
         preset = validation.own_preset(manifest, cell.experiment, host, from_git=release is None)
-    except validation.Elsewhere as elsewhere:
+    except Unavailable as unavailable:
         if experiment.optional:
-            return elsewhere.cause
+            return unavailable.reason
         raise
-    boards.check_keys(manifest, cell.experiment, target, preset)
+    validation.check_keys(manifest, cell.experiment, target, preset)
     if preset and preset.is_wheels and not release:
         message = f"preset '{preset.name}' is a release wheel's own runtime, and '{cell.revision}' is no release"
         remedy = "Use a preset such as linux-x86_64, or keep the experiment to releases with its `revisions`."
@@ -224,9 +141,10 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
                 typed,
                 revisions.parse(typed, manifest.path.parent, manifest.at(*section, "pins", name)),
             )
-    traces_kernels = experiment.mode == "xnntrace"
     return Setup(
         cell=cell,
+        host=host,
+        manifest_folder=manifest.path.resolve().parent,
         revision=revision,
         pins=pins,
         replacements=replacements,
@@ -235,25 +153,39 @@ def _setup(manifest: Manifest, cell: Cell, host: Architecture) -> Setup | str:
         own_code=own_code.of(manifest, cell.experiment),
         experiment=experiment,
         preset=preset,
-        settings=run.Settings(
-            target=target,
-            threads=cell.threads,
-            # Kernels are chosen once, when the model is loaded.
-            runs=1 if traces_kernels else experiment.runs or target.runs,
-            warmup=0 if traces_kernels else target.warmup if experiment.warmup is None else experiment.warmup,
-            timeout=experiment.timeout,
-            affinity=int(experiment.affinity, 16) if experiment.affinity else None,
-            arguments=tuple(experiment.args),
-        ),
+        target=target,
+        settings=_settings(experiment, target, cell.threads),
+    )
+
+
+def _settings(experiment: ExperimentSpec, target: Target, threads: int) -> run.Settings:
+    runs = target.runs
+    warmup = target.warmup
+    arguments = list(experiment.args)
+    if experiment.prompt:  # Each run is a whole generation.
+        runs = min(runs, 5)
+        warmup = min(warmup, 1)
+        arguments.append(f"--max_new_tokens={experiment.new_tokens}")
+    runs = experiment.runs or runs
+    if experiment.warmup is not None:
+        warmup = experiment.warmup
+    if experiment.mode == "xnntrace":  # Kernels are chosen once, when the model is loaded.
+        runs = 1
+        warmup = 0
+    return run.Settings(
+        threads=threads,
+        runs=runs,
+        warmup=warmup,
+        timeout=experiment.timeout,
+        affinity=int(experiment.affinity, 16) if experiment.affinity else None,
+        arguments=tuple(arguments),
     )
 
 
 def _check_sides(pair: Pair, setups: dict[Cell, Setup]) -> None:
     sides = [setups[cell] for cell in (pair.baseline, pair.candidate)]
-    before, after = (
-        "kernel names" if each.experiment.mode == "xnntrace" else each.settings.target.unit for each in sides
-    )
-    if before == after and len(kinds := [*dict.fromkeys(each.settings.target.cost_kind for each in sides)]) > 1:
+    before, after = ("kernel names" if each.experiment.mode == "xnntrace" else each.target.unit for each in sides)
+    if before == after and len(kinds := [*dict.fromkeys(each.target.cost_kind for each in sides)]) > 1:
         before, after = (f"{kind} {before}" for kind in kinds)
     if before != after:
         raise InputError(

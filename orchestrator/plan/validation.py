@@ -1,61 +1,53 @@
-"""An experiment's target and preset, as far as they can be checked with no revision at hand."""
+"""Refuses what a cell asks of a revision, a preset or a target that lacks it, before any work."""
 
 from __future__ import annotations
 
-import os
-import sys
+import re
 
 from orchestrator.errors import InputError, suggest
 from orchestrator.imaging.contents import MACHINES, Architecture
+from orchestrator.manifest import llm_configs
+from orchestrator.manifest.assets import TOKENIZER, Folder, Hub
 from orchestrator.manifest.macros import Written
+from orchestrator.manifest.models import SourceModel
 from orchestrator.manifest.presets import PYTHON, Platform, Preset, Presets, UnknownPreset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
+from orchestrator.pins.releases import Release
 from orchestrator.pins.upstream import upstream
+from orchestrator.plan import boards
+from orchestrator.steps import sdk
 from orchestrator.targets import TARGETS
-from orchestrator.targets.target import Target
+from orchestrator.targets.target import Setup, Target, Unavailable
 
-
-class Elsewhere(InputError):
-    """The experiment is sound, but needs another host. An optional one is skipped."""
+_ZEPHYRS = ("board", "app", "kconfig", "overlays", "west", "modules")
+_RUNNERS = ("threads", "runs", "warmup", "affinity", "mode", "args")
+_ON_FIRMWARE = ("ethos-u", "cortex-m", "portable")
+_OF_AN_EXPORT = ("model_size", "planned_memory")
+_ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}
 
 
 def target_of(manifest: Manifest, name: str) -> Target:
     experiment = manifest.spec.experiments[name]
-    kind, at = experiment.target.kind, manifest.at("experiments", name, "target")
-    if kind == "fvp" and experiment.optional and not _is_firmware(manifest, experiment.preset):
-        raise Elsewhere("target 'fvp' boots firmware, and its preset builds none", "Use preset zephyr.", at)
+    kind = experiment.target.kind
+    at = manifest.at("experiments", name, "target")
     if kind not in TARGETS:
         raise InputError(f"unknown target '{kind}'", suggest(kind, TARGETS), at)
     target = TARGETS[kind]
-    for key in ("serial", "host", "run", "baud", "explorer"):
-        if getattr(experiment.target, key) is not None and key not in (target.chosen_by, *target.keys):
-            what = "takes no" if target.chosen_by or key == "explorer" else "is no device, and takes no"
+    for key in experiment.target.model_dump(exclude_none=True):
+        if key not in ("kind", target.chosen_by, *target.keys):
+            is_of_a_device = any(
+                other.chosen_by and key in (other.chosen_by, *other.keys) for other in TARGETS.values()
+            )
+            what = "is no device, and takes no" if is_of_a_device and not target.chosen_by else "takes no"
             raise InputError(f"target '{kind}' {what} `{key}`", "Remove it.", at)
-    if kind == "ssh" and not experiment.target.host:
-        raise InputError("target 'ssh' names no machine", "Write {kind: ssh, host: user@board}.", at)
-    if kind == "command" and not experiment.target.run:
-        raise InputError(
-            "target 'command' names no command",
-            'Write {kind: command, run: "pyocd flash {elf}", serial: /dev/ttyACM0}.',
-            at,
-        )
+    target.validate(manifest, name)
     if target.needs == "nothing" and experiment.preset:
-        raise InputError(
-            f"target '{kind}' needs no runner, and takes no preset",
-            "Remove it.",
-            manifest.at("experiments", name, "preset"),
-        )
+        at = manifest.at("experiments", name, "preset")
+        raise InputError(f"target '{kind}' needs no runner, and takes no preset", "Remove it.", at)
     if target.needs != "nothing" and not experiment.preset:
         raise InputError(f"experiments.{name} has no 'preset'", "Add `preset:`.", manifest.at("experiments", name))
-    if experiment.affinity and kind in ("qemu", "mac"):
-        at = manifest.at("experiments", name, "affinity")
-        raise InputError(f"target '{kind}' cannot tie a process to CPUs", "Remove `affinity`.", at)
     return target
-
-
-def _is_firmware(manifest: Manifest, preset: str) -> bool:
-    return preset in manifest.presets and bool(manifest.presets.resolve(preset, {}, manifest.at()).firmware)
 
 
 def own_preset(manifest: Manifest, name: str, host: Architecture, from_git: bool) -> Preset | None:
@@ -74,7 +66,7 @@ def own_preset(manifest: Manifest, name: str, host: Architecture, from_git: bool
 def preset_of(manifest: Manifest, name: str, presets: Presets, host: Architecture) -> Preset:
     experiment, at = manifest.spec.experiments[name], manifest.at("experiments", name, "preset")
     if experiment.preset == PYTHON and PYTHON not in presets:
-        if experiment.cmake or experiment.target.kind != "container":
+        if experiment.cmake or not TARGETS[experiment.target.kind].takes_wheel_runtime:
             remedy = "Use `target: container` and no `cmake`, or another preset."
             raise InputError(f"preset '{PYTHON}' is a wheel's own runtime, on this host", remedy, at)
         return Preset(name=PYTHON, variables={}, is_wheels=True)
@@ -83,20 +75,9 @@ def preset_of(manifest: Manifest, name: str, presets: Presets, host: Architectur
         key: Written(value, manifest.at("experiments", name, "cmake", key), folder)
         for key, value in experiment.cmake.items()
     }
-    preset = presets.resolve(experiment.preset, overrides, at, for_mac=experiment.target.kind == "mac")
+    preset = presets.resolve(experiment.preset, overrides, at, for_mac=TARGETS[experiment.target.kind].runs_macos)
     _check_fit(manifest, name, preset.platform(MACHINES[host]), MACHINES[host])
     return preset
-
-
-def mac_of(experiment: ExperimentSpec | None) -> str | None:
-    """An ssh destination, empty for this host, or None if no Mac is named and this host is none."""
-    named = (experiment and experiment.target.host) or os.environ.get("ORCHESTRATOR_MAC", "").strip()
-    if named == "local":
-        return ""
-    return named or ("" if sys.platform == "darwin" else None)
-
-
-NO_MAC = "Run this on a Mac, or name one to reach by ssh: `host` in the target, or ORCHESTRATOR_MAC."
 
 
 def _check_fit(manifest: Manifest, name: str, platform: Platform, host: str) -> None:
@@ -104,9 +85,126 @@ def _check_fit(manifest: Manifest, name: str, platform: Platform, host: str) -> 
     target = TARGETS[experiment.target.kind]
     if not target.fits(platform, host):
         others = [each.kind for each in TARGETS.values() if each.fits(platform, host)]
-        refusal = Elsewhere if target.fits(platform, platform.machine) else InputError
+        refusal = Unavailable if target.fits(platform, platform.machine) else InputError
         raise refusal(
             f"preset '{experiment.preset}' builds for {platform}, which target '{target.kind}' cannot run here",
             f"Use another preset, or target {' or '.join(others)}.",
             manifest.at("experiments", name, "target"),
         )
+
+
+def check_keys(manifest: Manifest, name: str, target: Target, preset: Preset | None) -> None:
+    """A setting that would do nothing is refused."""
+    experiment, firmware = manifest.spec.experiments[name], preset and preset.firmware
+    idle = dict.fromkeys(_ZEPHYRS if firmware != "zephyr" else (), "is for preset zephyr")
+    idle |= dict.fromkeys(() if firmware else ["npu"], "is for firmware; an export names its own")
+    if target.needs != "runner":
+        unused = (*_RUNNERS, *(("cmake", "submodules") if target.needs == "nothing" else ()))
+        idle |= dict.fromkeys(unused, f"does not apply to target '{target.kind}'")
+    for key, why in idle.items():
+        if getattr(experiment, key) != ExperimentSpec.model_fields[key].default:
+            raise InputError(f"`{key}` {why}", "Remove it.", manifest.at("experiments", name, key))
+
+
+def check_export(manifest: Manifest, name: str, export: str, target: Target, preset: Preset | None) -> None:
+    spec, backends = manifest.spec.exports.get(export), _ON_FIRMWARE if preset and preset.firmware else target.backends
+    if backends and (spec.backend not in backends if spec else target.needs == "nothing"):
+        what = f"export '{export}' is for {spec.backend}" if spec else "a given .pte has no TOSA graph"
+        message = f"{what}, and experiment '{name}' takes exports for {' or '.join(backends)}"
+        raise InputError(message, boards.NARROW, manifest.at("experiments", name, "target"))
+
+
+def check_cell(manifest: Manifest, setup: Setup) -> None:
+    _check_runner(manifest, setup)
+    _check_budgets(manifest, setup)
+    _check_revision(manifest, setup)
+    if setup.export and any(re.match(r"--?inputs\b", flag) for flag in setup.settings.arguments):
+        at = manifest.at("experiments", setup.cell.experiment, "args")
+        raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
+    _check_prompt(manifest, setup)
+
+
+def _check_revision(manifest: Manifest, setup: Setup) -> None:
+    host = setup.host
+    cell, release = setup.cell, setup.revision if isinstance(setup.revision, Release) else None
+    narrow = f"Use another release, or narrow experiment '{cell.experiment}' with `revisions`."
+    is_stock = _is_compiled(setup) and not setup.experiment.program
+    if release and release.lacks("methods") and is_stock and manifest.spec.models[cell.model].methods:
+        at = manifest.at("models", cell.model, "methods")
+        raise InputError(f"the runner of {cell.revision} cannot be told which of several `methods` to run", narrow, at)
+    for backend in setup.export.backends if setup.export else ():
+        at = manifest.at("exports", cell.export, "backend")
+        if release and release.lacks(backend):
+            raise InputError(f"{cell.revision} has no backend '{backend}'", narrow, at)
+        if backend in _ON_AMD64 and host != "amd64":
+            raise InputError(
+                f"backend '{backend}' cannot be exported on this host: {_ON_AMD64[backend]} for Linux on {host}",
+                "Export on an x86-64 host.",
+                at,
+            )
+
+
+def _is_compiled(setup: Setup) -> bool:
+    return setup.has_plain_runner and not (setup.preset and setup.preset.is_wheels)
+
+
+def _check_runner(manifest: Manifest, setup: Setup) -> None:
+    name, experiment = setup.cell.experiment, setup.experiment
+    if _is_compiled(setup):
+        return
+    what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
+    for key in (each for each in ("sources", "program", "selective") if getattr(experiment, each)):
+        remedy = "Firmware is always selective, and `app` takes your own code." if setup.hardware else "Remove it."
+        raise InputError(f"{what} builds no runner that takes `{key}`", remedy, manifest.at("experiments", name, key))
+
+
+def _check_budgets(manifest: Manifest, setup: Setup) -> None:
+    target = setup.target
+    has_footprint = bool(setup.hardware) or target.estimates_footprint
+    is_timed = target.is_timed and setup.experiment.mode == "timing"
+    is_measured = {
+        # An export's own are checked wherever else it is made.
+        **{key: target.has_cells or getattr(setup.experiment.budgets, key) is None for key in _OF_AN_EXPORT},
+        "runner_size": _is_compiled(setup),
+        "peak_memory": setup.has_plain_runner and is_timed,
+        "flash": has_footprint,
+        "ram": has_footprint,
+    }
+    for key in (each for each in setup.budgets if not is_measured.get(each, True)):
+        is_its_own = getattr(setup.experiment.budgets, key) is not None
+        section = ("experiments", setup.cell.experiment) if is_its_own else ("exports", setup.cell.export)
+        raise InputError(
+            f"experiment '{setup.cell.experiment}' does not measure `{key}`, so that budget cannot be checked",
+            "Put it in an experiment that does.",
+            manifest.at(*section, "budgets", key),
+        )
+
+
+def _is_on_the_sdk(setup: Setup) -> bool:
+    has_one = isinstance(setup.revision, Release) and setup.revision.sdk and not setup.replacements
+    return bool(has_one and setup.preset and not setup.preset.is_wheels and not sdk.obstacle(setup.preset))
+
+
+def _check_prompt(manifest: Manifest, setup: Setup) -> None:
+    cell, experiment, assets = setup.cell, setup.experiment, setup.model.assets
+    if isinstance(setup.model, SourceModel) and (config := setup.model.llm_config) and _is_on_the_sdk(setup):
+        for key in filter(config.get, llm_configs.NOT_ON_THE_SDK):
+            raise InputError(
+                f"{key} needs kernels that the SDK of {cell.revision} lacks, in experiment '{cell.experiment}'",
+                "Turn it off.",
+                config.at(key),
+            )
+    if not experiment.prompt:
+        return
+    at = manifest.at("experiments", cell.experiment, "prompt")
+    if not setup.has_plain_runner or (setup.preset and setup.preset.is_wheels):
+        what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
+        raise InputError(f"{what} has no runner that takes a `prompt`", "Use a preset such as linux-arm64.", at)
+    if experiment.program:
+        raise InputError("only our own runner takes a `prompt`", "Remove it, or `program`.", at)
+    in_weights = isinstance(assets.weights, Hub) or (
+        isinstance(assets.weights, Folder) and TOKENIZER in assets.weights.files
+    )
+    if not (assets.tokenizer or in_weights):
+        remedy = f"Name a {TOKENIZER} in its `tokenizer`, or leave it out with the experiment's `models`."
+        raise InputError(f"model '{cell.model}' has no tokenizer for the `prompt`", remedy, at)

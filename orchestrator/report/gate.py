@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from orchestrator.bisection.questions import amount
+from orchestrator.analysis.tables import with_unit
 from orchestrator.report.text import counted
 from orchestrator.results import Results
 from orchestrator.results.gate import Check, Gate, Standing
@@ -84,7 +84,7 @@ def _values(check: Check) -> tuple[str, str]:
         return "covered", "lost"
     if check.before is None or check.after is None:
         return ("passed", "failed") if check.verdict == "regressed" else ("failed", "passed")
-    return amount(check.before, check.unit), amount(check.after, check.unit)
+    return with_unit(check.before, check.unit), with_unit(check.after, check.unit)
 
 
 def _change(check: Check) -> str:

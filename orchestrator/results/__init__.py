@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from orchestrator.costs import Cost as Cost
 from orchestrator.costs import CostKind as CostKind
@@ -180,6 +180,9 @@ class CellResult(CellName):
     check: Strength = "none"
     weaknesses: tuple[str, ...] = ()
     raised_tolerance: float | None = None
+
+    def with_notes(self, *notes: str) -> Self:
+        return dataclasses.replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
 
 
 @dataclass(frozen=True, kw_only=True)

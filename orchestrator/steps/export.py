@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +13,18 @@ from orchestrator.errors import Failure, InputError
 from orchestrator.formats.identify import read_arenas, read_bundle, read_pte
 from orchestrator.formats.pte import Method, Program
 from orchestrator.graph.model_folder import ModelFolder
+from orchestrator.graph.node import FinishedStep, HostNode, Inputs, StepNode
 from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, watched
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.backends import QNN_LIBRARIES
 from orchestrator.manifest.extras import Extras
 from orchestrator.manifest.models import GivenModel, SourceModel, TreeModel
 from orchestrator.manifest.schema import ExportSpec
-from orchestrator.pins.catalogue import Catalogue, InputFiles
+from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.requirements import Requirement
 from orchestrator.results.exports import Arena, Share
 from orchestrator.sources.parts import TREE
-from orchestrator.steps import products
+from orchestrator.steps import products, weights
 from orchestrator.steps.exporters import Exporter
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
@@ -103,9 +107,10 @@ class Exported:
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
     probe: Mapping[str, Any] = field(default_factory=dict)  # For `debug`: see guest/probing.py.
+    lowering: Mapping[str, Any] = field(default_factory=dict)  # vela's `flags`, and the operators left `on_cpu`.
 
 
-def job(
+def _job(
     model: SourceModel | TreeModel,
     spec: ExportSpec,
     exporter: Exporter,
@@ -154,12 +159,14 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
     shift = len(method.outputs) - facts["outputs"]
 
     def arrays(name: str) -> dict[int, Blob]:
-        return {index + shift: blob for index, blob in products.numbered(record, f"{folder}{name}/#.npy").items()}
+        return {
+            index + shift: blob for index, blob in products.numbered(record.outputs, f"{folder}{name}/#.npy").items()
+        }
 
     return Case(
         name=facts["name"],
         method=method,
-        inputs=products.numbered(record, f"{folder}inputs/#.bin"),
+        inputs=products.numbered(record.outputs, f"{folder}inputs/#.bin"),
         references=arrays("reference"),
         shapes=facts["shapes"],
         label=record.outputs.get(f"{folder}label.pt"),
@@ -171,7 +178,7 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
     )
 
 
-def exported(record: Record, blobs: Blobs) -> Exported:
+def _exported(record: Record, blobs: Blobs) -> Exported:
     result, pte, bundle = products.result(record, blobs), record.outputs["model.pte"], record.outputs.get("model.bpte")
     try:
         program, arenas = read_pte(blobs.path(pte.sha256)), read_arenas(blobs.path(pte.sha256))
@@ -181,6 +188,7 @@ def exported(record: Record, blobs: Blobs) -> Exported:
     cases = tuple(_case(record, program, *each) for each in enumerate(result["cases"]))
     if bundled and (bundled.sha256, sum(bundled.cases.values())) != (pte.sha256, len(cases)):
         raise Failure("the bundled program holds another .pte or other cases than those checked", "Report it.")
+    lowering = record.outputs.get("compiler/lowering.json")
     shift = len(program.main.outputs) - result["cases"][0]["outputs"]
     return Exported(
         pte=pte,
@@ -202,16 +210,60 @@ def exported(record: Record, blobs: Blobs) -> Exported:
         quantized=result["quantized"],
         torch=result["torch"],
         files={name: blob for name, blob in record.outputs.items() if name.startswith("compiler/")},
+        lowering=json.loads(blobs.path(lowering.sha256).read_bytes()) if lowering else {},
     )
 
 
-def given(model: GivenModel, input_files: InputFiles) -> Exported:
-    def blob(path: Path) -> Blob:
-        return Blob(input_files.file(path), path.stat().st_size)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ExportNode(StepNode[Exported]):
+    """`path` is the .pte's, in the output folder. `weights` is what the lock must hold of the model's."""
 
-    return Exported(
-        pte=blob(model.path),
-        weights=blob(model.weights) if model.weights else None,
-        program=read_pte(model.path),
-        arenas=read_arenas(model.path),
-    )
+    model: SourceModel | TreeModel
+    spec: ExportSpec
+    extras: Extras
+    exporter: Exporter
+    weights: Sequence[Requirement]
+    label: str
+    path: Path
+
+    @property
+    def requirements(self) -> Sequence[Requirement]:
+        return [*self.exporter.requirements, *self.weights]
+
+    def images(self, catalogue: Catalogue) -> Sequence[Recipe]:
+        return [self.exporter.image(catalogue)]
+
+    def job(self, inputs: Inputs) -> Job:
+        plain = _job(self.model, self.spec, self.exporter, inputs.catalogue, self.label, self.extras)
+        return weights.given_to(plain, self.model.assets.weights, inputs.catalogue)
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> Exported:
+        return _exported(step.record, inputs.blobs)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GivenPteNode(HostNode[Exported]):
+    """A .pte of the user's, in the place of an export."""
+
+    model: GivenModel
+    weights: Sequence[Requirement]
+    label: str
+    path: Path
+
+    @property
+    def requirements(self) -> Sequence[Requirement]:
+        return self.weights
+
+    def compute(self, inputs: Inputs) -> Exported:
+        def blob(path: Path) -> Blob:
+            return Blob(inputs.catalogue.input_files.file(path), path.stat().st_size)
+
+        return Exported(
+            pte=blob(self.model.path),
+            weights=blob(self.model.weights) if self.model.weights else None,
+            program=read_pte(self.model.path),
+            arenas=read_arenas(self.model.path),
+        )
+
+
+PteNode = ExportNode | GivenPteNode

@@ -1,9 +1,9 @@
-"""Firmware: a runner with one .pte linked in, and that on a simulator."""
+"""Firmware: a runner with one .pte linked in, for Zephyr or for bare metal."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Any
 from orchestrator import digests
 from orchestrator.analysis import pools
 from orchestrator.errors import Failure
-from orchestrator.formats import firmware_log
+from orchestrator.graph.node import Inputs
 from orchestrator.graph.step import Job, Step
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import FIRMWARE, Platform, Preset, switch
 from orchestrator.pins.catalogue import Catalogue
@@ -22,8 +23,9 @@ from orchestrator.pins.upstream import Board, Fvp, arm, upstream
 from orchestrator.results import Route
 from orchestrator.sources import zephyr
 from orchestrator.sources.parts import TREE, Parts
+from orchestrator.sources.trees import Tree
 from orchestrator.steps.export import Exported
-from orchestrator.steps.runner import BuiltRunner
+from orchestrator.steps.runner import RunnerNode
 
 ELF = "root/runner/firmware.elf"
 _TIMEOUT = 6 * 3600
@@ -78,7 +80,7 @@ class FirmwareBuild:
     parts: Parts
     image: Requirement
     wheel: Requirement
-    simulator: Requirement | None
+    tree: Tree
     toolchain: Mapping[str, str]
     workspace: zephyr.ZephyrWorkspace | None = None
     sample: str = ""
@@ -157,39 +159,6 @@ class FirmwareBuild:
         )
         return Job(step=step, label=label, commit=self.parts.sources[TREE], timeout=_TIMEOUT, compiles=True)
 
-    def simulation(self, built: BuiltRunner, timeout: float, catalogue: Catalogue, label: str) -> Job:
-        assert self.simulator
-        environment, npu = {}, self.hardware.npu
-        is_fvp = self.simulator.image == "fvp"
-        if is_fvp:
-            fvp = self.hardware.fvp
-            parameters = [
-                f"{fvp.macs}={npu.macs if npu else 128}",
-                *fvp.parameters,
-                *(fvp.zephyr if self.workspace else ()),
-            ]
-            command = [f"/opt/fvp/programs/{fvp.program}", *(each for one in parameters for each in ("-C", one)), "-a"]
-            environment = {"LD_LIBRARY_PATH": "/opt/fvp/python/lib"}
-        else:
-            command = ["qemu-system-arm", "-M", "mps3-an547", "-display", "none", "-monitor", "none", "-nic", "none"]
-            command += ["-serial", "stdio", "-no-reboot", "-kernel"]
-        step = Step(
-            kind="run",
-            image=catalogue.recipe(self.simulator).tag,
-            command=("python3", "/in/guest/simulate.py"),
-            request={
-                "command": [*command, "/in/firmware.elf"],
-                "environment": environment,
-                "last_words": firmware_log.LAST_WORDS,
-                "counts": not is_fvp,
-            },
-            inputs={
-                **catalogue.input_files.guests("simulate.py", "instruction_count.py"),
-                "firmware.elf": built.files[ELF].sha256,
-            },
-        )
-        return Job(step=step, label=label, commit=built.commit, timeout=timeout)
-
     def _npu(self) -> dict[str, str]:
         npu, known = self.hardware.npu, self.hardware.known
         if not self.workspace:
@@ -250,3 +219,16 @@ class FirmwareBuild:
                 raise Failure(
                     f"{start}: it needs {total:,} bytes of RAM ({parts}), and the board has {board.ram:,}", remedy
                 )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FirmwareNode(RunnerNode):
+    """Its one export is linked in."""
+
+    build: FirmwareBuild
+
+    def images(self, catalogue: Catalogue) -> Sequence[Recipe]:
+        return [catalogue.recipe(self.build.image)]
+
+    def job(self, inputs: Inputs) -> Job:
+        return self.build.job(inputs[self.exports[0]], inputs.catalogue, self.label)

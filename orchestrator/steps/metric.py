@@ -5,19 +5,22 @@ from __future__ import annotations
 import dataclasses
 import io
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.errors import Failure
+from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
 from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, watched
 from orchestrator.manifest.models import Function
 from orchestrator.pins.catalogue import InputFiles
 from orchestrator.results.exports import Score
-from orchestrator.steps import products
-from orchestrator.steps.export import Exported
+from orchestrator.steps import products, weights
+from orchestrator.steps.export import Exported, ExportNode
+from orchestrator.steps.run import Run
 from orchestrator.store.blobs import Blob, Blobs
-from orchestrator.store.records import Record
 
 
-def job(
+def _job(
     metric: Function,
     export: Job,
     model: Exported,
@@ -59,8 +62,27 @@ def job(
     return Job(step=step, label=label, commit=export.commit, timeout=export.timeout, tree=export.tree)
 
 
-def score(record: Record, blobs: Blobs) -> Score:
-    result, request = products.result(record, blobs), record.declared["request"]
-    return Score(
-        name=request["metric"]["name"], value=result["value"], eager=result["eager"], samples=len(request["outputs"])
-    )
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MetricNode(StepNode[Score]):
+    metric: Function
+    export: ExportNode
+    run: Node[Run]
+    label: str
+
+    @property
+    def dependencies(self) -> Sequence[Node[Any]]:
+        return self.export, self.run
+
+    def job(self, inputs: Inputs) -> Job:
+        catalogue = inputs.catalogue
+        outputs = inputs[self.run].outputs
+        exporting = self.export.job(inputs)
+        plain = _job(
+            self.metric, exporting, inputs[self.export], outputs, inputs.blobs, catalogue.input_files, self.label
+        )
+        return weights.given_to(plain, self.export.model.assets.weights, catalogue)
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> Score:
+        result = products.result(step.record, inputs.blobs)
+        samples = len(step.job.step.request["outputs"])
+        return Score(name=self.metric.name, value=result["value"], eager=result["eager"], samples=samples)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.errors import Failure
@@ -16,10 +17,10 @@ def result(record: Record, blobs: Blobs) -> dict[str, Any]:
     return parsed
 
 
-def numbered(record: Record, pattern: str) -> dict[int, Blob]:
+def numbered(outputs: Mapping[str, Blob], pattern: str) -> dict[int, Blob]:
     """The outputs whose names match `pattern`, by the number in the place of its `#`."""
     matcher = re.compile(re.escape(pattern).replace(r"\#", r"(\d+)"))
-    return {int(found[1]): blob for name, blob in record.outputs.items() if (found := matcher.fullmatch(name))}
+    return {int(found[1]): blob for name, blob in outputs.items() if (found := matcher.fullmatch(name))}
 
 
 def check_commit(record: Record, blobs: Blobs, locked: str) -> None:
@@ -27,5 +28,5 @@ def check_commit(record: Record, blobs: Blobs, locked: str) -> None:
     if (found := result(record, blobs).get("commit") or locked) != locked:
         raise Failure(
             f"the {record.kind} comes from commit {found}, but the lock says {locked}",
-            "Mend the lock with `orchestrator lock --update`.",
+            "Fix the lock with `orchestrator lock --update`.",
         )

@@ -5,18 +5,27 @@ from __future__ import annotations
 import dataclasses
 import io
 import itertools
+import statistics
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.errors import Failure
+from orchestrator.formats import step_logs
 from orchestrator.formats.pte import Method, Value
+from orchestrator.graph.node import FinishedStep, HostNode, Inputs, Node, StepNode
 from orchestrator.graph.step import Job
-from orchestrator.steps import products
-from orchestrator.steps.export import Exported
+from orchestrator.manifest.assets import Assets
+from orchestrator.pins.requirements import Requirement
+from orchestrator.results import CellResult
+from orchestrator.results.exports import Generation
+from orchestrator.steps import products, weights
+from orchestrator.steps.export import Exported, ExportNode, PteNode
+from orchestrator.steps.run import Run, Sample
 from orchestrator.store.blobs import Blob, Blobs
-from orchestrator.store.records import Record
 
 TOKENS, LOGITS = 0, 1  # The outputs of guest/generation.h.
 _OF_THE_MODEL = ("source", "export_llm")
@@ -50,6 +59,12 @@ class Tokenizer:
 
 
 @dataclass(frozen=True)
+class Tokens:
+    ids: tuple[int, ...]
+    tokenizer: Tokenizer
+
+
+@dataclass(frozen=True)
 class EagerAnswer:
     """The eager model's. `logits` has a row of `vocabulary` for each of `tokens`."""
 
@@ -58,20 +73,108 @@ class EagerAnswer:
     vocabulary: int
 
 
-def reference_job(exporting: Job, prompt: Sequence[int], count: int) -> Job:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TokensNode(HostNode[Tokens]):
+    """It may download the tokenizer."""
+
+    text: str
+    assets: Assets
+    label: str
+
+    def compute(self, inputs: Inputs) -> Tokens:
+        if not (sha256 := weights.tokenizer(self.assets, inputs.catalogue)):
+            raise Failure("the model's `weights` hold no tokenizer.json", "Add it to `files`, or name a `tokenizer`.")
+        inputs.catalogue.input_files.provide([sha256], self.label)
+        tokenizer = Tokenizer(inputs.blobs.path(sha256))
+        return Tokens(tokenizer.encode(self.text), tokenizer)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EagerAnswerNode(StepNode[EagerAnswer]):
     """It runs where the model is exported, but apart: a new prompt repeats no export, and exports share an answer."""
-    model = {key: value for key, value in exporting.step.request.items() if key in _OF_THE_MODEL}
-    request = model | {"prompt": list(prompt), "new_tokens": count}
-    step = dataclasses.replace(exporting.step, kind="reference", request=request)
-    return dataclasses.replace(exporting, step=step, label=f"{exporting.label.rpartition('/')[0]}/{step.key[:8]}")
+
+    tokens: TokensNode
+    count: int
+    export: ExportNode
+
+    @property
+    def dependencies(self) -> Sequence[Node[Any]]:
+        return [self.tokens]
+
+    @property
+    def requirements(self) -> Sequence[Requirement]:
+        return self.export.requirements
+
+    def job(self, inputs: Inputs) -> Job:
+        exporting = self.export.job(inputs)
+        model = {key: value for key, value in exporting.step.request.items() if key in _OF_THE_MODEL}
+        request = model | {"prompt": list(inputs[self.tokens].ids), "new_tokens": self.count}
+        step = dataclasses.replace(exporting.step, kind="reference", request=request)
+        return dataclasses.replace(exporting, step=step, label=f"{exporting.label.rpartition('/')[0]}/{step.key[:8]}")
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> EagerAnswer:
+        result = products.result(step.record, inputs.blobs)
+        return EagerAnswer(tuple(result["tokens"]), step.record.outputs["logits.npy"], result["vocabulary"])
 
 
-def answer(record: Record, blobs: Blobs) -> EagerAnswer:
-    result = products.result(record, blobs)
-    return EagerAnswer(tuple(result["tokens"]), record.outputs["logits.npy"], result["vocabulary"])
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PromptNode(HostNode[Exported]):
+    """The export, as a run that generates `count` tokens sees it. A given .pte has no `eager` answer."""
+
+    export: PteNode
+    tokens: TokensNode
+    count: int
+    eager: EagerAnswerNode | None
+
+    @property
+    def dependencies(self) -> Sequence[Node[Any]]:
+        return [self.export, self.tokens, *filter(None, [self.eager])]
+
+    def compute(self, inputs: Inputs) -> Exported:
+        eager = inputs[self.eager] if self.eager else None
+        return _prompted(inputs[self.export], inputs[self.tokens].ids, self.count, eager, inputs.blobs)
+
+    def generation(self, cell: CellResult, runs: Sequence[Run], inputs: Inputs, tokenizer: Path) -> Generation | None:
+        """The text, and for a cell with a cost the speed. None if the runner wrote no tokens."""
+        import numpy as np
+
+        written = {index: inputs.blobs.path(blob.sha256) for index, blob in runs[0].outputs[0].items()}
+        if TOKENS not in written:
+            return None
+        prompt = inputs[self.tokens]
+        tokens = tuple(map(int, np.fromfile(written[TOKENS], "<i8")))
+        said = Generation(
+            prompt=self.tokens.text,
+            prompt_tokens=len(prompt.ids),
+            text=prompt.tokenizer.decode(tokens),
+            tokens=tokens,
+            tokenizer=str(tokenizer),
+        )
+        if self.eager:
+            eager = inputs[self.eager].tokens
+            said = dataclasses.replace(said, eager_text=prompt.tokenizer.decode(eager), eager_tokens=eager)
+            if cell.max_error is not None:  # So the logits are whole.
+                chosen = np.fromfile(written[LOGITS], "<f4").reshape(self.count, -1).argmax(1)
+                said = dataclasses.replace(said, agreeing=int((chosen == eager).sum()))
+        return self._with_speed(said, cell, [sample for run in runs for sample in run.samples])
+
+    def _with_speed(self, said: Generation, cell: CellResult, samples: Sequence[Sample]) -> Generation:
+        # A process's log starts with its warm-up, and the first one's with the checking process.
+        logged = (step_logs.generations(sample.log.decode(errors="replace"))[-sample.runs :] for sample in samples)
+        if not cell.cost or not (times := [pair for process in logged for pair in process]):
+            return said
+        scale = TICKS_PER_UNIT["ms"] / TICKS_PER_UNIT[cell.cost.unit]
+        first, others = (statistics.median(column) * scale for column in zip(*times, strict=True))
+        per_token = others / (self.count - 1) if self.count > 1 else None
+        return dataclasses.replace(
+            said,
+            first_token=round(first, 3),
+            per_token=per_token and round(per_token, 3),
+            tokens_per_second=round(1000 / per_token, 2) if per_token and cell.cost.unit == "ms" else None,
+        )
 
 
-def prompted(model: Exported, prompt: Sequence[int], count: int, eager: EagerAnswer | None, blobs: Blobs) -> Exported:
+def _prompted(model: Exported, prompt: Sequence[int], count: int, eager: EagerAnswer | None, blobs: Blobs) -> Exported:
     """The inputs and outputs of a whole generation, in the place of those of one call."""
     main = model.program.main
     _check_signature(main, len(prompt) + count, is_static=bool(model.cases) and not model.cases[0].shapes)

@@ -12,6 +12,7 @@ from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
 from orchestrator.steps.exporters import Exporter
+from orchestrator.steps.runner import Needs
 
 _TIMEOUT = 600
 
@@ -34,7 +35,7 @@ class PythonBuild:
     def requirements(self) -> list[Requirement]:
         return self.wheel.requirements
 
-    def job(self, catalogue: Catalogue, label: str) -> Job:
+    def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
         step = Step(
             kind="runner",
             image=self.wheel.image(catalogue).tag,

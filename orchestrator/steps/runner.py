@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
+from orchestrator.errors import Failure
 from orchestrator.formats.pte import Program
+from orchestrator.graph.node import FinishedStep, Inputs, Node, NotCached, StepNode
 from orchestrator.graph.step import Job
 from orchestrator.imaging import recipes
 from orchestrator.imaging.contents import architecture_of
@@ -18,6 +22,7 @@ from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Footprint, Route
 from orchestrator.steps import products
+from orchestrator.steps.export import PteNode
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
@@ -27,10 +32,10 @@ SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
 
 
 class Traits(Protocol):
-    """What is known of a cell's runner before it is built. `route` is None where it needs none."""
+    """What is known of a runner before it is built."""
 
     @property
-    def route(self) -> Route | None: ...
+    def route(self) -> Route: ...
 
     @property
     def platform(self) -> Platform: ...
@@ -50,7 +55,8 @@ class Traits(Protocol):
 class Build(Traits, Protocol):
     """One way to one runner, which is the same for every model."""
 
-    def job(self, catalogue: Catalogue, label: str) -> Job: ...
+    def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
+        """With `needs`, the runner is selective."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +143,50 @@ def built(record: Record, blobs: Blobs, commit: str) -> BuiltRunner:
         banner=result.get("banner"),
         saved_size=result.get("saved_size"),
     )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunnerNode(StepNode[BuiltRunner]):
+    """`path` is the program's, in the output folder. `exports` are those that the build is made for."""
+
+    build: Traits
+    preset: str
+    label: str
+    path: Path
+    exports: Sequence[PteNode] = ()
+
+    @property
+    def dependencies(self) -> Sequence[Node[Any]]:
+        return self.exports
+
+    @property
+    def requirements(self) -> Sequence[Requirement]:
+        return self.build.requirements
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> BuiltRunner:
+        return built(step.record, inputs.blobs, step.job.commit)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PlainRunnerNode(RunnerNode):
+    """A runner that takes any .pte as a file. With `exports` it is selective, and links only what those need."""
+
+    build: Build
+
+    def job(self, inputs: Inputs) -> Job:
+        needs = Needs.of(self._programs(inputs)) if self.exports else None
+        return self.build.job(inputs.catalogue, self.label, needs)
+
+    def _programs(self, inputs: Inputs) -> list[Program] | None:
+        """None while any is yet to be exported. An export that fails is its own cells' fault, and no other's."""
+        programs = []
+        try:
+            for export in self.exports:
+                with suppress(Failure):
+                    programs.append(inputs[export].program)
+        except NotCached:
+            return None
+        return programs or [inputs[self.exports[0]].program]
 
 
 def image(runner: BuiltRunner, preset: str, platform: Platform) -> Recipe | None:

@@ -10,7 +10,7 @@ from orchestrator.imaging.contents import MACHINES, Architecture, architecture_o
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.pins import requirements
-from orchestrator.pins.catalogue import Catalogue, requirements_of
+from orchestrator.pins.catalogue import Catalogue, image_requirements
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
 from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
@@ -58,7 +58,6 @@ class SdkBuild:
     host: Architecture
     preset: Preset
     own: OwnCode = field(default_factory=OwnCode)
-    needs: Needs | None = None
     route: Route = "sdk"
 
     @property
@@ -75,7 +74,7 @@ class SdkBuild:
 
     @property
     def requirements(self) -> list[Requirement]:
-        return [*requirements_of("toolchain", self.host), *self._sdks]
+        return [*image_requirements("toolchain", self.host), *self._sdks]
 
     @property
     def _sdks(self) -> list[Requirement]:
@@ -83,7 +82,7 @@ class SdkBuild:
         architectures = dict.fromkeys((self.host, architecture_of(self.platform.machine) or self.host))
         return [requirements.sdk(self.version, each) for each in architectures]
 
-    def job(self, catalogue: Catalogue, label: str) -> Job:
+    def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
         inputs = catalogue.input_files.guests(
             "build_runner.py", "rootfs.py", "registry.cpp", "hide_features.cpp", *PROGRAM_GUESTS
         )
@@ -98,7 +97,7 @@ class SdkBuild:
                 "machine": self.platform.machine,
                 "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.facets[name])],
                 "own": self.own.request,
-                "needs": self.needs.request if self.needs else None,
+                "needs": needs.request if needs else None,
                 "hidden_hwcap2": sum(
                     _FEATURES[name] for name in self.features_off if self.platform.machine == "aarch64"
                 ),

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
 from orchestrator.graph.step import Job
 from orchestrator.manifest.macros import NDK
 from orchestrator.manifest.own_code import OwnCode
@@ -15,7 +17,16 @@ from orchestrator.pins.compilers import DEBIANS, Compiler
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
 from orchestrator.sources.parts import Parts
-from orchestrator.steps.runner import PROGRAM_GUESTS, SME, SME2, Needs, features_off, own_inputs
+from orchestrator.steps.runner import (
+    PROGRAM_GUESTS,
+    SME,
+    SME2,
+    BuiltRunner,
+    Needs,
+    RunnerNode,
+    features_off,
+    own_inputs,
+)
 from orchestrator.steps.toolchains import Toolchain
 
 # A preset file turns the runner off, and the runner needs the others.
@@ -44,7 +55,6 @@ class SourceBuild:
     runs: bool
     own: OwnCode = field(default_factory=OwnCode)
     needs_ours: bool = False
-    needs: Needs | None = None
     route: Route = "source"
 
     @property
@@ -66,12 +76,12 @@ class SourceBuild:
     def requirements(self) -> list[Requirement]:
         return self.toolchain.requirements(self.parts)
 
-    def job(self, catalogue: Catalogue, label: str) -> Job:
+    def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
         request: dict[str, object] = {
             "system": self.platform.system,
             "machine": self.platform.machine,
             "generator": self.preset.generator,
-            "defaults": self._defaults() | self.parts.variables,
+            "defaults": self._defaults(is_selective=bool(needs)) | self.parts.variables,
             "variables": self._variables(),
             "overrides": sorted(self.preset.overrides),
             "environment": dict(self.preset.environment),
@@ -79,11 +89,11 @@ class SourceBuild:
         }
         files = {name: catalogue.input_files.file(path) for name, path in self.preset.files.items()}
         guests = ["build_source.py", "rootfs.py", "link.py", "include_lookups.py"]
-        if self.own.files or self.needs_ours or self.needs:
+        if self.own.files or self.needs_ours or needs:
             is_ours = self.needs_ours and not self.own.program
             guests += ["own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
             files |= own_inputs(self.own, catalogue)
-            request |= {"own": self.own.request, "ours": is_ours, "needs": self.needs.request if self.needs else None}
+            request |= {"own": self.own.request, "ours": is_ours, "needs": needs.request if needs else None}
         return self.toolchain.job(catalogue, "runner", label, self.parts, guests, request, files)
 
     def _variables(self) -> dict[str, str]:
@@ -94,10 +104,10 @@ class SourceBuild:
             variables["CMAKE_EXE_LINKER_FLAGS"] = f"{compiler.linker_flags} {own}".strip()
         return variables
 
-    def _defaults(self) -> dict[str, str]:
+    def _defaults(self, is_selective: bool) -> dict[str, str]:
         has_own_main = self.own.program or self.needs_ours
         options = [*_FOR_THE_RUNNER, *(_FOR_THE_MODULE_API if has_own_main else ())]
-        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if self.runs or self.own.files or self.needs}
+        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if self.runs or self.own.files or is_selective}
         defaults["CMAKE_BUILD_TYPE"] = "Release"  # ExecuTorch's own default is Debug, which is no use for a timing.
         if self.platform.system == "android":
             return defaults | {
@@ -112,7 +122,20 @@ class SourceBuild:
         return defaults
 
 
-def installing(job: Job) -> Job:
-    """The same build with every library, and CMake's install tree. A runner's own compiles only what it links."""
-    step = dataclasses.replace(job.step, request={**job.step.request, "installs": True})
-    return dataclasses.replace(job, step=step, label=f"{job.label} libraries")
+@dataclass(frozen=True, eq=False)
+class LibrariesNode(StepNode[BuiltRunner]):
+    """The runner's build with every library, and CMake's install tree. Its own compiles only what it links."""
+
+    runner: RunnerNode
+
+    @property
+    def dependencies(self) -> Sequence[Node[Any]]:
+        return [self.runner]
+
+    def job(self, inputs: Inputs) -> Job:
+        job = self.runner.job(inputs)
+        step = dataclasses.replace(job.step, request={**job.step.request, "installs": True})
+        return dataclasses.replace(job, step=step, label=f"{job.label} libraries")
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> BuiltRunner:
+        return self.runner.read(step, inputs)

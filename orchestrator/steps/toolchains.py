@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from orchestrator.graph.node import FinishedStep, Inputs, StepNode
 from orchestrator.graph.step import WATCHERS, Builder, Job, Step, watched
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import requirements
@@ -17,12 +19,12 @@ from orchestrator.sources.parts import TREE, Parts
 
 _TIMEOUT = 6 * 3600
 
-KINDS = ("wheel", "aar", "xcframework")
+PACKAGE_KINDS = ("wheel", "aar", "xcframework")
 
 
 @dataclass(frozen=True, eq=False)
 class Toolchain:
-    """`want` is an image, or with a `builder` the wheels of that machine's Python environment.
+    """`requirement` is an image, or with a `builder` the wheels of that machine's Python environment.
 
     A build for Linux has a `compiler`, unless its preset brings its own.
     """
@@ -93,17 +95,23 @@ class Toolchain:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class PackageBuild:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PackageNode(StepNode[FinishedStep]):
+    """A wheel, an AAR or xcframeworks, by the revision's own scripts. `path` is its folder in the output folder."""
+
     kind: str
     parts: Parts
     toolchain: Toolchain
+    label: str
+    path: Path
 
     @property
-    def requirements(self) -> list[Requirement]:
+    def requirements(self) -> Sequence[Requirement]:
         return self.toolchain.requirements(self.parts)
 
-    def job(self, catalogue: Catalogue, label: str) -> Job:
-        return self.toolchain.job(
-            catalogue, "package", label, self.parts, ("build_package.py",), {"package": self.kind}
-        )
+    def job(self, inputs: Inputs) -> Job:
+        request = {"package": self.kind}
+        return self.toolchain.job(inputs.catalogue, "package", self.label, self.parts, ("build_package.py",), request)
+
+    def read(self, step: FinishedStep, inputs: Inputs) -> FinishedStep:
+        return step

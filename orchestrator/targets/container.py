@@ -1,11 +1,16 @@
 """Wall time, in a container on this host."""
 
-from orchestrator.manifest.presets import Platform
-from orchestrator.targets.target import Target
+from __future__ import annotations
 
-TARGET = Target(
-    kind="container",
-    fits=lambda platform, host: platform == Platform("linux", host),
-    image="base",
-    guests=("launch.py",),
-)
+from orchestrator.manifest.presets import Platform
+from orchestrator.targets.processes import ContainerTarget
+
+
+class Container(ContainerTarget):
+    kind = "container"
+    image = "base"
+    guests = ("launch.py",)
+    takes_wheel_runtime = True
+
+    def fits(self, platform: Platform, host_machine: str) -> bool:
+        return platform == Platform("linux", host_machine)

@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.ci import results_file
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
+from orchestrator.formats import legend
 from orchestrator.results import CellResult, Results
 
 _SUFFIXES = (".etdump", ".etdp")
@@ -50,8 +51,8 @@ def traces(path: Path) -> tuple[list[Path], list[Path]]:
 
 def main_trace(trace: Path) -> Path | None:
     """For one of a cell's further processes, the trace that its etdump.json lies beside."""
-    main = trace.parent.parent / result_files.TRACE
-    return main if trace.parent.name == result_files.OTHER_TRACES and main.is_file() else None
+    main = trace.parent.parent / legend.TRACE
+    return main if trace.parent.name == legend.OTHER_TRACES and main.is_file() else None
 
 
 def place(trace: Path) -> Path:
@@ -83,13 +84,13 @@ class Records:
         self._folders: dict[Path, dict[Path, Recorded] | None] = {}
 
     def of(self, trace: Path) -> Recorded | None:
-        if trace.name != result_files.TRACE or len(trace.parents) <= _CELL_DEPTH:
+        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH:
             return None
         return (self._cells(trace.parents[_CELL_DEPTH]) or {}).get(trace.parent)
 
     def is_left_over(self, trace: Path, asked: Path) -> bool:
         """Whether it is a cell's that the results of its output folder, or of the folder asked about, do not list."""
-        if trace.name != result_files.TRACE or len(trace.parents) <= _CELL_DEPTH or not model_folder(trace):
+        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH or not model_folder(trace):
             return False
         known = (self._cells(folder) for folder in (trace.parents[_CELL_DEPTH], asked))
         return any(cells is not None and trace.parent not in cells for cells in known)

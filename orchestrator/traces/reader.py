@@ -12,7 +12,6 @@ from orchestrator.analysis import operators
 from orchestrator.analysis.operators import Row, family, rows
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Process, Profile, Readings, profile
 from orchestrator.errors import Failure, InputError, Location
-from orchestrator.evaluate import result_files
 from orchestrator.formats import identify, legend
 from orchestrator.formats.etdump import Block, Trace
 from orchestrator.formats.etrecord import Instruction
@@ -75,7 +74,7 @@ def reread(path: Path, name: str, recorded: CellResult | None, etrecord: Path | 
             "For any other clock, give the unit `cycles` with 1 tick each.",
             Location(path.with_name("etdump.json")),
         )
-    if reason := about.no_cost or (recorded and result_files.why_no_cost(recorded)):
+    if reason := about.no_cost or (recorded and legend.why_no_cost(recorded)):
         return LeftOut(trace=str(path), reason=reason)
     recorded = recorded if stated else None  # Only its etdump.json shows that this is the recorded cell's trace.
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from orchestrator import cancellation, files
 from orchestrator.devices import identity, locks
+from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.bench import retrying
 from orchestrator.devices.link import Absent, Completed, Link
 from orchestrator.errors import InfrastructureError
-from orchestrator.evaluate.presence import Place
 from orchestrator.executors.dask import transfer
 from orchestrator.executors.dask.session import WorkerSession
 from orchestrator.executors.dask.workers import Lost, Worker
@@ -23,9 +23,9 @@ from orchestrator.store.blobs import Blob
 class WorkersLink:
     """A Link whose every call is made by the worker's own link to the device."""
 
-    def __init__(self, worker: Worker, place: Place) -> None:
+    def __init__(self, worker: Worker, device: DeviceAddress) -> None:
         self._worker, self._key = worker, secrets.token_hex(8)
-        self.name = worker.chore(_open, self._key, place)
+        self.name = worker.chore(_open, self._key, device)
 
     def run(
         self, command: Sequence[str], *, timeout: float, folder: str | None = None, environment: Mapping[str, str] = {}
@@ -51,17 +51,17 @@ class WorkersLink:
         return held_on(self._worker, locks.held, fingerprint, name)
 
 
-def holder(workers: Sequence[Worker], place: Place) -> Worker:
+def holder(workers: Sequence[Worker], device: DeviceAddress) -> Worker:
     """The first that reaches the device. If none does, the most telling of their reasons is raised."""
     refusals: list[InfrastructureError] = []
     for worker in workers:
         try:
-            worker.chore(_reach, place)
+            worker.chore(_reach, device)
             return worker
         except InfrastructureError as error:
             refusals.append(error)
     why = min(refusals, key=lambda each: isinstance(each, Absent), default=Absent("there are none", "Start one."))
-    raise Absent(f"no worker reaches {place.name or 'a phone'}: {why.message}", why.remedy)
+    raise Absent(f"no worker reaches {device.name or 'a phone'}: {why.message}", why.remedy)
 
 
 @contextmanager
@@ -95,13 +95,13 @@ def _hold(
     _enter(session, key, lock(*names))
 
 
-def _reach(session: WorkerSession, place: Place) -> None:
-    with closing(place.link()) as link:
-        retrying(lambda: identity.identify(link, place.kind))
+def _reach(session: WorkerSession, device: DeviceAddress) -> None:
+    with closing(device.link()) as link:
+        retrying(lambda: identity.identify(link, device.kind))
 
 
-def _open(session: WorkerSession, key: str, place: Place) -> str:
-    link: Link = _enter(session, key, closing(place.link()))
+def _open(session: WorkerSession, key: str, device: DeviceAddress) -> str:
+    link: Link = _enter(session, key, closing(device.link()))
     return link.name
 
 

@@ -7,23 +7,26 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 
 from orchestrator import progress
 from orchestrator.devices import locks
+from orchestrator.devices.address import DeviceAddress
+from orchestrator.devices.bench import Bench
 from orchestrator.errors import InfrastructureError, OrchestratorError
-from orchestrator.evaluate.evaluator import SPARE_THREADS
 from orchestrator.executors.dask import devices, transfer
+from orchestrator.executors.dask.cluster import Cluster
 from orchestrator.executors.dask.session import WorkerSession
-from orchestrator.executors.dask.workers import Placer, Worker
-from orchestrator.executors.local import LocalExecutor
+from orchestrator.executors.dask.workers import Worker
+from orchestrator.executors.local import LocalExecutor, Machine
 from orchestrator.graph.cache import Readable
 from orchestrator.graph.model_folder import ModelFolder, holds_only_here
-from orchestrator.graph.scheduler import Slots, drive
+from orchestrator.graph.scheduler import SPARE_THREADS, drive
+from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job, StepFailure
 from orchestrator.imaging.recipes import Package, Recipe
-from orchestrator.resolver import Resolver
+from orchestrator.pins.catalogue import Catalogue
 from orchestrator.results import StepResult
 from orchestrator.store import privacy
 from orchestrator.store.records import Record
@@ -48,20 +51,20 @@ class _Done:
 
 
 class ClusterExecutor(LocalExecutor):
-    """A native build stays with this host, which asked its Mac for the tools in its key.
+    """A native build stays with this host, which asked its Mac for the tools in its key."""
 
-    `timed_on` gives the host of each job that was timed, by its label.
-    """
-
-    def __init__(self, placer: Placer, resolver: Resolver, slots: Slots, journal: list[StepResult]) -> None:
-        super().__init__(resolver, slots, journal)
-        self.timed_on: dict[str, str] = {}
-        self._placer = placer
+    def __init__(
+        self, cluster: Cluster, machine: Machine, catalogue: Catalogue, slots: Slots, journal: list[StepResult]
+    ) -> None:
+        super().__init__(machine, catalogue, slots, journal)
+        self._cluster = cluster
+        self._timed_on: dict[str, str] = {}
+        self._placer = cluster.placer
         self._timer: Worker | None = None
         self._timed_images: dict[str, Recipe] = {}
         self._lock = threading.Lock()
         self._here = threading.Lock()
-        self._packed = functools.cache(functools.partial(transfer.packed, resolver.store))
+        self._packed = functools.cache(functools.partial(transfer.packed, machine.store))
         self._folders: dict[ModelFolder, transfer.Folder] = {}
         self._needed: dict[ModelFolder, set[str]] = defaultdict(set)
         self._delivered: set[tuple[str, str]] = set()
@@ -70,7 +73,7 @@ class ClusterExecutor(LocalExecutor):
         if not job.step.image:
             await super().prepare(job)
         elif not job.reusable:
-            self._timed_images[job.step.image] = self._resolver.catalogue.by_tag(job.step.image)
+            self._timed_images[job.step.image] = self._catalogue.by_tag(job.step.image)
 
     def execute(self, job: Job) -> Record:
         if not job.step.image:
@@ -91,19 +94,19 @@ class ClusterExecutor(LocalExecutor):
     def _execute_here(self, job: Job) -> Record:
         """For a model that asks for its files' times, which a worker's copies do not have."""
         progress.notice(f"{job.label} asks for its files' times, so it runs on this machine.")
-        local = LocalExecutor(self._resolver, Slots(1), self._journal)
+        local = LocalExecutor(self._machine, self._catalogue, Slots(1), self._journal)
         with self._here:
             drive(lambda: local.prepare(job), SPARE_THREADS)
             return local.execute(job)
 
     def _execute(self, job: Job) -> Record:
-        recipe, what = self._resolver.catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
+        recipe, what = self._catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
         work = functools.partial(self._have_done, what=what, recipe=recipe, job=job)
         if job.reusable:
             record = self._placer.anywhere(what, recipe.architecture, recipe.tag, work)
         else:
             assert self._timer
-            self.timed_on[job.label] = self._timer.about.host
+            self._timed_on[job.label] = self._timer.about.host
             record = work(self._timer)
         assert record
         return record
@@ -112,7 +115,7 @@ class ClusterExecutor(LocalExecutor):
         """Afterwards some worker has the image. A runner's only holds files, so its own architecture is no matter."""
         what = f"image {recipe.name}"
         work = functools.partial(self._have_done, what=what, recipe=recipe)
-        obtain = functools.partial(self._placer.anywhere, what, self._resolver.host, recipe.tag, work)
+        obtain = functools.partial(self._placer.anywhere, what, self._catalogue.host, recipe.tag, work)
 
         async def obtained() -> None:
             await self._slots.run(obtain)
@@ -120,9 +123,25 @@ class ClusterExecutor(LocalExecutor):
         return self._images(recipe.key, obtained)
 
     @contextmanager
-    def timing(self) -> Iterator[None]:
+    def bench(self, device: DeviceAddress) -> Iterator[Bench]:
+        """The device's lock is taken where the device is."""
+        with closing(self._cluster.link(device)) as link:
+            yield (
+                Bench(link, device.kind, link.held)
+                if isinstance(link, devices.WorkersLink)
+                else Bench(link, device.kind)
+            )
+
+    def timed_on(self, label: str) -> str:
+        return self._timed_on.get(label) or super().timed_on(label)
+
+    def timing(self, in_containers: bool, alone: bool) -> AbstractContextManager[None]:
+        return self._timing_on_a_worker() if in_containers else super().timing(in_containers, alone)
+
+    @contextmanager
+    def _timing_on_a_worker(self) -> Iterator[None]:
         """All that is timed inside is timed on one worker, with its machine held: the first that can, by name."""
-        worker = self._placer.able("a timing", self._resolver.host, natively=True)[0]
+        worker = self._placer.able("a timing", self._catalogue.host, natively=True)[0]
         for recipe in self._timed_images.values():  # No image may be built once the machine is held.
             if (worker.address, recipe.key) not in self._delivered:
                 self._have_done(worker, f"image {recipe.name}", recipe)
@@ -165,7 +184,7 @@ class ClusterExecutor(LocalExecutor):
         return bool(missed)
 
     def _deliver(self, worker: Worker, what: str, recipe: Recipe, job: Job | None) -> _Order:
-        input_files = self._resolver.input_files
+        input_files = self._catalogue.input_files
         inputs = job.step.inputs if job else {}
         public = {each for layer in recipe.lineage() for each in layer.context.values()}
         public |= {sha256 for name, sha256 in inputs.items() if privacy.is_public_input(name)}
@@ -198,15 +217,16 @@ class ClusterExecutor(LocalExecutor):
 
 def _do(session: WorkerSession, order: _Order) -> _Done:
     """On a worker. It takes no lock on the step, which the client holds: the two may share a store."""
-    resolver, job, journal = session.resolver, order.job, list[StepResult]()
-    resolver.catalogue.add(order.recipe)
+    job = order.job
+    journal: list[StepResult] = []
+    session.catalogue.add(order.recipe)
     for package in order.packages:
-        resolver.input_files.package(package)
+        session.catalogue.input_files.package(package)
     if job and job.tree and order.folder:
         job = dataclasses.replace(job, tree=transfer.lay_out(session, order.folder))
 
     async def main() -> Record | None:
-        executor = LocalExecutor(resolver, slots := Slots(session.threads), journal)
+        executor = LocalExecutor(session.machine, session.catalogue, slots := Slots(session.threads), journal)
         if job is None:
             await executor.image(order.recipe)
             return None

@@ -18,15 +18,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator import cancellation, digests, places, progress
-from orchestrator.engine.on_demand import OnDemand
+from orchestrator.devices.address import this_host
 from orchestrator.errors import InfrastructureError, OrchestratorError, from_os_error
-from orchestrator.evaluate.evaluator import SPARE_THREADS
-from orchestrator.evaluate.hosts import this_host
-from orchestrator.graph.scheduler import drive
+from orchestrator.executors.local import open_machine
+from orchestrator.graph.scheduler import SPARE_THREADS, drive
 from orchestrator.imaging.contents import MACHINES, host_architecture
 from orchestrator.resolver import Resolver
 from orchestrator.store.address import CacheAddress
-from orchestrator.store.local import open_store
 
 T = TypeVar("T")
 
@@ -72,11 +70,12 @@ class WorkerSession:
         with cancellation.scope() as self._cancel:
             self._context = contextvars.copy_context()
         with ExitStack() as stack:
-            self.store = stack.enter_context(open_store(places.home(), cache=cache))
+            self.machine = stack.enter_context(open_machine(cache))
+            self.store = self.machine.store
             self.scratch = stack.enter_context(self.store.scratch())
-            engine = stack.enter_context(OnDemand(places.home()))
             # It resolves nothing: each step comes with its recipe, which names its downloads by hash.
-            self.resolver = Resolver(host_architecture(), self.scratch / "none.lock", self.store, engine, True, False)
+            lock = self.scratch / "none.lock"
+            self.catalogue = Resolver(host_architecture(), lock, self.store, self.machine.engine, True, False).catalogue
             self._stack = stack.pop_all()
 
     def call(self, payload: bytes) -> Reply | None:
@@ -152,15 +151,15 @@ async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: 
         threading.Thread(target=_outlast, args=(lease, lambda: lease in dask_worker.data), daemon=True).start()
         declared, lack = [each for each in MACHINES if each in dask_worker.state.total_resources], None
         try:
-            session.resolver.engine()
+            session.machine.engine()
         except InfrastructureError as error:
             lack = error.message
         return About(
             name=str(dask_worker.name),
             host=this_host(),
             threads=session.threads,
-            native=session.resolver.host,
-            architectures=() if lack else tuple(declared or [session.resolver.host]),
+            native=session.catalogue.host,
+            architectures=() if lack else tuple(declared or [session.catalogue.host]),
             lack=lack,
         )
 

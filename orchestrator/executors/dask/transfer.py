@@ -19,10 +19,9 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.executors.dask.session import WorkerSession
 from orchestrator.executors.dask.workers import Worker
 from orchestrator.graph.model_folder import ModelFolder
-from orchestrator.sharing import bundle_files
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
-from orchestrator.store import records
+from orchestrator.store import privacy, records
 from orchestrator.store.blobs import Blob, WrongContent, chunks_of
 from orchestrator.store.local import Store
 
@@ -107,7 +106,7 @@ def folder_of(tree: ModelFolder, needed: Collection[str]) -> Folder:
     A hidden file that is `needed` brings the others of its hidden folder, which may be a data set, but no key.
     """
     folders, found, links, withheld = [], {}, {}, {}
-    allowed = {None, *map(bundle_files.hidden_part, needed)}
+    allowed = {None, *map(privacy.hidden_part, needed)}
     pending = [*tree.visible] if tree.visible is not None else _entries(tree.root, "")
     while pending:
         path = tree.root / (name := pending.pop())
@@ -117,7 +116,7 @@ def folder_of(tree: ModelFolder, needed: Collection[str]) -> Folder:
             if stat.S_ISLNK(mode):
                 links[name] = str(path.readlink())
             elif stat.S_ISREG(mode):
-                if name in needed or (bundle_files.hidden_part(name) in allowed and not bundle_files.is_key(path)):
+                if name in needed or (privacy.hidden_part(name) in allowed and not privacy.is_key(path)):
                     found[name] = digests.of_file(path), bool(mode & stat.S_IXUSR)
                 else:
                     withheld[name] = status.st_size, stat.S_IMODE(mode)

@@ -12,6 +12,7 @@ from orchestrator.manifest.schema.fields import (
     ANY_CASE,
     LISTED,
     TEXT,
+    Affects,
     Also,
     NpuName,
     PathText,
@@ -50,72 +51,79 @@ class ProgramSpec(Section):
 
 
 class ExperimentSpec(Section):
-    preset: str = ""
+    preset: Annotated[str, Affects("runner", compared=False)] = ""
     """The CMake configure preset that says how the runner is built. Targets that need no runner take none."""
-    target: Annotated[TargetSpec, short_for("kind"), TEXT]
+    target: Annotated[TargetSpec, short_for("kind"), TEXT, Affects("run", compared=False)]
     """Where the runner runs."""
-    threads: Several[Annotated[int, Field(ge=1, le=1024)]] = Field(default=[1])
-    """One cell for each thread count."""
-    runs: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """Inferences to measure. The default depends on the target."""
-    warmup: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """Inferences to discard at the start of each process."""
-    timeout: Seconds = 1800
-    """Seconds allowed for the run."""
-    budget: Annotated[float, Field(ge=0, le=1_000_000)] = 120
-    """Seconds that a comparison of timings may go on sampling for, until its verdict is clear."""
-    cooling: Annotated[float, Field(ge=0, le=1_000_000)] = 120
-    """Seconds to wait at most, before each process, for a device to cool."""
-    affinity: Annotated[Scalar, AfterValidator(values.mask)] | None = None
-    """The CPUs to run on: a mask such as 0xf0, or numbers such as 4-7."""
-    mode: Annotated[Literal["timing", "xnntrace"], ANY_CASE] = "timing"
-    """`xnntrace` names XNNPACK's micro-kernels and times nothing. It needs a preset that ends in -xnnlog."""
-    args: Annotated[list[Annotated[Scalar, AfterValidator(values.flag)]], LISTED, Also()] = Field(default=[])
-    """Further flags for the runner."""
-    prompt: Annotated[Scalar, Field(min_length=1)] | None = None
-    """Text for a language model to continue."""
-    max_new_tokens: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    """The tokens to generate after `prompt`. By default 32."""
-    optional: bool = False
-    """Skip this experiment when its target is absent."""
-    allow_mismatch: bool = False
-    """Run a given .pte even if the store knows it only from other commits."""
-    cmake: dict[Annotated[str, AfterValidator(values.variable)], Scalar] = Field(default={})
-    """Variables set over the preset's."""
-    sources: Several[PathText] | None = None
-    """C and C++ files or folders of your own to build into the runner: kernels and backends."""
-    program: Annotated[ProgramSpec, short_for("file"), TEXT] | None = None
-    """Your own program on the Module API, as the runner."""
-    selective: bool = False
-    """Link only what this experiment's .pte files need."""
-    budgets: Budgets = Budgets()
-    submodules: Several[str] | None = None
-    """Submodules that the build needs, beyond those that its options are known to."""
-    board: Annotated[str, AfterValidator(values.board)] | None = None
-    """For preset `zephyr`: any Zephyr board with a 32-bit Arm core. By default, the simulator's."""
-    npu: NpuName | None = None
-    """The NPU that a real board has. A .pte that was made for another is refused."""
-    app: PathText | None = None
-    """The folder of your own Zephyr application, in place of the stock sample."""
-    kconfig: dict[Annotated[str, AfterValidator(values.symbol)], Annotated[Scalar, AfterValidator(values.setting)]] = (
-        Field(default={})
+    threads: Annotated[Several[Annotated[int, Field(ge=1, le=1024)]], Affects("run", compared=False)] = Field(
+        default=[1]
     )
+    """One cell for each thread count."""
+    runs: Annotated[Annotated[int, Field(ge=1, le=100_000)] | None, Affects("run", compared=False)] = None
+    """Inferences to measure. The default depends on the target."""
+    warmup: Annotated[Annotated[int, Field(ge=0, le=100_000)] | None, Affects("run", compared=False)] = None
+    """Inferences to discard at the start of each process."""
+    timeout: Annotated[Seconds, Affects("report")] = 1800
+    """Seconds allowed for the run."""
+    budget: Annotated[float, Field(ge=0, le=1_000_000), Affects("run", compared=False)] = 120
+    """Seconds that a comparison of timings may go on sampling for, until its verdict is clear."""
+    cooling: Annotated[float, Field(ge=0, le=1_000_000), Affects("run", compared=False)] = 120
+    """Seconds to wait at most, before each process, for a device to cool."""
+    affinity: Annotated[Annotated[Scalar, AfterValidator(values.mask)] | None, Affects("run", compared=False)] = None
+    """The CPUs to run on: a mask such as 0xf0, or numbers such as 4-7."""
+    mode: Annotated[Literal["timing", "xnntrace"], ANY_CASE, Affects("run", compared=False)] = "timing"
+    """`xnntrace` names XNNPACK's micro-kernels and times nothing. It needs a preset that ends in -xnnlog."""
+    args: Annotated[
+        list[Annotated[Scalar, AfterValidator(values.flag)]], LISTED, Also(), Affects("run", compared=False)
+    ] = Field(default=[])
+    """Further flags for the runner."""
+    prompt: Annotated[Annotated[Scalar, Field(min_length=1)] | None, Affects("run")] = None
+    """Text for a language model to continue."""
+    max_new_tokens: Annotated[Annotated[int, Field(ge=1, le=100_000)] | None, Affects("run", compared=False)] = None
+    """The tokens to generate after `prompt`. By default 32."""
+    optional: Annotated[bool, Affects("report")] = False
+    """Skip this experiment when its target is absent."""
+    allow_mismatch: Annotated[bool, Affects("report")] = False
+    """Run a given .pte even if the store knows it only from other commits."""
+    cmake: Annotated[
+        dict[Annotated[str, AfterValidator(values.variable)], Scalar], Affects("runner", compared=False)
+    ] = Field(default={})
+    """Variables set over the preset's."""
+    sources: Annotated[Several[PathText] | None, Affects("runner", shown_as="own sources")] = None
+    """C and C++ files or folders of your own to build into the runner: kernels and backends."""
+    program: Annotated[Annotated[ProgramSpec, short_for("file"), TEXT] | None, Affects("runner")] = None
+    """Your own program on the Module API, as the runner."""
+    selective: Annotated[bool, Affects("runner")] = False
+    """Link only what this experiment's .pte files need."""
+    budgets: Annotated[Budgets, Affects("report")] = Budgets()
+    submodules: Annotated[Several[str] | None, Affects("runner", compared=False)] = None
+    """Submodules that the build needs, beyond those that its options are known to."""
+    board: Annotated[Annotated[str, AfterValidator(values.board)] | None, Affects("runner", compared=False)] = None
+    """For preset `zephyr`: any Zephyr board with a 32-bit Arm core. By default, the simulator's."""
+    npu: Annotated[NpuName | None, Affects("runner", compared=False)] = None
+    """The NPU that a real board has. A .pte that was made for another is refused."""
+    app: Annotated[PathText | None, Affects("runner", compared=False)] = None
+    """The folder of your own Zephyr application, in place of the stock sample."""
+    kconfig: Annotated[
+        dict[Annotated[str, AfterValidator(values.symbol)], Annotated[Scalar, AfterValidator(values.setting)]],
+        Affects("runner", compared=False),
+    ] = Field(default={})
     """Kconfig symbols, set over the application's."""
-    overlays: Several[PathText] | None = None
+    overlays: Annotated[Several[PathText] | None, Affects("runner", compared=False)] = None
     """Devicetree overlays and Kconfig fragments (.conf), applied over the application's."""
-    west: PathText | None = None
+    west: Annotated[PathText | None, Affects("runner", compared=False)] = None
     """Your own west.yml. Its ExecuTorch, if it has one, is replaced by the cell's."""
-    modules: Several[str] | None = None
+    modules: Annotated[Several[str] | None, Affects("runner", compared=False)] = None
     """Further projects of Zephyr's own west.yml that the board needs, such as hal_stm32."""
-    pins: Pins = Pins()
+    pins: Annotated[Pins, Affects("runner", compared=False)] = Pins()
     """Overrides for this experiment alone."""
-    gate: GateSpec = GateSpec()
+    gate: Annotated[GateSpec, Affects("report")] = GateSpec()
     """Thresholds for this experiment alone."""
-    models: Several[str] | None = None
+    models: Annotated[Several[str] | None, Affects("report")] = None
     """Only these models."""
-    exports: Several[str] | None = None
+    exports: Annotated[Several[str] | None, Affects("report")] = None
     """Only these exports."""
-    revisions: Several[Revision] | None = None
+    revisions: Annotated[Several[Revision] | None, Affects("report")] = None
     """Only these revisions."""
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 from orchestrator.errors import suggest
 from orchestrator.manifest import backends, npus
 from orchestrator.manifest.document import Refusal
-from orchestrator.manifest.schema.fields import ANY_CASE, NpuName, PathText, Scalar, Seconds, Section, Several
+from orchestrator.manifest.schema.fields import ANY_CASE, Affects, NpuName, PathText, Scalar, Seconds, Section, Several
 from orchestrator.manifest.schema.limits import Budgets
 
 _CortexM = Literal[
@@ -27,45 +27,45 @@ _Backend = Annotated[
 
 
 class ExportSpec(Section):
-    backends: Several[_Backend] = Field(alias="backend")
+    backends: Annotated[Several[_Backend], Affects("export", compared=False)] = Field(alias="backend")
     """The delegate to lower to; `portable` uses none. FILE:NAME is your own partitioner. Of several, each is offered
     what those before it left."""
-    precision: Annotated[Literal["fp32", "fp16", "int8", "int8-dynamic", "int4"], ANY_CASE] = "fp32"
+    precision: Annotated[Literal["fp32", "fp16", "int8", "int8-dynamic", "int4"], ANY_CASE, Affects("export")] = "fp32"
     """`int8` is calibrated. `int4` is grouped weights with dynamic int8 activations. The default is the backend's."""
-    granularity: Annotated[Literal["per-channel", "per-tensor"], ANY_CASE] | None = None
+    granularity: Annotated[Annotated[Literal["per-channel", "per-tensor"], ANY_CASE] | None, Affects("export")] = None
     """The scales of int8 weights. By default per-channel."""
-    group_size: Annotated[int, Field(ge=32, le=65536, multiple_of=32)] | None = None
+    group_size: Annotated[Annotated[int, Field(ge=32, le=65536, multiple_of=32)] | None, Affects("export")] = None
     """For int4: the weights that share a scale. By default 32."""
-    modules: dict[Scalar, _Layer] = Field(default={})
+    modules: Annotated[dict[Scalar, _Layer], Affects("export")] = Field(default={})
     """Another precision for these modules, by name or glob. It goes before `operators`, and the last match wins."""
-    operators: dict[Scalar, _Layer] = Field(default={})
+    operators: Annotated[dict[Scalar, _Layer], Affects("export")] = Field(default={})
     """Another precision for these operators, such as linear or conv2d."""
-    passes: Several[PathText] | None = None
+    passes: Annotated[Several[PathText] | None, Affects("export")] = None
     """FILE:NAME of each pass over the Edge graph, run before the partitioners."""
-    memory_planner: PathText = "greedy"
+    memory_planner: Annotated[PathText, Affects("export")] = "greedy"
     """`greedy`, `naive`, or FILE:FUNCTION of your own algorithm."""
-    weights: Annotated[Literal["inside", "external"], ANY_CASE] = "inside"
+    weights: Annotated[Literal["inside", "external"], ANY_CASE, Affects("export")] = "inside"
     """`external` puts them in a .ptd beside the .pte."""
-    bundle: bool = False
+    bundle: Annotated[bool, Affects("export", compared=False)] = False
     """Write a bundled program (.bpte) too, with every checked case in it."""
-    budgets: Budgets = Budgets()
-    soc: Annotated[str, AfterValidator(lambda typed: typed.strip().upper())] | None = None
+    budgets: Annotated[Budgets, Affects("report")] = Budgets()
+    soc: Annotated[Annotated[str, AfterValidator(lambda typed: typed.strip().upper())] | None, Affects("export")] = None
     """For `qnn`: Qualcomm's name of the chip, such as SM8750."""
-    qnn_sdk: PathText | None = None
+    qnn_sdk: Annotated[PathText | None, Affects("export", compared=False)] = None
     """For `qnn`: the folder of your copy of Qualcomm's AI Runtime SDK."""
-    npu: NpuName | None = None
+    npu: Annotated[NpuName | None, Affects("export", compared=False)] = None
     """For `ethos-u`: such as ethos-u55-128. The firmware and the simulator follow it."""
-    system_config: str | None = None
+    system_config: Annotated[str | None, Affects("export", compared=False)] = None
     """For `ethos-u`: one of vela's, such as Ethos_U55_High_End_Embedded."""
-    memory_mode: str | None = None
+    memory_mode: Annotated[str | None, Affects("export", compared=False)] = None
     """For `ethos-u`: one of vela's, such as Shared_Sram."""
-    cpu: Annotated[_CortexM, ANY_CASE] | None = None
+    cpu: Annotated[Annotated[_CortexM, ANY_CASE] | None, Affects("export", compared=False)] = None
     """For `cortex-m`. By default cortex-m55."""
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    tolerance: Annotated[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None, Affects("report")] = None
     """The largest error allowed, as a fraction of each output's largest magnitude."""
-    timeout: Seconds = 3600
+    timeout: Annotated[Seconds, Affects("report")] = 3600
     """Seconds allowed for the export."""
-    models: Several[str] | None = None
+    models: Annotated[Several[str] | None, Affects("report")] = None
     """Only these models."""
 
     @model_validator(mode="before")

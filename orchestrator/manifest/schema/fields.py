@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import itertools
 import re
-from typing import Annotated, Any, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -23,7 +25,8 @@ from orchestrator.manifest import npus, values
 T = TypeVar("T")
 
 
-def add(schema: dict[str, Any], model: type[BaseModel]) -> None:
+def _add_descriptions(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """Puts the docstring under each field into the JSON Schema. pydantic would read the source at every start."""
     for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
         (definition,) = ast.parse(inspect.getsource(owner)).body
         assert isinstance(definition, ast.ClassDef)
@@ -50,6 +53,43 @@ class Also:
         return {"anyOf": [full, self.schema or full["items"]]}
 
 
+Stage = Literal["export", "runner", "run", "report"]
+
+
+@dataclass(frozen=True)
+class Affects:
+    """What a key of an export or an experiment changes. Every such key declares it.
+
+    Experiments that differ in a `runner` key get different runner folders. A comparison lists every key in which its
+    sides differ, under `shown_as` or its own name, but for those that affect only the `report`. One that is not
+    `compared` is listed there by what it resolves to, or leaves the cost of one inference as it is.
+    """
+
+    stage: Stage
+    compared: bool = True
+    shown_as: str | None = None
+
+
+def effects(section: BaseModel) -> dict[str, Affects]:
+    """By the names of its fields."""
+    return _effects(type(section))
+
+
+def affecting(section: BaseModel, stage: Stage) -> set[str]:
+    return {name for name, effect in effects(section).items() if effect.stage == stage}
+
+
+@functools.cache
+def _effects(section: type[BaseModel]) -> dict[str, Affects]:
+    found = {}
+    for name, field in section.model_fields.items():
+        declared = [item for item in field.metadata if isinstance(item, Affects)]
+        if not declared:
+            raise TypeError(f"{section.__name__}.{name} does not say what it changes: add Affects(...) to its type")
+        found[name] = declared[0]
+    return found
+
+
 def short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
@@ -72,7 +112,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=add)
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_add_descriptions)
 
     @model_validator(mode="before")
     @classmethod

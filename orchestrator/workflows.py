@@ -6,16 +6,19 @@ release to release. Every other module is internal.
 
 from orchestrator.commands.analyze import analyze
 from orchestrator.commands.bisect import bisect
-from orchestrator.commands.build import build, lock, render
+from orchestrator.commands.build import build
 from orchestrator.commands.bundle import create_bundle, load_bundle
 from orchestrator.commands.compat import compat
 from orchestrator.commands.debug import debug
+from orchestrator.commands.explain import explain
 from orchestrator.commands.images import pull_images, push_images
+from orchestrator.commands.lock import lock
 from orchestrator.commands.matrix import matrix
 from orchestrator.commands.merge import merge
 from orchestrator.commands.mlia import mlia
 from orchestrator.commands.pins import pins
-from orchestrator.commands.plan import explain, plan
+from orchestrator.commands.plan import plan
+from orchestrator.commands.render import render
 from orchestrator.commands.verify import verify
 
 __all__ = [

@@ -207,6 +207,7 @@ def test_what_would_be_silently_ignored_is_an_error(project, name, cause, remedy
     assert cause in cell["reason"] and remedy in cell["remedy"]
 
 
+@pytest.mark.long
 def test_editing_the_kernel_repeats_the_runners_build_and_no_export_and_debug_names_it(project):
     edit(project.folder / "custom/squash.cpp", "1 + std::abs", "2 + std::abs")
     again = project.matrix("--only", "*/custom/*/own/*")

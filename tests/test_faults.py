@@ -166,7 +166,8 @@ def test_fifty_kills_leave_no_container_mount_lock_or_engine(on_its_own, tmp_pat
     assert on_its_own.count_containers() == 0
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.long
 def test_an_engine_killed_in_mid_step_is_an_error_that_is_not_remembered(on_its_own, how):
     write_manifest(on_its_own, runs=98_765)
     with on_its_own.start("matrix", "m.yaml", "--json") as process:
@@ -187,6 +188,7 @@ def test_an_engine_killed_in_mid_step_is_an_error_that_is_not_remembered(on_its_
     assert not list(on_its_own.home.glob("store/failures/*"))
 
 
+@pytest.mark.long
 def test_four_runs_beside_a_collector_do_each_step_once_and_lose_nothing(steady):
     write_manifest(steady, preset=f"p{time.time_ns()}")
     forget(steady, "runner", "run")
@@ -215,6 +217,7 @@ def test_a_full_disk_is_reported_as_that(steady, full):
     recovers(steady)
 
 
+@pytest.mark.long
 def test_a_flipped_byte_in_a_blob_a_record_or_an_output_is_never_believed(steady):
     write_manifest(steady)
     lot, cell = random.Random(0), recovers(steady).cell("add")

@@ -282,12 +282,14 @@ def trained(new_project):
     return project
 
 
+@pytest.mark.long
 def test_a_model_that_cannot_get_the_file_that_it_would_get_outside_fails(trained):
     cell = trained.first.failed("outside")
     assert "the link best -> ../best leads out" in cell["reason"] and "`root`" in cell["remedy"]
     assert "no time of its own" in trained.first.failed("newest_weights")["reason"]
 
 
+@pytest.mark.long
 def test_another_checkpoint_is_another_export_and_a_clone_is_not(trained, new_project):
     def hashes(outcome, *names):
         return {outcome.passed(name)["pte"]["sha256"] for name in names}

@@ -388,6 +388,7 @@ class TestTheBareMetalRunnersMemory:
         assert "Deep" not in error["remedy"] and "Low" not in error["remedy"]
 
 
+@pytest.mark.long
 def test_a_given_pte_picks_its_own_board_and_simulator(lab):
     cell = lab.manifest("x: {preset: zephyr, target: fvp}", given="u85.pte").matrix(ACCEPT).passed("x")
     assert "FVP_Corstone_SSE-320 with 256 MACs" in Path(cell["log"]).read_text()

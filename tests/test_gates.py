@@ -341,6 +341,7 @@ class TestTheLeadOfABisect:
             workflows.bisect("m.yaml", **arguments)
 
 
+@pytest.mark.long
 def test_a_real_model_made_a_fifth_more_costly_fails_and_the_unchanged_one_passes(sme2, new_project):
     project, one = new_project("gated"), ["--only", "*/cnn/fp32/sme2-off/*", "--baseline", "baseline.json"]
     for name in ("sme2.yaml", "sme2.lock", "models/cnn.py", "models/weights.py", "models/mobilenet_v2.py"):

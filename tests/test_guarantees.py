@@ -201,6 +201,7 @@ class TestTheCacheNeverLies:
             reader.write(name, "new")
         assert reader.matrix().executed == []
 
+    @pytest.mark.long
     def test_editing_an_import_repeats_that_models_steps_alone_and_undoing_it_repeats_none(self, reader):
         reader.write("lib/sizes.py", "WIDTH = 16")
         edited = reader.matrix()

@@ -32,6 +32,7 @@ def test_render_writes_the_very_images_that_the_matrix_ran_on_in_an_order_that_b
         known.append(image["tag"])
 
 
+@pytest.mark.long
 def test_a_plain_docker_build_of_a_rendered_runner_gives_the_stored_runners_bytes(engine, sme2, rendered):
     folder, tag = rendered["runner-linux-arm64-sme2-off"]["directory"], "localhost/orchestrator/test:plain"
     client = ["podman", "--url"] if engine.name == "Podman" else ["docker", "--host"]

@@ -92,6 +92,7 @@ def test_a_bad_config_is_refused_at_its_own_line(kit, document, revisions, messa
         workflows.plan(kit.config(document), revisions=revisions)
 
 
+@pytest.mark.long
 def test_a_config_runs_unchanged_with_the_kits_preset_file_and_analyze_gives_the_same_tables(sme2, new_project):
     """The preset file's pair differs in a library as well, as the kit's own differ in their flags."""
     project = new_project("kit")

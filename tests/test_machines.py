@@ -172,6 +172,7 @@ def test_what_no_worker_can_run_is_an_error_at_once(cluster, engine, tmp_path):
     assert refusal().endswith(f"needs {own}: foreign runs {other}")
 
 
+@pytest.mark.long
 def test_a_worker_that_comes_back_under_its_old_address_takes_part_again(cluster):
     fixed = [f"--worker-port={free_ports(1)[0]}"]
     (first,) = cluster.workers("before", options=fixed)

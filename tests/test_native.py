@@ -74,6 +74,7 @@ def test_no_mac_a_host_that_is_none_and_a_mac_without_tools_each_have_their_mess
     assert not (mac.folder / "m.lock").exists()
 
 
+@pytest.mark.long
 def test_an_aar_is_built_by_the_revisions_own_script_and_labelled_unsealed(mac, tmp_path):
     assert (
         "has no ndk"

@@ -1,6 +1,7 @@
 """Releases export from their wheels, and run on their wheels' own Python runtimes."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,15 @@ def test_only_the_release_whose_torch_is_overridden_says_so(outcome):
 def test_releases_on_one_torch_share_its_image(outcome):
     labels = [step["label"] for step in outcome.steps if step["kind"] == "image"]
     assert (labels.count("torch"), labels.count("export")) == (1, 3)
+
+
+def test_a_bisect_of_two_releases_names_the_later_one_by_the_size_of_its_export(project):
+    found = project.json("bisect", "m.yaml", "--releases", "--good", "1.5.1", "--bad", "1.6.0", "--metric", "pte_size")
+    good, bad = found["tested"]
+    assert (found["first"], found["side"], good["commit"], bad["commit"]) == ("v1.6.0", "export", V151, V160)
+    sizes = [next(Path(end["directory"]).glob("*.pte")).stat().st_size for end in (good, bad)]
+    assert [good["value"], bad["value"]] == sizes and sizes[0] != sizes[1]
+    assert "runner" not in {step["kind"] for step in found["steps"]}
 
 
 @pytest.mark.long

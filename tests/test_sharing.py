@@ -18,7 +18,7 @@ from orchestrator.sources.mirror import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import open_store
 from orchestrator.store.records import Record
-from tests.support import REPO, V151, findings
+from tests.support import NATIVE, REPO, V151, findings
 
 CELL = ("cnn", "int8", "sme2-on")
 ONLY = ("--only", "*/cnn/int8/sme2-on/*")
@@ -172,12 +172,31 @@ def test_a_commits_files_reach_a_mirror_that_cannot_fetch_them(upstream, tmp_pat
         assert content == Mirror(here).read(upstream.first, "setup.py")
 
 
+def cut_off(project):
+    """Its commands then have no network, and start an engine of their own."""
+    project.command = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid()), *project.command]
+    project.environment["DOCKER_HOST"] = ""
+
+
+def test_a_bundle_runs_a_pte_on_an_empty_store_and_engine_with_no_network(sme2, new_project, project, tmp_path):
+    """A given .pte, so that the bundle need not hold torch."""
+    online = new_project("online")
+    shutil.copy(sme2.first.cell(*CELL)["pte"]["path"], online.folder / "cnn.pte")
+    experiment = f"{{preset: {NATIVE}, target: container, runs: 1}}"
+    online.write("m.yaml", f"revisions: v1.5.1\nmodels: {{cnn: cnn.pte}}\nexperiments: {{here: {experiment}}}\n")
+    online.json("bundle", "create", "m.yaml", tmp_path / "offline.tar.zst")
+    cut_off(project)
+    manifest = project.json("bundle", "load", tmp_path / "offline.tar.zst")["manifest"]
+    outcome = project.matrix("--offline", "--locked", manifest=manifest)
+    cell = outcome.passed("cnn")
+    assert cell["cost"]["median"] > 0 and [kind for kind, _ in outcome.executed] == ["run"]
+    assert (project.home / "engine").exists() and not any("unknown origin" in note for note in cell["notes"])
+
+
 @pytest.mark.long
 def test_a_bundle_runs_and_exports_a_changed_model_on_an_empty_store_with_no_way_out(sme2, project, tmp_path):
     sme2.json("bundle", "create", "sme2.yaml", tmp_path / "offline.tar.zst", *ONLY)
-    # The engine is started in there, too.
-    project.command = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid()), *project.command]
-    project.environment["DOCKER_HOST"] = ""
+    cut_off(project)
     manifest = project.json("bundle", "load", tmp_path / "offline.tar.zst")["manifest"]
     first = project.matrix("--offline", "--locked", *ONLY, manifest=manifest)
     assert first.passed(*CELL)["cost"]["median"] == sme2.first.cell(*CELL)["cost"]["median"]

@@ -276,6 +276,7 @@ class TestAndroid:
         (folder / "vendor/android-ndk-r98-linux.zip").write_bytes(served + b"tampered")
         assert "sha256sum" in docker_build(folder)["error"]
 
+    @pytest.mark.long
     def test_an_archive_that_is_not_the_known_one_is_refused_and_not_stored(self, android, upstream):
         error = android.json("render", "m.yaml", "--only", "*/known/*", "--out", "known", status=3)["error"]
         known = "dfb20d396df28ca02a8c708314b814a4d961dc9074f9a161932746f815aa552f"

@@ -72,6 +72,7 @@ def test_the_second_export_meets_another_date_by_any_of_pythons_clocks(tmp_path)
     assert int(printed) > time.gmtime().tm_year
 
 
+@pytest.mark.long
 def test_a_model_that_puts_the_clock_into_its_weights_is_caught_and_its_runner_is_not_blamed(sme2, new_project):
     project = new_project("dated")
     project.manifest()

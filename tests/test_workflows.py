@@ -136,9 +136,8 @@ def test_the_nightlys_own_commands_go_from_a_failed_gate_to_the_commit_at_fault(
     assert re.search(f"(?s)ExecuTorch: failed.*{culprit[:12]}", (repository.folder / "page.md").read_text())
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("service", ["github", "gitlab"])
-def test_a_pull_request_is_held_against_what_its_base_branch_kept(repository, service):
+@pytest.mark.parametrize("service", ["github", pytest.param("gitlab", marks=pytest.mark.long)])
+def test_a_pull_request_is_compared_with_what_its_base_branch_kept(repository, service):
     init(repository.folder, service, repository.folder / "m.yaml")
     (shard, *merges, nightly), variables = scripts(repository, service)
 

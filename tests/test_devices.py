@@ -5,11 +5,10 @@ import socket
 from contextlib import closing
 
 import pytest
-from orchestrator.devices.adb_server import Listed
 
 from orchestrator.commands import devices
 from orchestrator.devices import adb, conditions, identity, launcher
-from orchestrator.devices.adb import AdbLink
+from orchestrator.devices.adb import AdbLink, Listed
 from orchestrator.devices.bench import Bench
 from orchestrator.devices.link import Absent, Dropped, Unusable
 from orchestrator.devices.shell import LocalLink

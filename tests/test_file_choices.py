@@ -1,7 +1,6 @@
 """Whatever a model learns about its files is in the key. The quick tests use the real watcher, with no container."""
 
 import dataclasses
-import importlib
 import json
 import os
 import random
@@ -13,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator import files, places
+from orchestrator import files
 from orchestrator.evaluate import output_folders
 from orchestrator.graph.model_folder import UNREACHABLE, ModelFolder
+from orchestrator.guest.trace import watch_forks
 from orchestrator.manifest import assets
 from orchestrator.store.local import open_store
 from tests.models import choosers
@@ -53,12 +53,10 @@ def watched(tmp_path_factory):
     root = folder / "root"
     settings = {"OWN_FOLDER": root, "REQUEST": folder / "request", "SCRATCH": folder / "copy", "PYTHONPATH": MODELS}
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(places.guest("forking.py").parent)
-        watch_forks = importlib.import_module("watch_forks")
         patch.setattr(watch_forks.watch_reads, "TRACE", folder / "trace")
         for name, value in settings.items():
             patch.setenv(name, str(value))
-        started = watch_forks._Watched([sys.executable, "choosers.py"], [str(root)])
+        started = watch_forks._Watched("choosers", [str(root)])
     started.until_a_mark()
     with started.process:
         yield Model(root, started)

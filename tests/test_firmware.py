@@ -244,7 +244,7 @@ class TestTheCostUnderQemu:
         for _ in range(3):
             with open_store(project.home) as store:
                 for record in store.folder.glob("records/*/*"):
-                    if b"/in/guest/simulate.py" in record.read_bytes():
+                    if b"guest/run/simulate.py" in record.read_bytes():
                         record.unlink()
             costs.append(project.matrix().passed("x")["cost"])
         assert costs == [costs[0]] * 3 and not costs[0]["cached"]

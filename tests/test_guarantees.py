@@ -257,7 +257,7 @@ class TestAResultIsChecked:
         folder = Path(cnn.matrix(*only).passed("cnn")["directory"])
         spoil = "  outputs[0].toTensor().mutable_data_ptr<float>()[3] += 0.05f;\n"
         loop = "  for (size_t i = 0; i < outputs.size(); i++) {\n"
-        with_changed_guest(cnn, "runner.cpp", loop, spoil + loop)
+        with_changed_guest(cnn, "build/runner.cpp", loop, spoil + loop)
         outcome = cnn.matrix(*only)
         cell = outcome.failed("cnn")
         assert "output 0 is off by 0.05" in cell["reason"] and cell["max_error"] == pytest.approx(0.05, rel=0.01)
@@ -265,14 +265,14 @@ class TestAResultIsChecked:
         assert not (folder / "operator_stats.csv").exists()
 
     def test_a_runner_that_aborts_fails_with_its_complaint_and_the_meaning_of_its_code(self, cnn):
-        with_changed_guest(cnn, "launch.py", "/{folder}/{index}.bin", "/request.json")
+        with_changed_guest(cnn, "run/launch.py", "/{folder}/{index}.bin", "/request.json")
         reason = cnn.matrix("--only", "*/cnn/fp32/sme2-on/*").failed("cnn")["reason"]
         assert "killed by SIGABRT" in reason and "Could not prepare inputs" in reason and "InvalidArgument" in reason
 
 
 class TestAComparisonIsFair:
     def test_an_off_side_on_which_sme_still_runs_fails_and_gives_no_ratio(self, cnn):
-        with_changed_guest(cnn, "build_runner.py", "{hidden:#x}", "0")
+        with_changed_guest(cnn, "build/sdk.py", "{hidden:#x}", "0")
         outcome = cnn.matrix("--only", "*/int8/*")
         assert "the preset turns SME off, yet" in outcome.failed("sme2-off")["reason"]
         assert outcome.comparisons == []

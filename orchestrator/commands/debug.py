@@ -1,7 +1,7 @@
 """`debug`: finds the first operator whose value is not the eager model's.
 
-It exports probes of the model (see guest/probing.py) and runs them as the cell itself runs, so it needs nothing of a
-runner but its outputs.
+It exports probes of the model (see guest/export/probing.py) and runs them as the cell itself runs, so it needs nothing
+of a runner but its outputs.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from orchestrator.formats import identify
 from orchestrator.formats import mlia as report
 from orchestrator.graph.scheduler import SPARE_THREADS, Scheduler, drive, summarise
 from orchestrator.graph.slots import Slots
-from orchestrator.graph.step import Job, Step, StepFailure
+from orchestrator.graph.step import Job, Step, StepFailure, guest_command
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.pins import eula, lockfile, requirements
 from orchestrator.places import PathLike
@@ -102,9 +102,9 @@ def _analyse(
         step = Step(
             kind="run",
             image=resolver.catalogue.recipe(requirement).tag,
-            command=("python3", "/in/guest/advise.py"),
+            command=guest_command("run/mlia.py"),
             request={"checks": [arguments]},
-            inputs={name: input_files.file(path) for name, path in given.items()} | input_files.guests("advise.py"),
+            inputs={name: input_files.file(path) for name, path in given.items()} | input_files.guests("run/mlia.py"),
         )
         slots = Slots(1)
         scheduler = Scheduler(machine.store, LocalExecutor(machine, resolver.catalogue, slots, journal), slots, journal)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.manifest.backends import QUANTIZED
+from orchestrator.backends.backend import QUANTIZED
 from orchestrator.manifest.schema import ExportSpec
 from orchestrator.results import CellResult
 from orchestrator.results.exports import CheckedCase, Score

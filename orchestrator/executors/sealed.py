@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import re
+import signal
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,8 @@ from orchestrator.store.records import Record
 
 _ATTEMPTS = 3
 _ABOUT = ("reads.json", "usage.json")  # What a watcher leaves beside the outputs.
+# Podman never says that it killed for memory, so a bare SIGKILL is taken for that too.
+_KILLED = (FailureKind.OUT_OF_MEMORY, FailureKind.KILLED)
 _HOST_FAULTS = {
     r"No space left on device|Disk quota exceeded": (
         "the disk filled up",
@@ -118,11 +121,12 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
             cause, remedy = job.tree.why_unreachable(unreachable[0])
             result = {"failure": f"the {job.step.kind} {cause}", "remedy": remedy}
         if ended.status or result is None or "failure" in result or (job.tree and seen is None):
-            message, remedy = _diagnose(job, ended, result or {}, reads or {})
+            kind = _kind(ended, result or {})
+            message, remedy = _diagnose(job, ended, kind, result or {}, reads or {})
             if job.step.image:
                 _remember(job, store, log)
                 remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
-            killed = not ended.timed_out and _ran_out_of_memory(ended, str(result))
+            killed = kind in _KILLED
             crash = step_logs.compiler_crash(ended.log.decode(errors="replace"))
             if crash and not killed and (job.compiles or job.step.kind == "runner"):
                 raise InfrastructureError(
@@ -130,7 +134,7 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
                     f"{step_logs.COMPILER_CRASH_REMEDY}{remedy} Its log is {store.blobs.path(log.sha256)}.",
                 )
             reads = None if ended.timed_out or killed or (job.tree and not seen) else reads
-            raise StepFailure(message, remedy.strip(), job.step.kind, log, _kind(ended, result or {}, killed), reads)
+            raise StepFailure(message, remedy.strip(), job.step.kind, log, kind, reads)
         outputs = {name: store.blobs.add_file(path) for name, path in _files(seal.outputs) if name not in _ABOUT}
         peak = (_json(seal.outputs / "usage.json") or {}).get("peak_memory", 0)
         Forecast(store).learn(job, time.monotonic() - started, peak)
@@ -145,17 +149,19 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
     )
 
 
-def _kind(ended: Exit, result: dict[str, Any], killed: bool) -> FailureKind:
+def _kind(ended: Exit, result: dict[str, Any]) -> FailureKind:
     if ended.timed_out:
         return FailureKind.TIMEOUT
     if ended.out_of_memory:
         return FailureKind.OUT_OF_MEMORY
-    if killed:
+    if ended.status == 128 + signal.SIGKILL:
         return FailureKind.KILLED
     return next((kind for kind in FailureKind if kind == result.get("kind")), FailureKind.ERROR)
 
 
-def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, str]) -> tuple[str, str]:
+def _diagnose(
+    job: Job, ended: Exit, kind: FailureKind, result: dict[str, Any], reads: dict[str, str]
+) -> tuple[str, str]:
     what, log = f"the {job.step.kind}", ended.log.decode(errors="replace")
     if ended.timed_out:
         return (
@@ -166,20 +172,15 @@ def _diagnose(job: Job, ended: Exit, result: dict[str, Any], reads: dict[str, st
         if re.search(pattern, log):
             raise InfrastructureError(f"{message} during {what} of {job.label}", remedy)
     cause = str(result.get("failure") or f"{what} ended with status {ended.status} and no result")
-    if ended.memory and _ran_out_of_memory(ended, cause):
+    if ended.memory and kind in _KILLED:
         certainly = "" if ended.out_of_memory else "was killed, most likely as it "
         message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
         return message, limits.memory_remedy()
     if job.step.kind == "run" and (detail := step_logs.cause(log)):
         cause += f": {detail}"
-    if job.tree and re.search(r"FileNotFoundError|ModuleNotFoundError", cause):
+    if job.tree and kind == FailureKind.NOT_FOUND:
         return cause, _what_it_sees(job, reads)
     return cause, str(result.get("remedy") or "")
-
-
-def _ran_out_of_memory(ended: Exit, cause: str) -> bool:
-    """Podman never says that it killed for memory, so a bare SIGKILL is taken for that too."""
-    return ended.out_of_memory or ended.status == 137 or bool(re.search("SIGKILL|Killed signal terminated", cause))
 
 
 def _what_it_sees(job: Job, reads: dict[str, str]) -> str:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.engine.seal import Exit, Seal
-from orchestrator.graph.step import Job
+from orchestrator.graph.step import Job, is_backend_guest
 from orchestrator.store.local import Store
 
 if TYPE_CHECKING:
@@ -104,7 +104,9 @@ def _kind(job: Job, seal: Seal) -> object:
     step = job.step
     staged = {"/in", *(f"/{path.split('/')[1]}" for path in step.sources)}
     mounts = {at: (path, _identity(path)) for at, path in seal.inputs.items() if at not in staged}
-    loaded = {name: sha256 for name, sha256 in step.inputs.items() if name.startswith(_LOADED)}
+    loaded = {
+        name: sha256 for name, sha256 in step.inputs.items() if name.startswith(_LOADED) and not is_backend_guest(name)
+    }
     return seal.image, seal.command, seal.environment, seal.memory, step.sources, mounts, loaded
 
 

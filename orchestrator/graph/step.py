@@ -19,19 +19,32 @@ from orchestrator.store.records import key_of
 
 MODEL = "/model"
 # By the kind of step: the program that sees what it reads, and the files that this needs.
-_FORKING = ("watch_forks.py", "watch_reads.py", "forking.py", "file_view.py")
 WATCHERS = {
-    "export": _FORKING,
-    "metric": _FORKING,
-    "reference": _FORKING,
-    "runner": ("watch_build.py", "watch_reads.py", "lookups.c"),
+    "export": ("trace/watch_forks.py",),
+    "metric": ("trace/watch_forks.py",),
+    "reference": ("trace/watch_forks.py",),
+    "runner": ("trace/watch_build.py", "trace/lookups.c"),
 }
+
+
+def guest_module(file: str) -> str:
+    return file.removesuffix(".py").replace("/", ".")
+
+
+def guest_command(file: str) -> tuple[str, ...]:
+    """Runs a program of guest/, such as `run/launch.py`. It must be among the step's guests."""
+    return ("python3", "/in/guest", guest_module(file))
+
+
+def is_backend_guest(input_name: str) -> bool:
+    """Whether this input is one backend's own module. Only lowering imports it, after the fork."""
+    return input_name.startswith("guest/backends/") and input_name != "guest/backends/__init__.py"
 
 
 def watched(kind: str, mounts: Iterable[str], command: Sequence[str]) -> tuple[str, ...]:
     """The command for a step that is keyed by what it reads in `mounts`. Its WATCHERS must be among its guests."""
     roots = sorted({f"/{path.split('/')[1]}" for path in mounts})
-    return ("python3", f"/in/guest/{WATCHERS[kind][0]}", kind, *roots, "--", *command)
+    return (*guest_command(WATCHERS[kind][0]), kind, *roots, "--", *command)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +67,7 @@ class Step:
 
     @property
     def is_watched(self) -> bool:
-        return self.kind in WATCHERS and f"/in/guest/{WATCHERS[self.kind][0]}" in self.command
+        return self.kind in WATCHERS and guest_module(WATCHERS[self.kind][0]) in self.command
 
     @property
     def forks(self) -> bool:
@@ -63,7 +76,7 @@ class Step:
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:
-        """What its records are filed under. If it is watched, the files that it read stand in for its commits."""
+        """What its records are filed under. If it is watched, the files that it read replace its commits."""
         sources = dict.fromkeys(self.sources, "as read") if self.is_watched else dict(self.sources)
         return dataclasses.asdict(self) | {"environment": ENVIRONMENT | dict(self.environment), "sources": sources}
 
@@ -107,6 +120,7 @@ class FailureKind(enum.StrEnum):
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out of memory"  # As the engine says.
     KILLED = "killed"  # By a SIGKILL of unknown origin.
+    NOT_FOUND = "not found"  # The user's code asked for a file or a module that the step lacks.
     SIMULATOR_ENDED = "simulator ended"
 
 

@@ -57,7 +57,7 @@ class Contents(Section):
     stages: list[str] = Field(default=[])
     """Other images that the Dockerfile builds in."""
     guests: list[str] = Field(default=[])
-    """Files of `guest/` to put in the build context."""
+    """Files of `guest/run/` to put in the build context."""
 
     def debs_for(self, architecture: str) -> list[str]:
         entries = (entry.partition(" ") for entry in self.debs)

@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import places
+from orchestrator.backends import BACKENDS
+from orchestrator.backends.backend import Backend
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest import backends, llm_configs, models
+from orchestrator.manifest import llm_configs, models
 from orchestrator.manifest.document import Key
 from orchestrator.manifest.models import Function, GivenModel, SourceModel
 from orchestrator.manifest.reader import Manifest
+from orchestrator.sources.history import blaming
 
 _SAMPLES = (".npy", ".npz", ".pt", ".pth")
 _OF_A_MODEL = ("calibration", "evaluation", "metric", "methods", "dynamic")
@@ -47,7 +50,7 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
             manifest.at("exports", export),
         )
     for key in (each for each in ("methods", "dynamic") if getattr(spec, each)):
-        if lacking := backends.lacking(lowering.backends, key):
+        if lacking := lowering.backend_lacking(key):
             raise InputError(
                 f"model '{model}' has `{key}`, which backend '{lacking}' does not take",
                 f"Leave the model out of export '{export}' with `models`.",
@@ -62,13 +65,16 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
         "dynamic": {name: each.request for name, each in spec.dynamic.items()},
         "passes": [finder.function(text, *its, "passes", index) for index, text in enumerate(lowering.passes or ())],
         "memory_planner": finder.function(planner, *its, "memory_planner") if ":" in planner else planner,
-        "qnn_sdk": lowering.qnn_sdk and finder.qnn_sdk(lowering.qnn_sdk, *its, "qnn_sdk"),
     }
+    for backend in lowering.known_backends:
+        for key in backend.folder_keys:
+            if typed := getattr(lowering, key):
+                request[key] = finder.folder(backend, typed, *its, key)
     if planner == "greedy":  # It is every revision's default, so none need know how it is chosen.
         del request["memory_planner"]
-    if len(lowering.backends) > 1 or lowering.backends[0] not in backends.BACKENDS:
+    if len(lowering.backends) > 1 or lowering.backends[0] not in BACKENDS:
         request["delegates"] = [
-            each if each in backends.BACKENDS else finder.function(each, *its, "backend") for each in lowering.backends
+            each if each in BACKENDS else finder.function(each, *its, "backend") for each in lowering.backends
         ]
     metric = Function(**finder.function(spec.metric, *own, "metric")) if spec.metric else None
     return Extras({key: value for key, value in request.items() if value}, tuple(finder.files), metric, spec.min_score)
@@ -107,14 +113,10 @@ class _Finder:
             )
         return {"files": [self._inside(each.resolve(), at) for each in found]}
 
-    def qnn_sdk(self, text: str, *keys: Key) -> str:
+    def folder(self, backend: Backend, text: str, *keys: Key) -> str:
         at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
-        if not os.path.isfile(path / backends.QNN_LIBRARIES / "libQnnHtp.so"):  # noqa: PTH113
-            raise InputError(
-                f"'{text}' is not Qualcomm's SDK: it has no {backends.QNN_LIBRARIES}/libQnnHtp.so",
-                "Name the folder qairt/VERSION of the unpacked SDK.",
-                at,
-            )
+        with blaming(at):
+            backend.check_folder(text, path)
         return self._inside(path.resolve(), at)
 
     def _inside(self, path: Path, at: Location) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -21,6 +23,8 @@ from orchestrator.pins.registries import Registries
 from orchestrator.pins.requirements import Requirement
 from orchestrator.store.blobs import Blobs, WrongContent
 
+_GUEST_IMPORT = re.compile(r"^ *from orchestrator\.guest([\w.]*) import (\([^)]*\)|[\w, ]+)", re.MULTILINE)
+
 
 class InputFiles:
     def __init__(self, blobs: Blobs, registries: Registries) -> None:
@@ -35,8 +39,21 @@ class InputFiles:
         return self._hashes[path]
 
     def guests(self, *names: str) -> dict[str, str]:
-        """Inputs for these programs, and for the protocol that they all import."""
-        return {f"guest/{name}": self.file(places.guest(name)) for name in (*names, "protocol.py")}
+        """Inputs for these files of guest/, and for all that they import.
+
+        Those that are not Python lie directly in /in/guest, since a compiler writes a source's path into the runner.
+        """
+        pending = [*names, "__main__.py"]
+        inputs = {}
+        while pending:
+            name = pending.pop()
+            is_python = name.endswith(".py")
+            place = f"guest/{name if is_python else Path(name).name}"
+            if place not in inputs:
+                inputs[place] = self.file(places.guest(name))
+                if is_python:
+                    pending += _imported_guests(name)
+        return inputs
 
     def package(self, package: Package) -> str:
         self._sources[package.sha256] = package
@@ -174,7 +191,7 @@ class Catalogue:
             architecture=requirement.architecture,
             dockerfile=recipes.render(name, images=parents, commit=commit, **platform, **values),
             packages=tuple(packages),
-            files={guest: self.input_files.file(places.guest(guest)) for guest in guests},
+            files={guest: self.input_files.file(places.guest(f"run/{guest}")) for guest in guests},
             parents=tuple(parents.values()),
             bootstrap=requirement.base is None,
             commit=commit,
@@ -183,3 +200,14 @@ class Catalogue:
 
 def _versions(packages: Sequence[Package]) -> dict[str, str]:
     return {package.name: package.version for package in packages if package.registry != "debian"}
+
+
+@functools.cache
+def _imported_guests(name: str) -> list[str]:
+    """The files that one imports, in functions too. Parsing them all would slow a run that is wholly cached."""
+    candidates = []
+    for package, members in _GUEST_IMPORT.findall(places.guest(name).read_text("utf-8")):
+        stem = package.replace(".", "/").lstrip("/")
+        for module in (stem, *(f"{stem}/{member}".lstrip("/") for member in re.findall(r"\w+", members))):
+            candidates += [f"{module}.py", f"{module}/__init__.py"] if module else []
+    return [file for file in candidates if places.guest(file).is_file()]

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.graph.node import Node
-from orchestrator.manifest import backends
 from orchestrator.manifest.cells import Cell
 from orchestrator.manifest.models import GivenModel
 from orchestrator.pins.catalogue import InputFiles
@@ -152,10 +151,8 @@ class Plan:
         if isinstance(model, GivenModel):
             return GivenPteNode(model=model, weights=locked, label=label, path=path)
         assert setup.export
-        exporter = self.routes.exporter(setup)
-        if setup.export.qnn_sdk:
-            exporter = exporter.for_qnn()
-        exporter = exporter.with_packages([*model.assets.packages, *backends.packages(setup.export.backends)])
+        packages = [package for backend in setup.export.known_backends for package in backend.packages]
+        exporter = self.routes.exporter(setup).with_packages([*model.assets.packages, *packages])
         return ExportNode(
             model=model,
             spec=setup.export,

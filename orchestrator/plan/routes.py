@@ -82,20 +82,24 @@ class Routes:
     def exporter(self, setup: Setup) -> Exporter:
         if isinstance(setup.model, TreeModel):
             self.tree(setup)
-        if (key := (setup.cell.revision, setup.cell.experiment, *setup.tools)) not in self._exporters:
-            commit, python = self.commit(setup), self._python(setup, exports=True)
-            tools = {name: self._tool(setup, name) for name in setup.tools}
-            converter = tools.pop("model-converter", None)
+        backends = setup.export.known_backends if setup.export else []
+        if (key := (setup.cell.revision, setup.cell.experiment, *backends)) not in self._exporters:
+            commit = self.commit(setup)
+            versions = {pin: self._tool(setup, pin) for pin in setup.tools}
+            tools = dict(tool for backend in backends for tool in backend.tools)
+            python = self._python(setup, exports=True)
             python = dataclasses.replace(
                 python,
-                tools=tuple((exporters.WHEELS[name], version) for name, version in tools.items()),
-                nearest=(*python.nearest, *(exporters.WHEELS[name] for name in tools if not setup.tools[name])),
+                tools=tuple((wheel, versions[pin]) for pin, wheel in tools.items()),
+                nearest=(*python.nearest, *(wheel for pin, wheel in tools.items() if not setup.tools[pin])),
             )
             if isinstance(setup.revision, Release):
-                plain = exporters.of_release(setup.revision.version, commit, self._host, python)
+                exporter = exporters.of_release(setup.revision.version, commit, self._host, python)
             else:
-                plain = exporters.of_tree(self.tree(setup).commit, self._host, python)
-            self._exporters[key] = plain.for_arm(converter) if tools else plain
+                exporter = exporters.of_tree(self.tree(setup).commit, self._host, python)
+            for backend in backends:
+                exporter = exporter.for_backend(backend, versions)
+            self._exporters[key] = exporter
         return self._exporters[key]
 
     def build(self, setup: Setup) -> Build | FirmwareBuild:

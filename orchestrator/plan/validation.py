@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, suggest
 from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.manifest import llm_configs
@@ -16,15 +17,15 @@ from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins.releases import Release
 from orchestrator.pins.upstream import upstream
 from orchestrator.plan import boards
+from orchestrator.sources.history import blaming
 from orchestrator.steps import sdk
 from orchestrator.targets import TARGETS
 from orchestrator.targets.target import Setup, Target, Unavailable
 
 _ZEPHYRS = ("board", "app", "kconfig", "overlays", "west", "modules")
 _RUNNERS = ("threads", "runs", "warmup", "affinity", "mode", "args")
-_ON_FIRMWARE = ("ethos-u", "cortex-m", "portable")
+_ON_FIRMWARE = tuple(name for name, backend in BACKENDS.items() if backend.runs_on_firmware)
 _OF_AN_EXPORT = ("model_size", "planned_memory")
-_ON_AMD64 = {"coreml": "coremltools has no wheel", "qnn": "Qualcomm has no SDK"}
 
 
 def target_of(manifest: Manifest, name: str) -> Target:
@@ -125,23 +126,19 @@ def check_cell(manifest: Manifest, setup: Setup) -> None:
 
 
 def _check_revision(manifest: Manifest, setup: Setup) -> None:
-    host = setup.host
     cell, release = setup.cell, setup.revision if isinstance(setup.revision, Release) else None
     narrow = f"Use another release, or narrow experiment '{cell.experiment}' with `revisions`."
     is_stock = _is_compiled(setup) and not setup.experiment.program
     if release and release.lacks("methods") and is_stock and manifest.spec.models[cell.model].methods:
         at = manifest.at("models", cell.model, "methods")
         raise InputError(f"the runner of {cell.revision} cannot be told which of several `methods` to run", narrow, at)
-    for backend in setup.export.backends if setup.export else ():
+    for backend in setup.export.known_backends if setup.export else ():
         at = manifest.at("exports", cell.export, "backend")
-        if release and release.lacks(backend):
-            raise InputError(f"{cell.revision} has no backend '{backend}'", narrow, at)
-        if backend in _ON_AMD64 and host != "amd64":
-            raise InputError(
-                f"backend '{backend}' cannot be exported on this host: {_ON_AMD64[backend]} for Linux on {host}",
-                "Export on an x86-64 host.",
-                at,
-            )
+        if release and release.lacks(backend.name):
+            raise InputError(f"{cell.revision} has no backend '{backend.name}'", narrow, at)
+        with blaming(at):
+            backend.check_guest()
+            backend.check_host(setup.host)
 
 
 def _is_compiled(setup: Setup) -> bool:

@@ -13,7 +13,7 @@ from orchestrator import digests
 from orchestrator.analysis import pools
 from orchestrator.errors import Failure
 from orchestrator.graph.node import Inputs
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job, Step, guest_command
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import FIRMWARE, Platform, Preset, switch
@@ -140,7 +140,7 @@ class FirmwareBuild:
         image, inputs = (
             catalogue.recipe(self.image).tag,
             {
-                **catalogue.input_files.guests("build_firmware.py", "compiling.py", "footprint.py"),
+                **catalogue.input_files.guests("build/firmware.py"),
                 **{name: catalogue.input_files.file(path) for name, path in files.items()},
                 "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
                 "model.pte": model.pte.sha256,
@@ -151,7 +151,7 @@ class FirmwareBuild:
         step = Step(
             kind="runner",
             image=image,
-            command=("python3", "/in/guest/build_firmware.py"),
+            command=guest_command("build/firmware.py"),
             request=request,
             inputs=inputs,
             sources=sources,

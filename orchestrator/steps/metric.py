@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.errors import Failure
 from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
-from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, watched
+from orchestrator.graph.step import MODEL, WATCHERS, Job, Step, guest_command, watched
 from orchestrator.manifest.models import Function
 from orchestrator.pins.catalogue import InputFiles
 from orchestrator.results.exports import Score
@@ -35,7 +35,7 @@ def _job(
     from orchestrator.analysis import outputs
 
     pairs = list(zip(model.cases, written, strict=False))
-    inputs, counts = input_files.guests("score.py", "user_code.py", *WATCHERS["metric"]), []
+    inputs, counts = input_files.guests("export/score.py", *WATCHERS["metric"]), []
     for number, (case, files) in enumerate([each for each in pairs if each[0].is_scored] or pairs[:1]):
         for position, (index, reference) in enumerate(sorted(case.references.items())):
             shape = np.load(blobs.path(reference.sha256)).shape
@@ -54,7 +54,7 @@ def _job(
     step = Step(
         kind="metric",
         image=export.step.image,
-        command=watched("metric", [MODEL], ("python3", "/in/guest/score.py")),
+        command=watched("metric", [MODEL], guest_command("export/score.py")),
         request={"metric": dataclasses.asdict(metric), "outputs": counts},
         inputs=inputs,
         environment={name: value for name, value in export.step.environment.items() if name != "PRELOAD"},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from orchestrator.backends import BACKENDS
 from orchestrator.errors import Failure
 from orchestrator.results import Mode
 from orchestrator.steps.export import Exported
@@ -12,14 +13,7 @@ from orchestrator.store.blobs import Blobs
 
 _QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 _EXECUTORCHS = ("aten::", "cortex_m::", "dim_order_ops::", "executorch_prim::", "quantized_decomposed::", "torchao::")
-_OPTIONS = {
-    "CoreMLBackend": "EXECUTORCH_BUILD_COREML",
-    "MPSBackend": "EXECUTORCH_BUILD_MPS",
-    "QnnBackend": "EXECUTORCH_BUILD_QNN",
-    "VgfBackend": "EXECUTORCH_BUILD_VGF",
-    "VulkanBackend": "EXECUTORCH_BUILD_VULKAN",
-    "XnnpackBackend": "EXECUTORCH_BUILD_XNNPACK",
-}
+_OPTIONS = {backend.delegate: backend.cmake_option for backend in BACKENDS.values() if backend.cmake_option}
 
 
 def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> str | None:

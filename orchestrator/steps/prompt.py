@@ -17,7 +17,7 @@ from orchestrator.errors import Failure
 from orchestrator.formats import step_logs
 from orchestrator.formats.pte import Method, Value
 from orchestrator.graph.node import FinishedStep, HostNode, Inputs, Node, StepNode
-from orchestrator.graph.step import Job
+from orchestrator.graph.step import Job, is_backend_guest
 from orchestrator.manifest.assets import Assets
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import CellResult
@@ -27,7 +27,7 @@ from orchestrator.steps.export import Exported, ExportNode, PteNode
 from orchestrator.steps.run import Run, Sample
 from orchestrator.store.blobs import Blob, Blobs
 
-TOKENS, LOGITS = 0, 1  # The outputs of guest/generation.h.
+TOKENS, LOGITS = 0, 1  # The outputs of guest/build/generation.h.
 _OF_THE_MODEL = ("source", "export_llm")
 _ENOUGH_STEPS = 4
 _ONLY_THE_PROMPT = "Only the prompt is checked here, and no evaluation sample or further method."
@@ -109,7 +109,8 @@ class EagerAnswerNode(StepNode[EagerAnswer]):
         exporting = self.export.job(inputs)
         model = {key: value for key, value in exporting.step.request.items() if key in _OF_THE_MODEL}
         request = model | {"prompt": list(inputs[self.tokens].ids), "new_tokens": self.count}
-        step = dataclasses.replace(exporting.step, kind="reference", request=request)
+        files = {name: sha256 for name, sha256 in exporting.step.inputs.items() if not is_backend_guest(name)}
+        step = dataclasses.replace(exporting.step, kind="reference", request=request, inputs=files)
         return dataclasses.replace(exporting, step=step, label=f"{exporting.label.rpartition('/')[0]}/{step.key[:8]}")
 
     def read(self, step: FinishedStep, inputs: Inputs) -> EagerAnswer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job, Step, guest_command
 from orchestrator.imaging.contents import MACHINES
 from orchestrator.manifest.presets import Platform
 from orchestrator.pins.catalogue import Catalogue
@@ -39,8 +39,8 @@ class PythonBuild:
         step = Step(
             kind="runner",
             image=self.wheel.image(catalogue).tag,
-            command=("python3", "/in/guest/prove_python.py"),
+            command=guest_command("build/prove_python.py"),
             request={},
-            inputs=catalogue.input_files.guests("prove_python.py", "python_runner.py"),
+            inputs=catalogue.input_files.guests("build/prove_python.py", "build/python_runner.py"),
         )
         return Job(step=step, label=label, commit=self.wheel.commit, timeout=_TIMEOUT)

@@ -18,7 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.formats import step_logs
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.node import DeviceNode, FinishedStep, Inputs, Node, StepNode
-from orchestrator.graph.step import FailureKind, Job, Step, StepFailure
+from orchestrator.graph.step import FailureKind, Job, Step, StepFailure, guest_command
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import requirements
 from orchestrator.pins.catalogue import Catalogue
@@ -143,10 +143,10 @@ class Processes(Node[Run]):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ContainerRunNode(Processes, StepNode[Run]):
-    """The first of `guests` starts the processes in `image`, and imports the others. A timing is not `reusable`."""
+    """`guest` is the program that starts the processes in `image`. A timing is not `reusable`."""
 
     image: Requirement
-    guests: tuple[str, ...]
+    guest: str
     reusable: bool
 
     @property
@@ -162,7 +162,7 @@ class ContainerRunNode(Processes, StepNode[Run]):
         input_files = inputs.catalogue.input_files
         flags = list(self.settings.arguments)
         files = {
-            **input_files.guests(*self.guests),
+            **input_files.guests(self.guest),
             **{name: blob.sha256 for name, blob in runner.files.items()},
             "model.pte": model.pte.sha256,
         }
@@ -189,7 +189,7 @@ class ContainerRunNode(Processes, StepNode[Run]):
         step = Step(
             kind="run",
             image=runner.image or inputs.catalogue.recipe(self.image).tag,
-            command=("python3", f"/in/guest/{self.guests[0]}"),
+            command=guest_command(self.guest),
             request={
                 "processes": processes,
                 "traces": runner.traces,

@@ -27,7 +27,7 @@ from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.store.records import Record
 
 PROGRAM = "root/runner/executor_runner"
-PROGRAM_GUESTS = ("runner.cpp", "generation.h")  # Of our own program, for which the stock one will not do.
+PROGRAM_GUESTS = ("build/runner.cpp", "build/generation.h")  # Our own program, for where the stock one will not do.
 SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job, Step, guest_command
 from orchestrator.imaging.contents import MACHINES, Architecture, architecture_of
 from orchestrator.manifest.own_code import OwnCode
 from orchestrator.manifest.presets import Platform, Preset, switch
@@ -84,7 +84,7 @@ class SdkBuild:
 
     def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
         inputs = catalogue.input_files.guests(
-            "build_runner.py", "rootfs.py", "registry.cpp", "hide_features.cpp", *PROGRAM_GUESTS
+            "build/sdk.py", "build/registry.cpp", "build/hide_features.cpp", *PROGRAM_GUESTS
         )
         inputs |= own_inputs(self.own, catalogue)
         for requirement in self._sdks:
@@ -92,7 +92,7 @@ class SdkBuild:
         step = Step(
             kind="runner",
             image=catalogue.image("toolchain").tag,
-            command=("python3", "/in/guest/build_runner.py"),
+            command=guest_command("build/sdk.py"),
             request={
                 "machine": self.platform.machine,
                 "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.facets[name])],

@@ -88,10 +88,10 @@ class SourceBuild:
             "runs": self.runs,
         }
         files = {name: catalogue.input_files.file(path) for name, path in self.preset.files.items()}
-        guests = ["build_source.py", "rootfs.py", "link.py", "include_lookups.py"]
+        guests = ["build/source.py", "build/link.py"]
         if self.own.files or self.needs_ours or needs:
             is_ours = self.needs_ours and not self.own.program
-            guests += ["own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
+            guests += ["build/own_runner.cmake", *(PROGRAM_GUESTS if is_ours else ())]
             files |= own_inputs(self.own, catalogue)
             request |= {"own": self.own.request, "ours": is_ours, "needs": needs.request if needs else None}
         return self.toolchain.job(catalogue, "runner", label, self.parts, guests, request, files)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.graph.node import FinishedStep, Inputs, StepNode
-from orchestrator.graph.step import WATCHERS, Builder, Job, Step, watched
+from orchestrator.graph.step import WATCHERS, Builder, Job, Step, guest_command, guest_module, watched
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import requirements
 from orchestrator.pins.catalogue import Catalogue
@@ -61,20 +61,21 @@ class Toolchain:
         request: Mapping[str, Any],
         inputs: Mapping[str, str] = {},
     ) -> Job:
-        inputs = {**inputs, **catalogue.input_files.guests(*guests, "compiling.py")}
+        """The first of `guests` is the program."""
+        inputs = {**inputs, **catalogue.input_files.guests(*guests)}
         for download in parts.downloads:
             inputs[f"downloads/{download.name}"] = catalogue.packages(requirements.download(download))[0].sha256
         command: tuple[str, ...]
         if self.builder:
             wheels = [each for each in catalogue.packages(self.requirement) if each.name != "uv"]
-            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels} | catalogue.input_files.guests(
-                "native.py"
-            )
+            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels}
+            inputs |= catalogue.input_files.guests("build/native.py")
             request = {**request, "builder": dict(self.builder.identity)}
-            image, command = "", ("native.py", guests[0])
+            image = ""
+            command = ("build/native.py", guest_module(guests[0]))
         else:
             image = self._image(catalogue).tag
-            command = ("python3", f"/in/guest/{guests[0]}")
+            command = guest_command(guests[0])
             if kind in WATCHERS:  # Not a package, whose build starts by copying the whole tree.
                 inputs |= catalogue.input_files.guests(*WATCHERS[kind])
                 command = watched(kind, parts.sources, command)
@@ -111,7 +112,7 @@ class PackageNode(StepNode[FinishedStep]):
 
     def job(self, inputs: Inputs) -> Job:
         request = {"package": self.kind}
-        return self.toolchain.job(inputs.catalogue, "package", self.label, self.parts, ("build_package.py",), request)
+        return self.toolchain.job(inputs.catalogue, "package", self.label, self.parts, ("build/package.py",), request)
 
     def read(self, step: FinishedStep, inputs: Inputs) -> FinishedStep:
         return step

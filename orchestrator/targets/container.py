@@ -9,7 +9,7 @@ from orchestrator.targets.processes import ContainerTarget
 class Container(ContainerTarget):
     kind = "container"
     image = "base"
-    guests = ("launch.py",)
+    guest = "run/launch.py"
     takes_wheel_runtime = True
 
     def fits(self, platform: Platform, host_machine: str) -> bool:

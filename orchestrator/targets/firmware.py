@@ -13,7 +13,7 @@ from orchestrator.errors import Failure, InputError
 from orchestrator.formats import firmware_log, legend, step_logs
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
-from orchestrator.graph.step import FailureKind, Job, Step, StepFailure
+from orchestrator.graph.step import FailureKind, Job, Step, StepFailure, guest_command
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.presets import Platform
 from orchestrator.manifest.reader import Manifest
@@ -155,7 +155,7 @@ class _SimulationNode(StepNode[Boot]):
         step = Step(
             kind="run",
             image=inputs.catalogue.recipe(self.simulator.image).tag,
-            command=("python3", "/in/guest/simulate.py"),
+            command=guest_command("run/simulate.py"),
             request={
                 "command": [*self.simulator.command, "/in/firmware.elf"],
                 "environment": dict(self.simulator.environment),
@@ -163,7 +163,7 @@ class _SimulationNode(StepNode[Boot]):
                 "counts": self.simulator.counts,
             },
             inputs={
-                **inputs.catalogue.input_files.guests("simulate.py", "instruction_count.py"),
+                **inputs.catalogue.input_files.guests("run/simulate.py"),
                 "firmware.elf": built.files[ELF].sha256,
             },
         )

@@ -32,13 +32,11 @@ class Mlia(TosaTool):
     def call(self, setup: Setup, model: Exported, graphs: int, inputs: Inputs) -> ToolCall:
         assert setup.npu
         flags = ["--target-profile", "/in/profile.toml", "--compatibility", "--performance", "--backend", "vela"]
-        guests = ["advise.py"]
         request: dict[str, Any] = {"checks": [[f"/in/{index}.tosa", *flags] for index in range(graphs)]}
         if setup.experiment.target.explorer:
-            guests.append("explore.py")
             request["explore"] = True
         profile = inputs.catalogue.input_files.text(_profile(setup.npu))
-        return ToolCall(guests=guests, request=request, inputs={"profile.toml": profile})
+        return ToolCall(guest="run/mlia.py", request=request, inputs={"profile.toml": profile})
 
     def measure(self, result: CellResult, ran: Observations) -> CellResult:
         reports = sorted(products.numbered(ran.runs[0].files, "mlia-#.json").items())

@@ -103,10 +103,10 @@ class ProcessTarget(Target):
 
 
 class ContainerTarget(ProcessTarget):
-    """The first of `guests` starts the runner in `image`, and imports the others."""
+    """`guest` is the file of guest/ that starts the runner in `image`."""
 
     image: str
-    guests: tuple[str, ...]
+    guest: str
 
     def run_node(self, setup: Setup, model: Node[Exported], runner: RunnerNode | None) -> Node[Run]:
         assert runner
@@ -117,7 +117,7 @@ class ContainerTarget(ProcessTarget):
             label=setup.cell.id,
             runs=setup.settings.spread(self.processes(setup.cell.threads)),
             image=requirements.image(self.image, setup.host),
-            guests=self.guests,
+            guest=self.guest,
             reusable=not self.is_timed,
         )
 
@@ -163,7 +163,7 @@ def _about_the_cost(setup: Setup, build: Traits, measured: Profile) -> list[str]
         notes.append("The times are of calls from Python, their overhead included, and have no operator table.")
     elif not measured.operators:
         notes.append("This runner does not trace, so its cost comes from its log and has no operator table.")
-    elif setup.export and setup.export.backend != "portable" and not measured.delegated_share:
+    elif setup.export and setup.export.delegates and not measured.delegated_share:
         notes.append(f"Nothing was delegated to {setup.export.backend}.")
     return notes
 

@@ -9,7 +9,7 @@ from orchestrator.targets.processes import ContainerTarget
 class Qemu(ContainerTarget):
     kind = "qemu"
     image = "emulator"
-    guests = ("emulate.py", "launch.py")
+    guest = "run/emulate.py"
     unit = "instructions"
     cost_kind = "emulated"
     runs = 1

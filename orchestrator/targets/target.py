@@ -149,11 +149,10 @@ class Setup:
 
     @property
     def tools(self) -> dict[str, str | None]:
-        """Those of Arm's that its export needs, each with the user's pin."""
-        if not (self.export and self.export.is_arms):
-            return {}
-        converter = {"model-converter": self.pins.model_converter} if self.export.backend == "vgf" else {}
-        return {"vela": self.pins.vela, "tosa-tools": self.pins.tosa_tools, **converter}
+        """Those that its backends need, by their keys in `pins`, each with the user's pin."""
+        backends = self.export.known_backends if self.export else []
+        names = [pin for backend in backends for pin, _ in (*backend.tools, *backend.layer_tools)]
+        return {name: getattr(self.pins, name.replace("-", "_")) for name in names}
 
     @property
     def npu(self) -> Npu | None:

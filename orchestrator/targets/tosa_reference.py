@@ -25,7 +25,7 @@ class TosaReference(TosaTool):
         for number, case in enumerate(cases):
             files |= {f"inputs/{number}/{index}.bin": blob.sha256 for index, blob in case.inputs.items()}
         request = {"inputs": main["inputs"], "outputs": main["outputs"], "cases": len(cases)}
-        return ToolCall(guests=["tosa_reference.py", "tensors.py"], request=request, inputs=files)
+        return ToolCall(guest="run/tosa_reference.py", request=request, inputs=files)
 
     def references(self, ran: Observations) -> Sequence[Reference]:
         return [Reference(ran.model, shows_values=True)]

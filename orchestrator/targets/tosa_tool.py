@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.errors import Failure
 from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
-from orchestrator.graph.step import Job, Step
+from orchestrator.graph.step import Job, Step, guest_command
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.requirements import Requirement
@@ -23,9 +23,9 @@ from orchestrator.targets.target import Observations, Reference, Setup, Target
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCall:
-    """The first of `guests` is the program. `inputs` are hashes, by their paths under /in, beside the graphs."""
+    """`guest` is the program's file. `inputs` are hashes, by their paths under /in, beside the graphs."""
 
-    guests: Sequence[str]
+    guest: str
     request: Mapping[str, Any]
     inputs: Mapping[str, str]
 
@@ -88,9 +88,9 @@ class _ToolNode(StepNode[Run]):
         step = Step(
             kind="run",
             image=self.images(inputs.catalogue)[0].tag,
-            command=("python3", f"/in/guest/{call.guests[0]}"),
+            command=guest_command(call.guest),
             request=call.request,
-            inputs={**graphs, **call.inputs, **inputs.catalogue.input_files.guests(*call.guests)},
+            inputs={**graphs, **call.inputs, **inputs.catalogue.input_files.guests(call.guest)},
         )
         commit = self.export.exporter.commit
         return Job(step=step, label=self.setup.cell.id, commit=commit, timeout=self.setup.settings.timeout)

@@ -22,7 +22,7 @@ class Vela(TosaTool):
 
     def call(self, setup: Setup, model: Exported, graphs: int, inputs: Inputs) -> ToolCall:
         request = {"delegates": graphs, "flags": model.lowering["flags"]}
-        return ToolCall(guests=["estimate.py"], request=request, inputs={"model.pte": model.pte.sha256})
+        return ToolCall(guest="run/vela.py", request=request, inputs={"model.pte": model.pte.sha256})
 
     def measure(self, result: CellResult, ran: Observations) -> CellResult:
         tables = [products.numbered(ran.runs[0].files, f"vela_{name}-#.csv") for name in ("summary", "layers")]

@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from orchestrator.errors import suggest
-from orchestrator.manifest import backends, npus
+from orchestrator import backends
+from orchestrator.backends.backend import PRECISIONS, QUANTIZED, Backend, Options
+from orchestrator.errors import InputError, suggest
+from orchestrator.manifest import npus
 from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import ANY_CASE, Affects, NpuName, PathText, Scalar, Seconds, Section, Several
 from orchestrator.manifest.schema.limits import Budgets
@@ -19,9 +21,20 @@ _CortexM = Literal[
     "cortex-m55", "cortex-m85",
 ]  # fmt: skip
 _Layer = Annotated[Literal["fp32", "int8", "int8-dynamic", "int4"], ANY_CASE]
+
+
+def _backend_name(typed: str) -> str:
+    """One of the table's in any case, or the user's own FILE.py:NAME."""
+    if (plain := typed.strip().lower()) in backends.BACKENDS:
+        return plain
+    if ".py" not in typed:
+        raise Refusal(f"it cannot be '{typed}'", suggest(typed, backends.BACKENDS))
+    return typed.strip()
+
+
 _Backend = Annotated[
     str,
-    AfterValidator(backends.name),
+    AfterValidator(_backend_name),
     WithJsonSchema({"anyOf": [{"enum": list(backends.BACKENDS)}, {"type": "string", "pattern": r"\.py:"}]}),
 ]
 
@@ -77,25 +90,29 @@ class ExportSpec(Section):
 
     @model_validator(mode="after")
     def _suits_its_backend(self) -> ExportSpec:
-        owners = {"npu": "ethos-u", "system_config": "ethos-u", "memory_mode": "ethos-u", "cpu": "cortex-m"}
-        for key, owner in (owners | {"soc": "qnn", "qnn_sdk": "qnn"}).items():
-            if getattr(self, key) is not None and self.backend != owner:
-                raise Refusal(f"backend '{self.backend}' takes no `{key}`", f"Remove it, or use backend {owner}.")
-        for name in self.backends if len(self.backends) > 1 else ():
-            if name in backends.BACKENDS and backends.BACKENDS[name].alone:
-                why = "What no delegate takes falls to it anyway." if name == "portable" else "Give it its own export."
-                raise Refusal(f"backend '{name}' cannot be one of several", why)
-        for key in self._changed:
-            if lacking := backends.lacking(self.backends, key):
+        changed = self._changed
+        for owner in backends.BACKENDS.values():
+            for key in owner.keys:
+                if key in changed and not any(key in backend.keys for backend in self.known_backends):
+                    raise Refusal(
+                        f"backend '{self.backend}' takes no `{key}`", f"Remove it, or use backend {owner.name}."
+                    )
+        for backend in self.known_backends:
+            if backend.not_in_a_list and len(self.backends) > 1:
+                raise Refusal(f"backend '{backend.name}' cannot be one of several", backend.not_in_a_list)
+        for key in changed:
+            if lacking := self.backend_lacking(key):
                 raise Refusal(f"backend '{lacking}' takes no `{key}`", "Remove it, or use backend xnnpack.")
-        for precision in self.precisions:
-            if lacking := backends.without(self.backends, precision):
-                allowed = " or ".join(backends.precisions(lacking))
-                raise Refusal(f"backend '{lacking}' has no {precision}", f"Use {allowed}.")
-        if self.backend == "ethos-u" and not self.ethos_u:
-            raise Refusal("backend 'ethos-u' names no NPU", "Add one, as in `npu: ethos-u55-128`.")
-        if self.backend == "qnn" and not (self.soc and self.qnn_sdk):
-            raise Refusal("backend 'qnn' needs a chip and Qualcomm's SDK", "Add `soc: SM8750` and `qnn_sdk: FOLDER`.")
+        for name in [backend.name for backend in self.known_backends] or self.backends:
+            allowed = backends.precisions(name)
+            for precision in self.precisions:
+                if precision not in allowed:
+                    raise Refusal(f"backend '{name}' has no {precision}", f"Use {' or '.join(allowed)}.")
+        try:
+            for backend in self.known_backends:
+                backend.validate(self._options)
+        except InputError as error:
+            raise Refusal(error.cause, error.remedy) from None
         return self
 
     @model_validator(mode="after")
@@ -104,8 +121,6 @@ class ExportSpec(Section):
             raise Refusal("fp16 is for the whole model, and cannot be mixed", "Start from another `precision`.")
         if self.granularity and not {"int8", "int8-dynamic"} & set(self.precisions):
             raise Refusal("`granularity` is for int8, and nothing here is", "Remove it.")
-        if self.granularity == "per-tensor" and "int8-dynamic" in self.precisions and "xnnpack" in self.backends:
-            raise Refusal("backend 'xnnpack' has int8-dynamic only per channel", "Remove `granularity`.")
         if self.group_size and "int4" not in self.precisions:
             raise Refusal("`group_size` is for int4, and nothing here is", "Remove it.")
         if self.bundle and self.weights == "external":
@@ -126,11 +141,22 @@ class ExportSpec(Section):
     def precisions(self) -> list[str]:
         """All that it uses, from the finest to the coarsest."""
         used = {self.precision, *self.modules.values(), *self.operators.values()}
-        return [each for each in backends.PRECISIONS if each in used]
+        return [precision for precision in PRECISIONS if precision in used]
 
     @property
-    def is_arms(self) -> bool:
-        return self.backend in backends.BACKENDS and backends.BACKENDS[self.backend].is_arms
+    def known_backends(self) -> list[Backend]:
+        """Without the user's own partitioners."""
+        return backends.among(self.backends)
+
+    @property
+    def delegates(self) -> bool:
+        """Whether it is meant to hand any operator to a delegate."""
+        known = self.known_backends
+        return len(known) < len(self.backends) or any(backend.delegate for backend in known)
+
+    def backend_lacking(self, key: str) -> str | None:
+        """The first of its backends that cannot honour this key of an export or a model."""
+        return next((backend.name for backend in self.known_backends if key in backend.lacks), None)
 
     @property
     def ethos_u(self) -> npus.Npu | None:
@@ -139,20 +165,23 @@ class ExportSpec(Section):
     @property
     def lowering(self) -> dict[str, Any]:
         """All that has a say in the .pte, but for the user's own files."""
-        npu = {"npu": dataclasses.asdict(self.ethos_u)} if self.ethos_u else {}
-        cpu = {"cpu": self.cpu or "cortex-m55"} if self.backend == "cortex-m" else {}
         changed = self._changed
-        return {
+        request: dict[str, Any] = {
             # A partitioner of the user's goes by its name, since its path depends on where the manifest lies.
-            "backend": "+".join(re.sub(r".*:(.*)", r"your \1", each) for each in self.backends),
+            "backend": "+".join(re.sub(r".*:(.*)", r"your \1", name) for name in self.backends),
             "precision": self.precision,
-            "quantizes": any(each in backends.QUANTIZED for each in self.precisions)
-            or bool(self.modules or self.operators),
+            "quantizes": bool(set(self.precisions) & set(QUANTIZED) or self.modules or self.operators),
             "calibrates": "int8" in self.precisions,
-            **{
-                key: changed[key] for key in ("granularity", "group_size", "weights", "bundle", "soc") if key in changed
-            },
+            **{key: changed[key] for key in ("granularity", "group_size", "weights", "bundle") if key in changed},
             **{key: [[*rule] for rule in changed[key].items()] for key in ("modules", "operators") if key in changed},
-            **npu,
-            **cpu,
         }
+        for backend in self.known_backends:
+            request |= backend.request(self._options)
+        return request
+
+    @property
+    def _options(self) -> Options:
+        options = self._changed | {"precisions": self.precisions}
+        if npu := self.ethos_u:
+            options["npu"] = dataclasses.asdict(npu)
+        return options

@@ -1,0 +1,1 @@
+"""The builds of runners, firmware and packages, and the C++ of our own runner."""

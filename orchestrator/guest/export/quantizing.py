@@ -1,0 +1,235 @@
+"""Quantizes a module as an export's request says, each layer at the precision that the rules give it."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import functools
+import importlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torchao import quantization as ao
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from orchestrator.guest import backends, protocol
+from orchestrator.guest.export import nodes
+
+_OBSERVED = ("int8", "int8-dynamic")  # These are put into the graph. int4 is put into the modules, before.
+_LAYERS = ("aten::linear", "aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::conv_transpose")
+_ACTIVATIONS = ("aten::relu", "aten::hardtanh")  # A delegate fuses these with the operator before them.
+_ANNOTATION = "quantization_annotation"
+_quantizers = importlib.import_module("torchao.quantization.pt2e.quantizer")
+
+Rule = tuple[str, str]  # `modules` or `operators`, and an entry's key there.
+
+
+class Plan:
+    """A module's rule goes before an operator's, and a later rule before an earlier one.
+
+    Call `weights` once, `activations` for each method if it `observes`, `review` for each, and then `finish`.
+    """
+
+    def __init__(self, request: Mapping[str, Any], backend: backends.Lowering) -> None:
+        self._request, self._backend = request, backend
+        # They come as pairs, since their order matters.
+        self._rules: dict[Rule, str] = {
+            (kind, key): precision for kind in ("operators", "modules") for key, precision in request.get(kind, ())
+        }
+        self._matched: set[Rule] = set()
+        self._applied: set[Rule | None] = set()
+        self._operators: set[str] = set()
+        self._left: dict[str, None] = {}
+        self._broken: dict[Rule, str] = {}
+        self.observes = [each for each in _OBSERVED if each in (request["precision"], *self._rules.values())]
+
+    def _matching(self, module: str, operator: str) -> list[Rule]:
+        parts = module.split(".")
+        names = {
+            "modules": [".".join(parts[: end + 1]) for end in range(len(parts)) if module],
+            "operators": [operator, operator.rpartition("::")[2].rstrip("_")],
+        }
+        return [rule for rule in self._rules if any(fnmatch.fnmatchcase(name, rule[1]) for name in names[rule[0]])]
+
+    def _decide(self, module: str, operator: str) -> tuple[Rule | None, str]:
+        rules = self._matching(module, operator)
+        self._matched.update(rules)
+        return (rules[-1], self._rules[rules[-1]]) if rules else (None, self._request["precision"])
+
+    def _of(self, node: Any) -> tuple[Rule | None, str]:
+        return self._decide(nodes.module(node), nodes.operator(node) or "")
+
+    def weights(self, module: Any) -> None:
+        """Changes `module`: each Linear that is to be int4 gets grouped weights, and dynamic int8 activations."""
+        named = dict(module.named_modules(remove_duplicate=False))
+        known = {rule for name in named for rule in self._matching(name, "")}
+        for kind, key in self._rules:
+            if kind == "modules" and (kind, key) not in known:
+                raise protocol.Failure(f"`modules` names '{key}', which matches no module", _hint(key, named))
+        group, chosen = self._request.get("group_size", 32), {}
+        for name, layer in named.items():
+            # Attention never calls its own out_proj, but reads that one's weight.
+            if isinstance(layer, torch.nn.Linear) and type(layer).__name__ != "NonDynamicallyQuantizableLinear":
+                rule, precision = self._decide(name, "aten::linear")
+                if precision == "int4":
+                    chosen[name] = layer
+                    self._applied.add(rule)
+        if unfit := [name for name, layer in chosen.items() if layer.in_features % group]:
+            others = f" and {len(unfit) - 1} more" * (len(unfit) > 1)
+            raise protocol.Failure(
+                f"group_size {group} does not divide the {chosen[unfit[0]].in_features} inputs of "
+                f"'{unfit[0] or 'the model'}'{others}, which would stay unquantized",
+                f"Choose another `group_size`, or another precision for it: `modules: {{{unfit[0]}: int8-dynamic}}`.",
+            )
+        if chosen:
+            config = ao.Int8DynamicActivationIntxWeightConfig(
+                weight_dtype=torch.int4, weight_granularity=ao.PerGroup(group)
+            )
+            ao.quantize_(module, config, filter_fn=lambda layer, _: any(layer is each for each in chosen.values()))
+
+    def activations(self, exported: Any, calibrate: Callable[[Any], None]) -> Any:
+        """The module to export in the place of this method."""
+        quantizer = self._backend.quantizer(self.observes[0])
+        if self._rules:
+            quantizer = _ByRule({precision: self._backend.quantizer(precision) for precision in self.observes}, self)
+        observed = prepare_pt2e(exported.module(check_guards=False), quantizer)
+        for node in observed.graph.nodes:
+            is_annotated = getattr(node.meta.get(_ANNOTATION), "input_qspec_map", None)
+            if nodes.operator(node) and is_annotated and (decision := self._of(node))[1] in _OBSERVED:
+                self._applied.add(decision[0])
+        calibrate(observed)
+        converted = convert_pt2e(observed)
+        for node in converted.graph.nodes if self._rules else ():
+            if self.excludes(node, "int8") and _runs_in_int8(node):
+                _feed_floats(node)
+        converted.recompile()
+        return converted
+
+    def precision(self, node: Any) -> str:
+        return self._of(node)[1]
+
+    def excludes(self, node: Any, precision: str) -> bool:
+        """Whether this operator must not run at `precision`.
+
+        One that only moves or picks values loses nothing at its neighbour's scale, so there only a rule forbids it.
+        """
+        operator = nodes.operator(node)
+        if operator is None or _is_a_conversion(operator):
+            return False
+        rule, own = self._of(node)
+        computes = len(node.all_input_nodes) > 1 or "mean" in operator or "avg" in operator
+        return own != precision and (rule is not None or computes)
+
+    def review(self, exported: Any) -> None:
+        """Reads back from the graph what became of each operator of one method. A broken rule is refused."""
+        for node in exported.graph.nodes:
+            if (operator := nodes.operator(node)) is None or _is_a_conversion(operator):
+                continue
+            self._operators.add(operator.rpartition("::")[2].rstrip("_"))
+            rule, wanted = self._of(node)
+            place = nodes.module(node) or node.name
+            if operator.startswith(_LAYERS):
+                found = _precision_of_layer(node)
+                if found == "fp32" != wanted and rule is None:
+                    self._left[place] = None
+            else:  # These have no weights, so all precisions but int8 leave them in floats.
+                found = "int8" if _runs_in_int8(node) else wanted
+            if rule and found != wanted:
+                self._broken.setdefault(rule, f"{operator} in '{place}' runs in {found}")
+
+    def finish(self) -> list[str]:
+        """The layers that were to be quantized, and are not. A rule that did nothing is refused."""
+        for rule, precision in self._rules.items():
+            kind, key = rule
+            if rule not in self._matched and kind == "operators":
+                raise protocol.Failure(
+                    f"`operators` names '{key}', which the model does not use", _hint(key, self._operators)
+                )
+            if precision != "fp32" and rule not in self._applied:
+                raise protocol.Failure(
+                    f"`{kind}` sets '{key}' to {precision}, which applies to nothing there",
+                    "int4 is for Linear modules, and int8-dynamic for convolutions too. A later rule may hide it.",
+                )
+            if broken := self._broken.get(rule):
+                raise protocol.Failure(
+                    f"`{kind}` sets '{key}' to {precision}, but {broken}",
+                    "Give that module a precision that applies to it, in a later entry of `modules`.",
+                )
+        return list(self._left)
+
+
+class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
+    """Offers each precision's quantizer only the operators that are to have it.
+
+    A filter is not enough: `cat`, and every operator that takes over its neighbour's scale, is annotated whatever the
+    filter says. All of them are left alone if they look annotated already.
+    """
+
+    def __init__(self, quantizers: Mapping[str, Any], plan: Plan) -> None:
+        super().__init__()
+        self._quantizers, self._plan = quantizers, plan
+
+    def transform_for_annotation(self, model: Any) -> Any:
+        return next(iter(self._quantizers.values())).transform_for_annotation(model)
+
+    def annotate(self, model: Any) -> Any:
+        for precision, quantizer in self._quantizers.items():
+            free = [node for node in model.graph.nodes if _ANNOTATION not in node.meta]
+            hidden = [node for node in free if self._plan.excludes(node, precision)]
+            for node in hidden:
+                node.meta[_ANNOTATION] = _quantizers.QuantizationAnnotation(_annotated=True)
+            quantizer.set_filter_function(functools.partial(self._allows, precision)).annotate(model)
+            for node in hidden:
+                del node.meta[_ANNOTATION]
+        return model
+
+    def _allows(self, precision: str, node: Any) -> bool:
+        """A layer's pattern holds its weights too, and the activation after it."""
+        operator = nodes.operator(node)
+        if operator is None or operator.startswith(_ACTIVATIONS):
+            return not self._plan.excludes(node, precision)
+        return self._plan.precision(node) == precision
+
+    def validate(self, model: Any) -> None:
+        """`Plan.review` does, on the finished graph."""
+
+
+def _is_a_conversion(operator: str) -> bool:
+    return "quantize" in operator or "qparams" in operator
+
+
+def _precision_of_layer(node: Any) -> str:
+    activation, weight = (str(getattr(argument, "target", "")) for argument in node.args[:2])
+    if "dequantize_affine" in weight:
+        return "int4"
+    if "dequantize" not in weight:
+        return "fp32"
+    return "int8" if activation.endswith("dequantize_per_tensor.default") else "int8-dynamic"
+
+
+def _runs_in_int8(node: Any) -> bool:
+    """A delegate fuses an operator with the conversions around it, whatever the quantizer meant."""
+    inputs = node.all_input_nodes
+    if not inputs or not all(str(other.target).endswith(".dequantize_per_tensor.default") for other in inputs):
+        return False
+    users = list(node.users)
+    if len(users) == 1 and (nodes.operator(users[0]) or "").startswith(_ACTIVATIONS):
+        users = list(users[0].users)
+    return bool(users) and all(str(user.target).endswith(".quantize_per_tensor.default") for user in users)
+
+
+def _feed_floats(node: Any) -> None:
+    """Multiplies one input by 1, so that the operator no longer lies between two conversions."""
+    source = node.all_input_nodes[0]
+    with node.graph.inserting_before(node):
+        floats = node.graph.call_function(torch.ops.aten.mul.Tensor, (source, 1.0))
+    floats.meta = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+    node.replace_input_with(source, floats)
+
+
+def _hint(key: str, names: Iterable[str]) -> str:
+    known = sorted(filter(None, names))
+    if close := difflib.get_close_matches(key, known, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"It has {', '.join(known[:12])}{' and more' * (len(known) > 12)}." if known else "Remove it."

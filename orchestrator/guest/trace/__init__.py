@@ -1,0 +1,1 @@
+"""The watchers that list what a step read, on which its key then depends."""

@@ -18,7 +18,6 @@ from orchestrator.manifest import llm_configs, models
 from orchestrator.manifest.document import Key
 from orchestrator.manifest.models import Function, GivenModel, SourceModel
 from orchestrator.manifest.reader import Manifest
-from orchestrator.sources.history import blaming
 
 _SAMPLES = (".npy", ".npz", ".pt", ".pth")
 _OF_A_MODEL = ("calibration", "evaluation", "metric", "methods", "dynamic")
@@ -115,8 +114,10 @@ class _Finder:
 
     def folder(self, backend: Backend, text: str, *keys: Key) -> str:
         at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
-        with blaming(at):
+        try:
             backend.check_folder(text, path)
+        except InputError as error:
+            raise InputError(error.cause, error.remedy, at) from None
         return self._inside(path.resolve(), at)
 
     def _inside(self, path: Path, at: Location) -> str:

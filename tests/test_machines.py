@@ -148,7 +148,7 @@ def test_a_worker_gets_a_folder_that_reads_like_the_users_without_its_secrets(tm
     (root / "link").symlink_to("data/big")
     (root / "outside").symlink_to(tmp_path)
     with closing(WorkerSession(1, None)) as session:
-        worker = SimpleNamespace(chore=lambda function, *arguments: function(session, *arguments))
+        worker = SimpleNamespace(call=lambda function, *arguments: function(session, *arguments))
         folder = transfer.folder_of(ModelFolder(root), needed=[".set/a"])
         transfer.send_files(worker, {sha256: root / name for name, (sha256, _) in folder.files.items()})
         copy = transfer.lay_out(session, folder)

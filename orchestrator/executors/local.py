@@ -91,7 +91,9 @@ class LocalExecutor:
         return self._images(recipe.key, lambda: self._obtain(recipe))
 
     async def recall(self, recipe: Recipe) -> bool:
-        await asyncio.gather(*(self._recall(each) for each in recipe.lineage() if each.tag not in self.image_records))
+        await asyncio.gather(
+            *(self._recall(ancestor) for ancestor in recipe.lineage() if ancestor.tag not in self.image_records)
+        )
         return recipe.tag in self.image_records
 
     async def _recall(self, recipe: Recipe) -> None:

@@ -19,7 +19,7 @@ from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.graph.step import Builder, Job
 from orchestrator.pins.requirements import Interpreter
 
-_CHORE_SECONDS = 1800
+_SHELL_SECONDS = 1800
 _MACOS = "14.0"  # The oldest that the locked wheels may need.
 # The images' version first. A shell started by ssh lacks Homebrew's folders.
 _PYTHON = """
@@ -60,8 +60,11 @@ def _builder(destination: str, tools: Mapping[str, str], needs_system: str | Non
     if not answers["python"]:
         raise InfrastructureError(f"{device.name} has no Python 3.10 or later", "Install Python 3.11 there.")
     version, _, python = answers["python"].partition(" ")
-    glibc = re.search(r"\d+\.\d+", answers["glibc"])
-    baseline = _MACOS if device.system == "darwin" else glibc[0] if glibc else "2.28"
+    if device.system == "darwin":
+        baseline = _MACOS
+    else:
+        glibc = re.search(r"\d+\.\d+", answers["glibc"])
+        baseline = glibc[0] if glibc else "2.28"
     versions = {name: " ".join(answers[name].split()) for name in tools} | {
         "python": version,
         "machine": device.machine,
@@ -77,19 +80,19 @@ def start(job: Job, seal: Seal) -> Exit:
         locks.held(identity.fingerprint(link), link.name),
     ):
         # Not in the workspace: CMake splits paths at spaces, which home folders have.
-        folder = f"/tmp/orchestrator-{_chore(link, 'id -u').strip()}-{job.step.key[:12]}"
-        _chore(link, 'rm -rf "$1" && mkdir -m 700 "$1"', folder)
+        folder = f"/tmp/orchestrator-{_shell(link, 'id -u').strip()}-{job.step.key[:12]}"
+        _shell(link, 'rm -rf "$1" && mkdir -m 700 "$1"', folder)
         try:
             _send(link, job, seal, folder)
             program, *arguments = job.step.command
             command = [job.builder.python, f"{folder}/in/guest/{program}", link.workspace(), folder, *arguments]
             done = link.run(command, timeout=seal.timeout, folder=folder)
-            if not done.timed_out and _chore(link, 'if [ -f "$1/out.tar" ]; then echo made; fi', folder):
+            if not done.timed_out and _shell(link, 'if [ -f "$1/out.tar" ]; then echo made; fi', folder):
                 link.pull(f"{folder}/out.tar", archive := seal.outputs.with_name("out.tar"))
                 _unpack(archive, seal.outputs)
         finally:
             with suppress(Dropped, cancellation.Cancelled):  # The next build of this key clears it, if we cannot.
-                _chore(link, 'rm -rf "$1"', folder)
+                _shell(link, 'rm -rf "$1"', folder)
     return Exit(done.status, done.output, done.timed_out, out_of_memory=False, memory=0)
 
 
@@ -99,17 +102,20 @@ def _send(link: Link, job: Job, seal: Seal, folder: str) -> None:
     archive = seal.outputs.with_name("in.tar.gz")
 
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        member.uid = 0
+        member.gid = 0
+        member.uname = ""
+        member.gname = ""
         return None if member.name.removeprefix("in/") in wheels else member
 
     with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
         for inside, path in seal.inputs.items():
             tar.add(path, inside.lstrip("/"), filter=plain)
     link.push(archive, f"{folder}/in.tar.gz", digests.of_file(archive))
-    _chore(link, 'cd "$1" && tar -xzf in.tar.gz && rm in.tar.gz', folder)
+    _shell(link, 'cd "$1" && tar -xzf in.tar.gz && rm in.tar.gz', folder)
     for name, sha256 in wheels.items():
         link.push(seal.inputs["/in"] / name, kept := f"{link.workspace()}/blobs/{sha256}", sha256)
-        _chore(link, 'ln -s "$1" "$2"', kept, f"{folder}/in/{name}")
+        _shell(link, 'ln -s "$1" "$2"', kept, f"{folder}/in/{name}")
 
 
 def _unpack(archive: Path, folder: Path) -> None:
@@ -128,8 +134,8 @@ def _unpack(archive: Path, folder: Path) -> None:
                     shutil.copyfileobj(content, file)
 
 
-def _chore(link: Link, script: str, *arguments: str) -> str:
-    done = link.run(["sh", "-c", script, "sh", *arguments], timeout=_CHORE_SECONDS)
+def _shell(link: Link, script: str, *arguments: str) -> str:
+    done = link.run(["sh", "-c", script, "sh", *arguments], timeout=_SHELL_SECONDS)
     if done.status or done.timed_out:
         raise InfrastructureError(
             f"{link.name} could not prepare the build: {done.text.strip()[-300:]}", "Check its /tmp and free space."

@@ -82,7 +82,8 @@ def staged(job: Job, store: Store, compilers: int = 1) -> Iterator[Seal]:
 
 def lay_out_sources(step: Step, store: Store, root: Path) -> dict[str, Path]:
     """Writes them under `root`, and returns the mounts that show them. `/src` then holds no other revision."""
-    mirror, root = Mirror(store), root.resolve()
+    mirror = Mirror(store)
+    root = root.resolve()
 
     def inside(path: str) -> Path:
         if (place := root / path.lstrip("/")).resolve() != place:
@@ -109,10 +110,12 @@ def execute(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: in
 
 def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: int) -> Record | None:
     with staged(job, store, compilers) as seal:
-        started, started_ns = time.monotonic(), time.time_ns()
+        started = time.monotonic()
+        started_ns = time.time_ns()
         ended = start(seal)
         log = store.blobs.add([ended.log])
-        result, seen = _json(seal.outputs / "result.json"), _json(seal.outputs / "reads.json")
+        result = _json(seal.outputs / "result.json")
+        seen = _json(seal.outputs / "reads.json")
         reads = Readable(store, job).settle(seen, started_ns)
         if reads is None and not ended.timed_out:  # A failure, too, may be that of a half-saved file.
             return None
@@ -162,7 +165,8 @@ def _kind(ended: Exit, result: dict[str, Any]) -> FailureKind:
 def _diagnose(
     job: Job, ended: Exit, kind: FailureKind, result: dict[str, Any], reads: dict[str, str]
 ) -> tuple[str, str]:
-    what, log = f"the {job.step.kind}", ended.log.decode(errors="replace")
+    what = f"the {job.step.kind}"
+    log = ended.log.decode(errors="replace")
     if ended.timed_out:
         return (
             f"{what} went over its time limit of {job.timeout:g} s",
@@ -210,7 +214,8 @@ def _files(folder: Path) -> Iterator[tuple[str, Path]]:
     """A link among a step's outputs would be followed on the host, so only plain files are accepted."""
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in sorted([*folders, *names])):
-            mode, name = path.lstat().st_mode, path.relative_to(folder).as_posix()
+            mode = path.lstat().st_mode
+            name = path.relative_to(folder).as_posix()
             if stat.S_ISREG(mode):
                 yield name, path
             elif not stat.S_ISDIR(mode):

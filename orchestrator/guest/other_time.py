@@ -24,7 +24,8 @@ def _from_now(convert: Callable[[float], Any]) -> Callable[..., Any]:
 
 
 def move_the_clock() -> None:
-    strftime, asctime = time.strftime, time.asctime
+    strftime = time.strftime
+    asctime = time.asctime
     vars(time).update(
         time=_ahead(time.time, 1),
         time_ns=_ahead(time.time_ns, 10**9),

@@ -137,7 +137,8 @@ def _job(
 
 
 def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any]) -> Case:
-    folder, method = f"cases/{number}/" if number else "", program.method(facts["method"])
+    folder = f"cases/{number}/" if number else ""
+    method = program.method(facts["method"])
     # Inputs that the model changes in place come first among a program's outputs.
     shift = len(method.outputs) - facts["outputs"]
 
@@ -162,9 +163,12 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
 
 
 def _exported(record: Record, blobs: Blobs) -> Exported:
-    result, pte, bundle = products.result(record, blobs), record.outputs["model.pte"], record.outputs.get("model.bpte")
+    result = products.result(record, blobs)
+    pte = record.outputs["model.pte"]
+    bundle = record.outputs.get("model.bpte")
     try:
-        program, arenas = read_pte(blobs.path(pte.sha256)), read_arenas(blobs.path(pte.sha256))
+        program = read_pte(blobs.path(pte.sha256))
+        arenas = read_arenas(blobs.path(pte.sha256))
         bundled = read_bundle(blobs.path(bundle.sha256)) if bundle else None
     except InputError as error:
         raise Failure(f"the exported .pte cannot be read: {error.message}", "Report it with the model.") from error

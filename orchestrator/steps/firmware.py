@@ -63,12 +63,14 @@ class Hardware:
 
     @property
     def fvp(self) -> Fvp:
-        return arm().fvps[self.npu.family if self.npu else self.known.npus[0] if self.known else "u55"]
+        if self.npu:
+            return arm().fvps[self.npu.family]
+        return arm().fvps[self.known.npus[0] if self.known else "u55"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FirmwareBuild:
-    """`wheel` lends its reader of .pte files to the build. `workspace` and `sample` are Zephyr's.
+    """The build uses `wheel`'s reader of .pte files. `workspace` and `sample` are Zephyr's.
 
     `timings` are the memory timings that the bare-metal runner lacks. Firmware that is not known to fill every input
     with ones may leave some at zero.
@@ -137,15 +139,13 @@ class FirmwareBuild:
         else:
             request["timings"] = list(self.timings)
         files = {**self.preset.files, **hardware.app, **hardware.overlays}
-        image, inputs = (
-            catalogue.recipe(self.image).tag,
-            {
-                **catalogue.input_files.guests("build/firmware.py"),
-                **{name: catalogue.input_files.file(path) for name, path in files.items()},
-                "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
-                "model.pte": model.pte.sha256,
-            },
-        )
+        image = catalogue.recipe(self.image).tag
+        inputs = {
+            **catalogue.input_files.guests("build/firmware.py"),
+            **{name: catalogue.input_files.file(path) for name, path in files.items()},
+            "executorch.whl": catalogue.packages(self.wheel)[0].sha256,
+            "model.pte": model.pte.sha256,
+        }
         if self.workspace:
             request["banner"] = f"Booting Zephyr firmware {digests.of_json([image, request, inputs, sources])[:12]}"
         step = Step(
@@ -160,7 +160,8 @@ class FirmwareBuild:
         return Job(step=step, label=label, commit=self.parts.sources[TREE], timeout=_TIMEOUT, compiles=True)
 
     def _npu(self) -> dict[str, str]:
-        npu, known = self.hardware.npu, self.hardware.known
+        npu = self.hardware.npu
+        known = self.hardware.known
         if not self.workspace:
             assert npu
             names = ("ETHOSU_TARGET_NPU_CONFIG", "SYSTEM_CONFIG", "MEMORY_MODE")
@@ -194,7 +195,8 @@ class FirmwareBuild:
         return {"pools": settings, "needs": needs}
 
     def _check_method(self, model: Exported) -> None:
-        first, main = model.program.methods[0].name, model.program.main.name
+        first = model.program.methods[0].name
+        main = model.program.main.name
         if first != main and not self.hardware.app:
             raise Failure(
                 f"ExecuTorch's firmware runs the first method of a .pte, which here is '{first}' and not '{main}'",
@@ -202,7 +204,8 @@ class FirmwareBuild:
             )
 
     def _check_memory(self, model: Exported) -> None:
-        hardware, size = self.hardware, model.pte.size
+        hardware = self.hardware
+        size = model.pte.size
         method, temporary = (pool.size for pool in self.pools(model))
         remedy = "Use a smaller model or another board. `overlays` can give the firmware more of a board's memory."
         if not self.workspace:

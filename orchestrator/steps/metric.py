@@ -35,8 +35,9 @@ def _job(
     from orchestrator.analysis import outputs
 
     pairs = list(zip(model.cases, written, strict=False))
-    inputs, counts = input_files.guests("export/score.py", *WATCHERS["metric"]), []
-    for number, (case, files) in enumerate([each for each in pairs if each[0].is_scored] or pairs[:1]):
+    inputs = input_files.guests("export/score.py", *WATCHERS["metric"])
+    counts = []
+    for number, (case, files) in enumerate([pair for pair in pairs if pair[0].is_scored] or pairs[:1]):
         for position, (index, reference) in enumerate(sorted(case.references.items())):
             shape = np.load(blobs.path(reference.sha256)).shape
             try:

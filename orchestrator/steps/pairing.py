@@ -32,9 +32,9 @@ def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> s
 
 def check_needs(model: Exported, runner: BuiltRunner, blobs: Blobs) -> None:
     """Of the methods that are to run."""
-    methods = [each.method for each in model.cases] or [model.program.main]
-    backends = runner.lacks({name for each in methods for name in each.delegates}, blobs)
-    operators = runner.lacks({name for each in methods for name in each.operators}, blobs)
+    methods = [case.method for case in model.cases] or [model.program.main]
+    backends = runner.lacks({name for method in methods for name in method.delegates}, blobs)
+    operators = runner.lacks({name for method in methods for name in method.operators}, blobs)
     if not (backends or operators):
         return
     if backends and backends[0] in _OPTIONS:

@@ -27,7 +27,9 @@ from orchestrator.steps.export import Exported, ExportNode, PteNode
 from orchestrator.steps.run import Run, Sample
 from orchestrator.store.blobs import Blob, Blobs
 
-TOKENS, LOGITS = 0, 1  # The outputs of guest/build/generation.h.
+# The outputs of guest/build/generation.h.
+TOKENS = 0
+LOGITS = 1
 _OF_THE_MODEL = ("source", "export_llm")
 _ENOUGH_STEPS = 4
 _ONLY_THE_PROMPT = "Only the prompt is checked here, and no evaluation sample or further method."
@@ -144,7 +146,7 @@ class PromptNode(HostNode[Exported]):
             return None
         prompt = inputs[self.tokens]
         tokens = tuple(map(int, np.fromfile(written[TOKENS], "<i8")))
-        said = Generation(
+        generation = Generation(
             prompt=self.tokens.text,
             prompt_tokens=len(prompt.ids),
             text=prompt.tokenizer.decode(tokens),
@@ -153,22 +155,22 @@ class PromptNode(HostNode[Exported]):
         )
         if self.eager:
             eager = inputs[self.eager].tokens
-            said = dataclasses.replace(said, eager_text=prompt.tokenizer.decode(eager), eager_tokens=eager)
+            generation = dataclasses.replace(generation, eager_text=prompt.tokenizer.decode(eager), eager_tokens=eager)
             if cell.max_error is not None:  # So the logits are whole.
                 chosen = np.fromfile(written[LOGITS], "<f4").reshape(self.count, -1).argmax(1)
-                said = dataclasses.replace(said, agreeing=int((chosen == eager).sum()))
-        return self._with_speed(said, cell, [sample for run in runs for sample in run.samples])
+                generation = dataclasses.replace(generation, agreeing=int((chosen == eager).sum()))
+        return self._with_speed(generation, cell, [sample for run in runs for sample in run.samples])
 
-    def _with_speed(self, said: Generation, cell: CellResult, samples: Sequence[Sample]) -> Generation:
+    def _with_speed(self, generation: Generation, cell: CellResult, samples: Sequence[Sample]) -> Generation:
         # A process's log starts with its warm-up, and the first one's with the checking process.
         logged = (step_logs.generations(sample.log.decode(errors="replace"))[-sample.runs :] for sample in samples)
         if not cell.cost or not (times := [pair for process in logged for pair in process]):
-            return said
+            return generation
         scale = TICKS_PER_UNIT["ms"] / TICKS_PER_UNIT[cell.cost.unit]
         first, others = (statistics.median(column) * scale for column in zip(*times, strict=True))
         per_token = others / (self.count - 1) if self.count > 1 else None
         return dataclasses.replace(
-            said,
+            generation,
             first_token=round(first, 3),
             per_token=per_token and round(per_token, 3),
             tokens_per_second=round(1000 / per_token, 2) if per_token and cell.cost.unit == "ms" else None,
@@ -182,9 +184,10 @@ def _prompted(model: Exported, prompt: Sequence[int], count: int, eager: EagerAn
     outputs = [Value("tensor", "int64", (count,), (0,))]
     outputs += [Value("tensor", "float32", (count, eager.vocabulary), (0, 1))] if eager else []
     methods = [
-        dataclasses.replace(each, outputs=tuple(outputs)) if each is main else each for each in model.program.methods
+        dataclasses.replace(method, outputs=tuple(outputs)) if method is main else method
+        for method in model.program.methods
     ]
-    files = [struct.pack(f"<{len(each)}q", *each) for each in (prompt, *([eager.tokens] if eager else []))]
+    files = [struct.pack(f"<{len(tokens)}q", *tokens) for tokens in (prompt, *([eager.tokens] if eager else []))]
     others = [case for case in model.cases if case.is_scored or case.method is not main]
     return dataclasses.replace(
         model,
@@ -209,8 +212,8 @@ def _over_the_steps(logits: Blob, blobs: Blobs) -> Blob:
 
 
 def _check_signature(method: Method, length: int, is_static: bool) -> None:
-    takes_tokens = len(method.inputs) in (1, 2) and all(each.dtype in ("int32", "int64") for each in method.inputs)
-    if not takes_tokens or [each.dtype in ("float32", "float16", "bfloat16") for each in method.outputs] != [True]:
+    takes_tokens = len(method.inputs) in (1, 2) and all(value.dtype in ("int32", "int64") for value in method.inputs)
+    if not takes_tokens or [value.dtype in ("float32", "float16", "bfloat16") for value in method.outputs] != [True]:
         raise Failure(
             f"a prompt needs a language model, and method {method.name} is none",
             "Its inputs are integer tokens and, with a KV cache, their position. Its one output is the logits.",

@@ -50,8 +50,8 @@ def of_image(recipe: Recipe, images: Mapping[str, Record]) -> str:
     record = images[recipe.tag]
     dependencies = [
         *([{"name": "executorch", "digest": {"gitCommit": recipe.commit}}] if recipe.commit else []),
-        *(_image(each.tag, images) for each in recipe.parents),
-        *({**_file(each.filename, each.sha256), "uri": _purl(each)} for each in recipe.packages),
+        *(_image(parent.tag, images) for parent in recipe.parents),
+        *({**_file(package.filename, package.sha256), "uri": _purl(package)} for package in recipe.packages),
         *(_file(name, sha256) for name, sha256 in sorted(recipe.files.items())),
     ]
     external = {"architecture": recipe.architecture, "dockerfile": recipe.dockerfile}
@@ -85,7 +85,7 @@ def _statement(
             },
             "runDetails": {
                 "builder": {"id": f"urn:orchestrator:builder:{builder}"},
-                "metadata": {"invocationId": record.key, **{name: moment(each) for name, each in times.items()}},
+                "metadata": {"invocationId": record.key, **{name: moment(seconds) for name, seconds in times.items()}},
             },
         },
     }

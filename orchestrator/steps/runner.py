@@ -28,7 +28,8 @@ from orchestrator.store.records import Record
 
 PROGRAM = "root/runner/executor_runner"
 PROGRAM_GUESTS = ("build/runner.cpp", "build/generation.h")  # Our own program, for where the stock one will not do.
-SME, SME2 = "XNNPACK_ENABLE_ARM_SME", "XNNPACK_ENABLE_ARM_SME2"
+SME = "XNNPACK_ENABLE_ARM_SME"
+SME2 = "XNNPACK_ENABLE_ARM_SME2"
 
 
 class Traits(Protocol):
@@ -69,8 +70,8 @@ class Needs:
 
     @classmethod
     def of(cls, programs: Sequence[Program] | None) -> Needs:
-        backends = {name for each in programs or () for name in each.backends}
-        operators = {name for each in programs or () for name in each.operators}
+        backends = {name for program in programs or () for name in program.backends}
+        operators = {name for program in programs or () for name in program.operators}
         return cls(programs is not None, tuple(sorted(backends)), tuple(sorted(operators)))
 
     @property

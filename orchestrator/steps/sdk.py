@@ -48,7 +48,9 @@ def obstacle(preset: Preset) -> str | None:
             honoured = name in _BUILT_WITH and _BUILT_WITH[name] in (value.lower(), switch(value))
         if not honoured:
             return name
-    return "a Mac" if preset.on_mac else "the preset's environment" if preset.environment else None
+    if preset.on_mac:
+        return "a Mac"
+    return "the preset's environment" if preset.environment else None
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class SdkBuild:
     def _sdks(self) -> list[Requirement]:
         """The host's own, too: it is the one that can be asked what it registers."""
         architectures = dict.fromkeys((self.host, architecture_of(self.platform.machine) or self.host))
-        return [requirements.sdk(self.version, each) for each in architectures]
+        return [requirements.sdk(self.version, architecture) for architecture in architectures]
 
     def job(self, catalogue: Catalogue, label: str, needs: Needs | None) -> Job:
         inputs = catalogue.input_files.guests(

@@ -98,7 +98,8 @@ class SourceBuild:
 
     def _variables(self) -> dict[str, str]:
         """The preset's, with the compiler's flags added. Where that variable is set, CMake ignores LDFLAGS."""
-        variables, compiler = dict(self.preset.variables), self.toolchain.compiler
+        variables = dict(self.preset.variables)
+        compiler = self.toolchain.compiler
         if compiler and compiler.linker_flags:
             own = variables.get("CMAKE_EXE_LINKER_FLAGS", self.preset.environment.get("LDFLAGS", ""))
             variables["CMAKE_EXE_LINKER_FLAGS"] = f"{compiler.linker_flags} {own}".strip()

@@ -1,4 +1,4 @@
-"""Where a tree is compiled: in an image, or natively on a machine that no image can stand for."""
+"""Where a tree is compiled: in an image, or natively where no image will do, as on a Mac."""
 
 from __future__ import annotations
 
@@ -67,8 +67,8 @@ class Toolchain:
             inputs[f"downloads/{download.name}"] = catalogue.packages(requirements.download(download))[0].sha256
         command: tuple[str, ...]
         if self.builder:
-            wheels = [each for each in catalogue.packages(self.requirement) if each.name != "uv"]
-            inputs |= {f"wheels/{each.filename}": each.sha256 for each in wheels}
+            wheels = [package for package in catalogue.packages(self.requirement) if package.name != "uv"]
+            inputs |= {f"wheels/{wheel.filename}": wheel.sha256 for wheel in wheels}
             inputs |= catalogue.input_files.guests("build/native.py")
             request = {**request, "builder": dict(self.builder.identity)}
             image = ""

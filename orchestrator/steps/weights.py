@@ -21,7 +21,9 @@ def files(weights: Hub | Folder | None, catalogue: Catalogue) -> dict[str, str]:
     """Each one's hash, by its name. None is downloaded until a step that uses it must run."""
     if isinstance(weights, Folder):
         return _hashed(weights, catalogue.input_files)
-    return {each.file: each.sha256 for each in catalogue.packages(requirements.hub(weights))} if weights else {}
+    return (
+        {package.file: package.sha256 for package in catalogue.packages(requirements.hub(weights))} if weights else {}
+    )
 
 
 def tokenizer(assets: Assets, catalogue: Catalogue) -> str | None:

@@ -24,28 +24,29 @@ class WorkersLink:
     """A Link whose every call is made by the worker's own link to the device."""
 
     def __init__(self, worker: Worker, device: DeviceAddress) -> None:
-        self._worker, self._key = worker, secrets.token_hex(8)
-        self.name = worker.chore(_open, self._key, device)
+        self._worker = worker
+        self._key = secrets.token_hex(8)
+        self.name = worker.call(_open, self._key, device)
 
     def run(
         self, command: Sequence[str], *, timeout: float, folder: str | None = None, environment: Mapping[str, str] = {}
     ) -> Completed:
-        return self._worker.chore(_run, self._key, command, timeout, folder, environment)
+        return self._worker.call(_run, self._key, command, timeout, folder, environment)
 
     def push(self, local: Path, remote: str, sha256: str) -> None:
         transfer.send_files(self._worker, {sha256: local})
-        self._worker.chore(_push, self._key, remote, sha256)
+        self._worker.call(_push, self._key, remote, sha256)
 
     def pull(self, remote: str, local: Path) -> None:
-        blob = self._worker.chore(_pull, self._key, remote)
+        blob = self._worker.call(_pull, self._key, remote)
         with files.replacing(local) as partial, partial.open("wb") as file:
-            file.writelines(transfer.parcels(self._worker, blob.sha256, blob.size))
+            file.writelines(transfer.download(self._worker, blob.sha256, blob.size))
 
     def workspace(self) -> str:
-        return self._worker.chore(_workspace, self._key)
+        return self._worker.call(_workspace, self._key)
 
     def close(self) -> None:
-        _let_go(self._worker, self._key)
+        _release(self._worker, self._key)
 
     def held(self, fingerprint: str, name: str) -> AbstractContextManager[None]:
         return held_on(self._worker, locks.held, fingerprint, name)
@@ -56,27 +57,27 @@ def holder(workers: Sequence[Worker], device: DeviceAddress) -> Worker:
     refusals: list[InfrastructureError] = []
     for worker in workers:
         try:
-            worker.chore(_reach, device)
+            worker.call(_reach, device)
             return worker
         except InfrastructureError as error:
             refusals.append(error)
-    why = min(refusals, key=lambda each: isinstance(each, Absent), default=Absent("there are none", "Start one."))
+    why = min(refusals, key=lambda refusal: isinstance(refusal, Absent), default=Absent("there are none", "Start one."))
     raise Absent(f"no worker reaches {device.name or 'a phone'}: {why.message}", why.remedy)
 
 
 @contextmanager
 def held_on(worker: Worker, lock: Callable[..., AbstractContextManager[None]], *arguments: str) -> Iterator[None]:
-    """Holds one of `holding`'s locks on the worker's machine."""
-    worker.chore(_hold, key := secrets.token_hex(8), lock, arguments)
+    """Holds one of the locks of devices/locks.py on the worker's machine."""
+    worker.call(_hold, key := secrets.token_hex(8), lock, arguments)
     try:
         yield
     finally:
-        _let_go(worker, key)
+        _release(worker, key)
 
 
-def _let_go(worker: Worker, key: str) -> None:
+def _release(worker: Worker, key: str) -> None:
     with suppress(Lost, cancellation.Cancelled):  # The end of its session lets go of everything.
-        worker.chore(_leave, key)
+        worker.call(_leave, key)
 
 
 def _enter(session: WorkerSession, key: str, context: AbstractContextManager[Any]) -> Any:

@@ -100,8 +100,9 @@ class ClusterExecutor(LocalExecutor):
             return local.execute(job)
 
     def _execute(self, job: Job) -> Record:
-        recipe, what = self._catalogue.by_tag(job.step.image), f"{job.step.kind} {job.label}"
-        work = functools.partial(self._have_done, what=what, recipe=recipe, job=job)
+        recipe = self._catalogue.by_tag(job.step.image)
+        what = f"{job.step.kind} {job.label}"
+        work = functools.partial(self._run_on, what=what, recipe=recipe, job=job)
         if job.reusable:
             record = self._placer.anywhere(what, recipe.architecture, recipe.tag, work)
         else:
@@ -114,7 +115,7 @@ class ClusterExecutor(LocalExecutor):
     def image(self, recipe: Recipe) -> Awaitable[None]:
         """Afterwards some worker has the image. A runner's only holds files, so its own architecture is no matter."""
         what = f"image {recipe.name}"
-        work = functools.partial(self._have_done, what=what, recipe=recipe)
+        work = functools.partial(self._run_on, what=what, recipe=recipe)
         obtain = functools.partial(self._placer.anywhere, what, self._catalogue.host, recipe.tag, work)
 
         async def obtained() -> None:
@@ -126,11 +127,10 @@ class ClusterExecutor(LocalExecutor):
     def bench(self, device: DeviceAddress) -> Iterator[Bench]:
         """The device's lock is taken where the device is."""
         with closing(self._cluster.link(device)) as link:
-            yield (
-                Bench(link, device.kind, link.held)
-                if isinstance(link, devices.WorkersLink)
-                else Bench(link, device.kind)
-            )
+            if isinstance(link, devices.WorkersLink):
+                yield Bench(link, device.kind, link.held)
+            else:
+                yield Bench(link, device.kind)
 
     def timed_on(self, label: str) -> str:
         return self._timed_on.get(label) or super().timed_on(label)
@@ -144,19 +144,19 @@ class ClusterExecutor(LocalExecutor):
         worker = self._placer.able("a timing", self._catalogue.host, natively=True)[0]
         for recipe in self._timed_images.values():  # No image may be built once the machine is held.
             if (worker.address, recipe.key) not in self._delivered:
-                self._have_done(worker, f"image {recipe.name}", recipe)
+                self._run_on(worker, f"image {recipe.name}", recipe)
                 self._delivered.add((worker.address, recipe.key))
         with devices.held_on(worker, locks.host_alone):
             self._timer = worker
             yield
 
-    def _have_done(self, worker: Worker, what: str, recipe: Recipe, job: Job | None = None) -> Record | None:
+    def _run_on(self, worker: Worker, what: str, recipe: Recipe, job: Job | None = None) -> Record | None:
         with progress.activity(f"{what} on {worker.name}"):
             while True:
                 order = self._deliver(worker, what, recipe, job)
                 try:
                     is_timed = job and not job.reusable
-                    done = worker.chore(_do, order) if is_timed else worker.step(what.split()[0], _do, order)
+                    done = worker.call(_do, order) if is_timed else worker.step(what.split()[0], _do, order)
                 except StepFailure as failure:
                     if self._allow_missed(order, failure.reads or {}):
                         continue
@@ -186,11 +186,11 @@ class ClusterExecutor(LocalExecutor):
     def _deliver(self, worker: Worker, what: str, recipe: Recipe, job: Job | None) -> _Order:
         input_files = self._catalogue.input_files
         inputs = job.step.inputs if job else {}
-        public = {each for layer in recipe.lineage() for each in layer.context.values()}
+        public = {sha256 for layer in recipe.lineage() for sha256 in layer.context.values()}
         public |= {sha256 for name, sha256 in inputs.items() if privacy.is_public_input(name)}
         named = public | set(inputs.values())
         packages = input_files.packages_among(named)
-        input_files.provide(ours := named - {each.sha256 for each in packages}, what)
+        input_files.provide(ours := named - {package.sha256 for package in packages}, what)
         transfer.send(worker, self._store, ours & public)
         transfer.send_privately(worker, self._store, ours - public)
         self._deliver_commits(worker, job.step.sources.values() if job else ())
@@ -207,11 +207,11 @@ class ClusterExecutor(LocalExecutor):
 
     def _deliver_commits(self, worker: Worker, commits: Collection[str]) -> None:
         for commit in commits:
-            if (worker.address, commit) not in self._delivered and not worker.chore(transfer.has_commit, commit):
+            if (worker.address, commit) not in self._delivered and not worker.call(transfer.has_commit, commit):
                 with self._lock:
                     pack, tree = self._packed(commit)
                 transfer.send_privately(worker, self._store, [pack])
-                worker.chore(transfer.unpack, commit, pack, tree)
+                worker.call(transfer.unpack, commit, pack, tree)
             self._delivered.add((worker.address, commit))
 
 
@@ -242,6 +242,6 @@ def _do(session: WorkerSession, order: _Order) -> _Done:
     if job and record and job.reusable:
         session.store.keep(record)  # The client shares it, once it knows that the files read were its own.
         if remote := session.store.remote:
-            for upload in [remote.offer_blob(each.sha256) for each in privacy.public_outputs(record).values()]:
+            for upload in [remote.offer_blob(blob.sha256) for blob in privacy.public_outputs(record).values()]:
                 upload.result()
     return _Done(tuple(journal), record)

@@ -65,7 +65,8 @@ class WorkerSession:
     def __init__(self, threads: int, cache: CacheAddress | None) -> None:
         self.threads = threads
         self.held: dict[str, tuple[ExitStack, Any]] = {}
-        self._calls, self._idle = 0, threading.Condition()
+        self._calls = 0
+        self._idle = threading.Condition()
         self._closed = threading.Event()
         with cancellation.scope() as self._cancel:
             self._context = contextvars.copy_context()
@@ -98,7 +99,8 @@ class WorkerSession:
         stoppers: list[Callable[[], object]] = []
 
         async def stoppable() -> T:
-            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+            loop = asyncio.get_running_loop()
+            task = asyncio.current_task()
             assert task
             stoppers.append(lambda: loop.call_soon_threadsafe(task.cancel))
             if self._closed.is_set():
@@ -118,8 +120,8 @@ class WorkerSession:
                 while self.held:
                     self._stack.push(self.held.popitem()[1][0])
 
-    def watch(self, is_wanted: Callable[[], bool]) -> None:
-        while is_wanted() and not self._closed.wait(_WATCH_SECONDS):
+    def watch(self, is_leased: Callable[[], bool]) -> None:
+        while is_leased() and not self._closed.wait(_WATCH_SECONDS):
             pass
 
     def _reply(self, payload: bytes) -> Reply:
@@ -148,8 +150,11 @@ async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: 
             session = _sessions[lease] = WorkerSession(dask_worker.state.nthreads, cache)
         except (OrchestratorError, OSError) as error:
             return str(error)
-        threading.Thread(target=_outlast, args=(lease, lambda: lease in dask_worker.data), daemon=True).start()
-        declared, lack = [each for each in MACHINES if each in dask_worker.state.total_resources], None
+        threading.Thread(
+            target=_close_when_released, args=(lease, lambda: lease in dask_worker.data), daemon=True
+        ).start()
+        declared = [name for name in MACHINES if name in dask_worker.state.total_resources]
+        lack = None
         try:
             session.machine.engine()
         except InfrastructureError as error:
@@ -166,15 +171,15 @@ async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: 
     return await asyncio.to_thread(work)
 
 
-def step(lease: str, payload: bytes) -> bytes:
+def call_queued(lease: str, payload: bytes) -> bytes:
     """A task of Dask's, which waits its turn among those of other clients. Empty if there is no such session."""
     session = _sessions.get(lease)
     return pickle.dumps(reply) if session and (reply := session.call(payload)) else b""
 
 
-async def chore(lease: str, payload: bytes) -> bytes:
-    """The same, at once. A run that holds a lock must never queue behind one that waits for it."""
-    return await asyncio.to_thread(step, lease, payload)
+async def call_now(lease: str, payload: bytes) -> bytes:
+    """As `call_queued`, but at once. A run that holds a lock must never queue behind one that waits for it."""
+    return await asyncio.to_thread(call_queued, lease, payload)
 
 
 async def end(lease: str) -> None:
@@ -186,10 +191,10 @@ async def end(lease: str) -> None:
 def fingerprint() -> str:
     """Of our own code. A worker with other code could store other outputs under the same key."""
     package = Path(places.__file__).parent
-    return digests.of_json({str(each.relative_to(package)): digests.of_file(each) for each in package.rglob("*.py")})
+    return digests.of_json({str(path.relative_to(package)): digests.of_file(path) for path in package.rglob("*.py")})
 
 
-def _outlast(lease: str, is_wanted: Callable[[], bool]) -> None:
-    _sessions[lease].watch(is_wanted)
+def _close_when_released(lease: str, is_leased: Callable[[], bool]) -> None:
+    _sessions[lease].watch(is_leased)
     with suppress(OrchestratorError, OSError):  # There is nobody left to tell.
         _sessions.pop(lease).close()

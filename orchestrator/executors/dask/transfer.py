@@ -25,13 +25,13 @@ from orchestrator.store import privacy, records
 from orchestrator.store.blobs import Blob, WrongContent, chunks_of
 from orchestrator.store.local import Store
 
-_PARCEL = 8 << 20
+_CHUNK = 8 << 20
 LEFT_BEHIND = ".git, virtual environments, output folders and unreadable files"
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A copy of a Tree: each file's hash and whether it is a program, and each link's target.
+    """A copy of a ModelFolder: each file's hash and whether it is a program, and each link's target.
 
     The `withheld` files, hidden ones and keys, have only their size and mode there until a step is seen to read them.
     """
@@ -49,21 +49,21 @@ class Folder:
 
 def send(worker: Worker, store: Store, hashes: Collection[str]) -> None:
     """Afterwards its store has these public blobs of ours."""
-    lacking = worker.chore(_lacking, [*hashes], True) if hashes else []
+    lacking = worker.call(_lacking, [*hashes], True) if hashes else []
     if lacking and store.remote:
-        for upload in [store.remote.offer_blob(each) for each in lacking]:
+        for upload in [store.remote.offer_blob(sha256) for sha256 in lacking]:
             upload.result()
-        lacking = worker.chore(_lacking, lacking, True)
-    _post(worker, {each: store.blobs.path(each) for each in lacking})
+        lacking = worker.call(_lacking, lacking, True)
+    _upload(worker, {sha256: store.blobs.path(sha256) for sha256 in lacking})
 
 
 def send_files(worker: Worker, paths: Mapping[str, Path]) -> None:
     """By hash, and never through the cache."""
-    _post(worker, {each: paths[each] for each in worker.chore(_lacking, [*paths], False)})
+    _upload(worker, {sha256: paths[sha256] for sha256 in worker.call(_lacking, [*paths], False)})
 
 
 def send_privately(worker: Worker, store: Store, hashes: Collection[str]) -> None:
-    send_files(worker, {each: store.blobs.path(each) for each in hashes})
+    send_files(worker, {sha256: store.blobs.path(sha256) for sha256 in hashes})
 
 
 def fetch(worker: Worker, store: Store, blobs: Iterable[Blob], public: Iterable[Blob] = ()) -> None:
@@ -71,18 +71,18 @@ def fetch(worker: Worker, store: Store, blobs: Iterable[Blob], public: Iterable[
     store.obtain({blob.sha256: blob.size for blob in public})
     lacking = [blob for blob in set(blobs) if not store.blobs.intact(blob.sha256)]
     try:
-        for batch in _batches(blob for blob in lacking if blob.size <= _PARCEL):
-            for sha256, content in zip(batch, worker.chore(_contents, batch), strict=True):
+        for batch in _batches(blob for blob in lacking if blob.size <= _CHUNK):
+            for sha256, content in zip(batch, worker.call(_contents, batch), strict=True):
                 store.blobs.add([content], sha256)
         for blob in lacking:
-            if blob.size > _PARCEL:
-                store.blobs.add(parcels(worker, blob.sha256, blob.size), blob.sha256)
+            if blob.size > _CHUNK:
+                store.blobs.add(download(worker, blob.sha256, blob.size), blob.sha256)
     except WrongContent as error:
         raise InfrastructureError(f"a file from worker {worker.name} is damaged", "Run it again.") from error
 
 
-def parcels(worker: Worker, sha256: str, size: int) -> Iterator[bytes]:
-    return (worker.chore(_parcel, sha256, start) for start in range(0, size, _PARCEL))
+def download(worker: Worker, sha256: str, size: int) -> Iterator[bytes]:
+    return (worker.call(_read_chunk, sha256, start) for start in range(0, size, _CHUNK))
 
 
 def has_commit(session: WorkerSession, commit: str) -> bool:
@@ -105,7 +105,10 @@ def folder_of(tree: ModelFolder, needed: Collection[str]) -> Folder:
 
     A hidden file that is `needed` brings the others of its hidden folder, which may be a data set, but no key.
     """
-    folders, found, links, withheld = [], {}, {}, {}
+    folders = []
+    found = {}
+    links = {}
+    withheld = {}
     allowed = {None, *map(privacy.hidden_part, needed)}
     pending = [*tree.visible] if tree.visible is not None else _entries(tree.root, "")
     while pending:
@@ -160,17 +163,19 @@ def _entries(folder: Path, prefix: str) -> list[str]:
     return [prefix + path.name for path in ownership.listing(folder)]
 
 
-def _post(worker: Worker, paths: Mapping[str, Path]) -> None:
-    """Small files share a parcel, and a large one takes several."""
-    delivery, room = secrets.token_hex(8), _PARCEL
-    parcel: list[tuple[str, bytes | None]] = []
+def _upload(worker: Worker, paths: Mapping[str, Path]) -> None:
+    """Small files share a chunk, and a large one takes several."""
+    delivery = secrets.token_hex(8)
+    room = _CHUNK
+    chunk: list[tuple[str, bytes | None]] = []
     for sha256, piece in _pieces(paths):
-        parcel.append((sha256, piece))
+        chunk.append((sha256, piece))
         if (room := room - len(piece or b"")) <= 0:
-            worker.chore(_accept, delivery, parcel)
-            parcel, room = [], _PARCEL
-    if parcel:
-        worker.chore(_accept, delivery, parcel)
+            worker.call(_accept, delivery, chunk)
+            chunk = []
+            room = _CHUNK
+    if chunk:
+        worker.call(_accept, delivery, chunk)
 
 
 def _pieces(paths: Mapping[str, Path]) -> Iterable[tuple[str, bytes | None]]:
@@ -182,29 +187,31 @@ def _pieces(paths: Mapping[str, Path]) -> Iterable[tuple[str, bytes | None]]:
 
 def _batches(blobs: Iterable[Blob]) -> Iterator[list[str]]:
     """An evaluation set is thousands of small files, too many for a call each."""
-    batch, size = [], 0
+    batch = []
+    size = 0
     for blob in blobs:
         batch.append(blob.sha256)
         size += blob.size
-        if size >= _PARCEL:
+        if size >= _CHUNK:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
 
 def _contents(session: WorkerSession, hashes: Sequence[str]) -> list[bytes]:
-    return [session.store.blobs.path(each).read_bytes() for each in hashes]
+    return [session.store.blobs.path(sha256).read_bytes() for sha256 in hashes]
 
 
 def _lacking(session: WorkerSession, hashes: Sequence[str], ask_the_cache: bool) -> list[str]:
     if ask_the_cache:
         session.store.obtain(dict.fromkeys(hashes))
-    return [each for each in hashes if not session.store.blobs.intact(each)]
+    return [sha256 for sha256 in hashes if not session.store.blobs.intact(sha256)]
 
 
-def _accept(session: WorkerSession, delivery: str, parcel: Sequence[tuple[str, bytes | None]]) -> None:
-    for sha256, piece in parcel:
+def _accept(session: WorkerSession, delivery: str, chunk: Sequence[tuple[str, bytes | None]]) -> None:
+    for sha256, piece in chunk:
         with (path := session.scratch / f"{delivery}-{sha256}").open("ab") as file:
             file.write(piece or b"")
         if piece is None:
@@ -216,6 +223,6 @@ def _accept(session: WorkerSession, delivery: str, parcel: Sequence[tuple[str, b
                 path.unlink()
 
 
-def _parcel(session: WorkerSession, sha256: str, start: int) -> bytes:
+def _read_chunk(session: WorkerSession, sha256: str, start: int) -> bytes:
     with session.store.blobs.path(sha256).open("rb") as file:
-        return os.pread(file.fileno(), _PARCEL, start)
+        return os.pread(file.fileno(), _CHUNK, start)

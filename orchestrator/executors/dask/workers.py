@@ -42,22 +42,26 @@ class Worker:
     """`load` and `images` are kept by whoever places steps on it."""
 
     def __init__(self, client: Any, address: str, lease: Any, about: About) -> None:
-        self.address, self.about, self.name = address, about, about.name
+        self.address = address
+        self.about = about
+        self.name = about.name
         self.lost_at: float | None = None
         self.load = 0
         self.images: set[str] = set()
-        self._client, self._lease = client, lease
+        self._client = client
+        self._lease = lease
 
-    def chore(self, function: Callable[Concatenate[WorkerSession, P], T], *arguments: P.args, **_: P.kwargs) -> T:
+    def call(self, function: Callable[Concatenate[WorkerSession, P], T], *arguments: P.args, **_: P.kwargs) -> T:
         """Calls `function` there, at once. It raises what the function does, or Lost."""
-        call = (session.chore, self._lease.key, pickle.dumps((function, arguments)))
+        call = (session.call_now, self._lease.key, pickle.dumps((function, arguments)))
         return cast(T, self._answer(lambda: self._client.run(*call, workers=[self.address])[self.address]))
 
     def step(
         self, name: str, function: Callable[Concatenate[WorkerSession, P], T], *arguments: P.args, **_: P.kwargs
     ) -> T:
         """The same, on one of its threads, when one is free. Dask's dashboard shows it under `name`."""
-        call, tasks = (session.step, self._lease.key, pickle.dumps((function, arguments))), []
+        call = (session.call_queued, self._lease.key, pickle.dumps((function, arguments)))
+        tasks = []
 
         def submit() -> Any:
             tasks.append(self._client.submit(*call, key=f"{name}-{secrets.token_hex(16)}", workers=[self.address]))
@@ -82,7 +86,8 @@ class Worker:
     def _answer(self, call: Callable[[], Any]) -> Any:
         from distributed import KilledWorker
 
-        outcome, pickled = _in_background(call), b""
+        outcome = _in_background(call)
+        pickled = b""
         while self.lost_at is None and not wait([outcome], 0.1).done:
             cancellation.check()
         try:
@@ -107,51 +112,57 @@ class Workers:
     def __init__(self, client: Any, cache: CacheAddress | None) -> None:
         self.unfit: dict[str, str] = {}
         self.is_connected = True
-        self._client, self._cache = client, cache
+        self._client = client
+        self._cache = cache
         self._known: dict[str, Worker] = {}
-        self._greetings: dict[str, Future[None]] = {}
+        self._handshakes: dict[str, Future[None]] = {}
         self._over = threading.Event()
 
     @property
     def everyone(self) -> list[Worker]:
         """By name, the lost ones too."""
-        return sorted(self._known.copy().values(), key=lambda each: each.name)
+        return sorted(self._known.copy().values(), key=lambda worker: worker.name)
 
     @property
     def living(self) -> list[Worker]:
-        return [each for each in self.everyone if each.lost_at is None]
+        return [worker for worker in self.everyone if worker.lost_at is None]
 
     def start(self) -> None:
         """Returns once each worker that is there now has answered or gone."""
-        self._look()
-        greetings = dict(self._greetings)
+        self._refresh()
+        handshakes = dict(self._handshakes)
         _in_background(self._watch)
-        while self.is_connected and any(not each.done() for at, each in greetings.items() if at in self._present):
+        while self.is_connected and any(
+            not handshake.done() for at, handshake in handshakes.items() if at in self._present
+        ):
             cancellation.sleep(0.05)
 
     def stop(self) -> None:
         self._over.set()
-        wait([_in_background(each.end) for each in self.living if self.is_connected], _CLOSE_SECONDS)
+        wait([_in_background(worker.end) for worker in self.living if self.is_connected], _CLOSE_SECONDS)
 
     def _watch(self) -> None:
         while self.is_connected and not self._over.wait(_POLL_SECONDS):
-            self._look()
+            self._refresh()
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
         self._present: set[str]
         try:
             self._present = set(self._client.nthreads(callback_timeout=_CONNECT_SECONDS * 6))
         except Exception:  # Dask has no one class for a scheduler that has gone.
-            self._present, self.is_connected = set(), False
-        for each in self.living:
-            if each.address not in self._present:
-                each.give_up()
+            self._present = set()
+            self.is_connected = False
+        for worker in self.living:
+            if worker.address not in self._present:
+                worker.give_up()
         # One that is restarted on a fixed port comes back under the same address.
-        self._greetings = {address: each for address, each in self._greetings.items() if address in self._present}
-        for address in self._present - self._greetings.keys():
-            self._greetings[address] = _in_background(self._greet, address)
+        self._handshakes = {
+            address: handshake for address, handshake in self._handshakes.items() if address in self._present
+        }
+        for address in self._present - self._handshakes.keys():
+            self._handshakes[address] = _in_background(self._begin_session, address)
 
-    def _greet(self, address: str) -> None:
+    def _begin_session(self, address: str) -> None:
         client = self._client
         try:
             lease = client.scatter("lease", workers=[address], hash=False, timeout=_CONNECT_SECONDS)
@@ -177,7 +188,7 @@ def connected(address: str, cache: CacheAddress | None) -> Iterator[Workers]:
         raise InputError(
             "--cluster needs Dask, which is not installed", "Install orchestrator's extra `cluster`."
         ) from None
-    with _hushed():
+    with _without_dask_logs():
         try:
             with progress.activity(f"connect to the cluster at {address}"):
                 client = Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False, name="orchestrator")
@@ -206,18 +217,20 @@ def _where(address: str) -> dict[str, str]:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _without_dask_logs() -> Iterator[None]:
     """Dask logs a traceback for each connection that breaks. We say in a line what came of it."""
-    loggers = {each: each.level for each in map(logging.getLogger, ("distributed", "distributed.client", "tornado"))}
-    for each in loggers:
-        each.setLevel(logging.CRITICAL + 1)
+    loggers = {
+        logger: logger.level for logger in map(logging.getLogger, ("distributed", "distributed.client", "tornado"))
+    }
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL + 1)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"distributed\.")
             yield
     finally:
-        for each, level in loggers.items():
-            each.setLevel(level)
+        for logger, level in loggers.items():
+            logger.setLevel(level)
 
 
 def _in_background(work: Callable[..., T], *arguments: object) -> Future[T]:
@@ -247,10 +260,11 @@ class Placer:
             return architecture in worker.about.architectures and not (natively and worker.about.native != architecture)
 
         while workers.is_connected and not (found := [*filter(suits, workers.living)]):
-            lost = [each.lost_at for each in workers.everyone if suits(each) and each.lost_at]
+            lost = [worker.lost_at for worker in workers.everyone if suits(worker) and worker.lost_at]
             if not lost or time.monotonic() > max(lost) + _RESTART_SECONDS:
                 raise InfrastructureError(
-                    f"no worker can run {what}, which needs {'native ' * natively}{architecture}: {self._roll_call()}",
+                    f"no worker can run {what}, which needs {'native ' * natively}{architecture}: "
+                    f"{self._describe_workers()}",
                     "Start `dask worker` on such a machine. One whose engine emulates it says so with "
                     "`--resources amd64=1,arm64=1`.",
                 )
@@ -273,13 +287,13 @@ class Placer:
     def _claimed(self, what: str, architecture: str, image: str) -> Iterator[Worker]:
         """One with a free thread, and among those one that has the image already."""
 
-        def burden(worker: Worker) -> tuple[int, bool, float]:
+        def rank(worker: Worker) -> tuple[int, bool, float]:
             share = worker.load / worker.about.threads
             return int(share), image not in worker.images, share
 
         able = self.able(f"the {what}", architecture)
         with self._lock:
-            worker = min(able, key=burden)
+            worker = min(able, key=rank)
             worker.load += 1
             worker.images.add(image)
         try:
@@ -288,11 +302,11 @@ class Placer:
             with self._lock:
                 worker.load -= 1
 
-    def _roll_call(self) -> str:
-        said = [
-            f"{each.name} "
-            + ("was lost" if each.lost_at else f"runs {' and '.join(each.about.architectures) or 'no image'}")
-            + (f" ({each.about.lack})" if each.about.lack else "")
-            for each in self.workers.everyone
+    def _describe_workers(self) -> str:
+        states = [
+            f"{worker.name} "
+            + ("was lost" if worker.lost_at else f"runs {' and '.join(worker.about.architectures) or 'no image'}")
+            + (f" ({worker.about.lack})" if worker.about.lack else "")
+            for worker in self.workers.everyone
         ]
-        return "; ".join([*said, *(f"{at} is left out" for at in self.workers.unfit)]) or "the cluster has no workers"
+        return "; ".join([*states, *(f"{at} is left out" for at in self.workers.unfit)]) or "the cluster has no workers"

@@ -48,7 +48,7 @@ class TosaLowering(Lowering):
 
     def lower(self, exported: Any) -> Any:
         _DUMPS.mkdir()
-        reasons = _hear_rejections()
+        reasons = _record_rejections()
         edge = exir.to_edge_transform_and_lower(
             exported,
             partitioner=self.partitioners(),
@@ -62,44 +62,50 @@ class TosaLowering(Lowering):
 
     def _keep(self, program: Any, reasons: dict[str, str]) -> None:
         KEPT.mkdir()
-        graph, on_cpu, delegates = program.graph_module, [], list[str]()
+        graph = program.graph_module
+        on_cpu = []
+        delegates = list[str]()
         for node in graph.graph.nodes:
             if node.op == "get_attr" and hasattr(lowered := getattr(graph, node.target), "backend_id"):
-                tags = (each.meta.get("delegation_tag") for each in lowered.original_module.graph.nodes)
+                tags = (inner.meta.get("delegation_tag") for inner in lowered.original_module.graph.nodes)
                 (dump,) = _DUMPS.glob(f"output_{next(filter(None, tags))}_*.tosa")
                 shutil.copyfile(dump, KEPT / f"{len(delegates)}.tosa")
                 delegates.append(node.name)
             elif node.op == "call_function" and hasattr(node.target, "_schema"):
                 name = node.target._schema.name
-                usual = "It converts values at the delegate's edge." if "quantize" in name else "No reason was given."
-                on_cpu.append({"name": name, "reason": usual if "quantize" in name else reasons.get(node.name, usual)})
+                if "quantize" in name:
+                    reason = "It converts values at the delegate's edge."
+                else:
+                    reason = reasons.get(node.name, "No reason was given.")
+                on_cpu.append({"name": name, "reason": reason})
         (KEPT / "lowering.json").write_text(json.dumps({"flags": self._flags, "on_cpu": on_cpu}))
         torch.save(_portable(program, delegates), KEPT / "graph.pt")
 
 
-def _hear_rejections() -> dict[str, str]:
+def _record_rejections() -> dict[str, str]:
     """It fills with each node's name and the partitioner's reason, which otherwise goes only to the log."""
     reasons: dict[str, str] = {}
     report = WhyNoPartitionReporter.report_reject
 
-    def heard(reporter: Any, node: Any, reason: str) -> None:
+    def record(reporter: Any, node: Any, reason: str) -> None:
         reasons.setdefault(node.name, " ".join(reason.split()))
         report(reporter, node, reason)
 
-    WhyNoPartitionReporter.report_reject = heard
+    WhyNoPartitionReporter.report_reject = record
     return reasons
 
 
 def _portable(program: Any, delegates: list[str]) -> dict[str, Any]:
     """The lowered graph as plain data, for tosa_reference.py. A reference to a node is a set of its name."""
-    signature, tensors_ = program.graph_signature, {**program.state_dict, **program.constants}
+    signature = program.graph_signature
+    constants = {**program.state_dict, **program.constants}
     nodes: list[tuple[Any, ...]] = []
     for node in program.graph.nodes:
-        arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), lambda each: {each.name})
+        arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), lambda source: {source.name})
         if node.op == "call_function" and "call_delegate" in str(node.target):
             # A graph takes and gives each tensor in the order that it has in memory.
-            results = [(list(each.shape), each.dim_order()) for each in node.meta["val"]]
-            orders = [each.meta["val"].dim_order() for each in node.args[1:]]
+            results = [(list(value.shape), value.dim_order()) for value in node.meta["val"]]
+            orders = [source.meta["val"].dim_order() for source in node.args[1:]]
             nodes.append(
                 (node.name, delegates.index(node.args[0].name), arguments[1:], {"results": results, "orders": orders})
             )
@@ -113,15 +119,15 @@ def _portable(program: Any, delegates: list[str]) -> dict[str, Any]:
             nodes.append((node.name, name, arguments, keywords))
     return {
         "nodes": [(name, target, _plain(arguments), _plain(keywords)) for name, target, arguments, keywords in nodes],
-        "constants": {each.arg.name: tensors_[each.target] for each in signature.input_specs if each.target},
-        "inputs": [each.arg.name for each in signature.input_specs if not each.target],
+        "constants": {spec.arg.name: constants[spec.target] for spec in signature.input_specs if spec.target},
+        "inputs": [spec.arg.name for spec in signature.input_specs if not spec.target],
         "outputs": len(signature.user_outputs),
     }
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     return [*map(_plain, value)] if isinstance(value, list | tuple) else value
 
 

@@ -75,8 +75,8 @@ def run(doing: str, command: Sequence[str], settings: Mapping[str, str], folder:
 
 def unused(outputs: Sequence[str], overrides: Sequence[str]) -> list[str]:
     """The variables that none of these runs of CMake used. One of the experiment's `overrides` among them fails."""
-    lists = ["".join(_UNUSED.findall(each)[-1:]).split() for each in outputs]
-    names = [name for name in lists[0] if all(name in each for each in lists)]
+    lists = ["".join(_UNUSED.findall(output)[-1:]).split() for output in outputs]
+    names = [name for name in lists[0] if all(name in found for found in lists)]
     if ignored := [name for name in names if name in overrides]:
         raise protocol.Failure(
             f"CMake did not use the variable {', '.join(ignored)}", "Check its spelling under `cmake`."
@@ -100,10 +100,10 @@ def kleidiai() -> Path | None:
 def report_ccache() -> None:
     """In the log alone: which files missed is no part of the result."""
     entries = _STATS.read_text(errors="replace").split("# ")[1:] if _STATS.exists() else []
-    entries = [each for each in entries if "/Modules/CMake" not in each]  # CMake's own probes of the compiler.
-    missed = sorted(each.partition("\n")[0].removeprefix(f"{SOURCE}/") for each in entries if "\ncache_miss" in each)
-    hits = sum("cache_hit\n" in each for each in entries)
-    unchanged = sum("\ndirect_cache_hit\n" in each for each in entries)
+    entries = [entry for entry in entries if "/Modules/CMake" not in entry]  # CMake's own probes of the compiler.
+    missed = sorted(entry.partition("\n")[0].removeprefix(f"{SOURCE}/") for entry in entries if "\ncache_miss" in entry)
+    hits = sum("cache_hit\n" in entry for entry in entries)
+    unchanged = sum("\ndirect_cache_hit\n" in entry for entry in entries)
     if missed or hits:
         print(
             f"ccache had {hits} of {hits + len(missed)} files, {unchanged} of them without the preprocessor."

@@ -83,11 +83,12 @@ def _load_address(elf: Any, section: Any) -> int:
 
 def _environment(tree: Path, request: dict[str, Any]) -> dict[str, str]:
     """The build asks a program named `python` for the model's operators, which takes a wheel's compiled reader."""
-    package, programs = compiling.WORK / "site/executorch", compiling.WORK / "bin"
+    package = compiling.WORK / "site/executorch"
+    programs = compiling.WORK / "bin"
     shutil.copytree(tree / "codegen", package / "codegen", copy_function=shutil.copyfile)
     with zipfile.ZipFile(protocol.IN / "executorch.whl") as wheel:
-        wanted = ("executorch/codegen/tools/selective_build.", "executorch/lib/libexecutorch.so")
-        wheel.extractall(package.parent, [name for name in wheel.namelist() if name.startswith(wanted)])
+        prefixes = ("executorch/codegen/tools/selective_build.", "executorch/lib/libexecutorch.so")
+        wheel.extractall(package.parent, [name for name in wheel.namelist() if name.startswith(prefixes)])
     programs.mkdir()
     (programs / "python").symlink_to(sys.executable)
     path = f"{programs}:/opt/gnu-arm/bin:{os.environ['PATH']}"
@@ -113,7 +114,8 @@ def _kconfig_warnings(output: str) -> str:
 
 
 def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> list[str]:
-    top, app = Path("/src"), Path(request["app"])
+    top = Path("/src")
+    app = Path(request["app"])
     (top / "manifest/west.yml").write_text(json.dumps(request["manifest"], indent=1))
     (top / ".west/config").write_text(
         f"[manifest]\npath = manifest\n[zephyr]\nbase = {request['base'].removeprefix('/src/')}\n"
@@ -126,8 +128,8 @@ def _zephyr(request: dict[str, Any], tree: Path, settings: dict[str, str]) -> li
     banner = {"CONFIG_BOOT_BANNER": "y", "CONFIG_BOOT_BANNER_STRING": f'"{request["banner"]}"'}
     for name, symbols in (("derived", pools | request["npu"] | banner), ("own", request["kconfig"])):
         (compiling.WORK / f"{name}.conf").write_text("".join(f"{key}={value}\n" for key, value in symbols.items()))
-    fragments = [each for each in request["overlays"] if each.endswith(".conf")]
-    overlays = [each for each in request["overlays"] if each not in fragments]
+    fragments = [path for path in request["overlays"] if path.endswith(".conf")]
+    overlays = [path for path in request["overlays"] if path not in fragments]
     variables = {
         "ET_PTE_FILE_PATH": MODEL,
         "EXTRA_CONF_FILE": ";".join([f"{compiling.WORK}/derived.conf", *fragments, f"{compiling.WORK}/own.conf"]),
@@ -210,7 +212,8 @@ def _footprint(elf: Path, needs: dict[str, int]) -> dict[str, int]:
 def build(request: dict[str, Any]) -> dict[str, Any]:
     tree = Path(request["tree"])
     FIRMWARE.mkdir(parents=True)
-    outputs = (_zephyr if "board" in request else _bare_metal)(request, tree, _environment(tree, request))
+    settings = _environment(tree, request)
+    outputs = _zephyr(request, tree, settings) if "board" in request else _bare_metal(request, tree, settings)
     compiling.unused(outputs, request["overrides"])
     if not (elf := FIRMWARE / "firmware.elf").is_file():
         raise protocol.Failure("the build made no ELF file")

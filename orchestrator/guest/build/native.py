@@ -21,7 +21,7 @@ _KEPT = ("HOME", "USER", "TMPDIR", "DEVELOPER_DIR", "JAVA_HOME", "ANDROID_HOME",
 
 def _python(workspace: Path, wheels: list[Path]) -> Path:
     """An environment that is made once for each set of wheels, which are unpacked and need no pip."""
-    name = hashlib.sha256(repr([sys.version, sys.executable, [each.name for each in wheels]]).encode()).hexdigest()
+    name = hashlib.sha256(repr([sys.version, sys.executable, [wheel.name for wheel in wheels]]).encode()).hexdigest()
     folder = workspace / "python" / name[:16]
     if not folder.is_dir():
         folder.parent.mkdir(exist_ok=True)

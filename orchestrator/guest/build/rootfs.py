@@ -30,7 +30,9 @@ def add_linux(machine: str, more: Iterable[str] = (), compiler: str | None = Non
     """
     if machine not in _LOADERS:
         return
-    debians, loader, needed = f"{machine}-linux-gnu-g++", _LOADERS[machine], set(more)
+    debians = f"{machine}-linux-gnu-g++"
+    loader = _LOADERS[machine]
+    needed = set(more)
     _add_from(debians, loader)
     for name in sorted({*_SYSTEM, *needed} - {Path(loader).name}):
         _add_from(debians, f"lib/{machine}-linux-gnu/{name}")

@@ -22,18 +22,19 @@ OWN = protocol.IN / "own"
 def _unpack(machine: str) -> Path:
     folder = Path("/tmp") / machine
     with zipfile.ZipFile(protocol.IN / f"sdk-{machine}.whl") as wheel:
-        wanted = ("executorch/include/", "executorch/lib/", "executorch/version.py")
-        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(wanted)])
+        prefixes = ("executorch/include/", "executorch/lib/", "executorch/version.py")
+        wheel.extractall(folder, [name for name in wheel.namelist() if name.startswith(prefixes)])
     return folder / "executorch"
 
 
 class _Compiler:
     def __init__(self, machine: str, sdk: Path, own: dict[str, Any]) -> None:
-        self._machine, self.sdk = machine, sdk
+        self._machine = machine
+        self.sdk = sdk
         self._flags = [
             *("-O2", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED", "-DET_USE_THREADPOOL"),
             *("-isystem", f"{sdk}/include", "-isystem", f"{sdk}/include/executorch/runtime/core/portable_type/c10"),
-            *(f"-I{OWN / each}" for each in own["folders"]),
+            *(f"-I{OWN / folder}" for folder in own["folders"]),
         ]
         self._numbers = itertools.count()
 
@@ -65,7 +66,8 @@ class _Registry:
     """A cross-built runner cannot run here, so this asks the host's build of the same libraries what they register."""
 
     def __init__(self, compiler: _Compiler) -> None:
-        self._compiler, self._main = compiler, compiler.compile(protocol.GUEST / "registry.cpp")
+        self._compiler = compiler
+        self._main = compiler.compile(protocol.GUEST / "registry.cpp")
 
     def of(self, libraries: list[str], objects: Sequence[Path] = ()) -> dict[str, list[str]]:
         program = Path("/tmp/registry")
@@ -82,7 +84,7 @@ class _Registry:
             raise protocol.Failure(message, kind=protocol.kind_of_exit(done.returncode))
         lines = [line.partition(" ") for line in done.stdout.splitlines()]
         return {
-            f"{kind}s": sorted({name for each, _, name in lines if each == kind}) for kind in ("backend", "operator")
+            f"{kind}s": sorted({name for found, _, name in lines if found == kind}) for kind in ("backend", "operator")
         }
 
 
@@ -93,8 +95,8 @@ def _selected(libraries: list[str], needs: dict[str, Any], registry: _Registry, 
     def supplies(names: list[str], objects: Sequence[Path] = ()) -> set[str]:
         return {*itertools.chain(*registry.of([*core, *names], objects).values())}
 
-    wanted = {*needs["backends"], *needs["operators"]} - supplies([], own)
-    return [name for name in libraries if name in core or wanted & supplies([name])]
+    needed = {*needs["backends"], *needs["operators"]} - supplies([], own)
+    return [name for name in libraries if name in core or needed & supplies([name])]
 
 
 def _add(sdk: Path, libraries: list[str]) -> None:
@@ -105,9 +107,11 @@ def _add(sdk: Path, libraries: list[str]) -> None:
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
     machine, libraries, own, needs = (request[key] for key in ("machine", "libraries", "own", "needs"))
-    compilers = {each: _Compiler(each, _unpack(each), own) for each in {machine, platform.machine()}}
-    compiler, registry, is_native = compilers[machine], _Registry(compilers[platform.machine()]), len(compilers) == 1
-    added = [compiler.compile(OWN / each) for each in own["sources"]]
+    compilers = {name: _Compiler(name, _unpack(name), own) for name in {machine, platform.machine()}}
+    compiler = compilers[machine]
+    registry = _Registry(compilers[platform.machine()])
+    is_native = len(compilers) == 1
+    added = [compiler.compile(OWN / source) for source in own["sources"]]
     objects = [compiler.compile(OWN / own["program"] if own["program"] else protocol.GUEST / "runner.cpp"), *added]
     flags = ["-Wl,-rpath,$ORIGIN/lib"]
     if hidden := request["hidden_hwcap2"]:

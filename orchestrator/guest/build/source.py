@@ -32,16 +32,16 @@ def _own_variables(request: dict[str, Any]) -> dict[str, str]:
     variables = {
         "CMAKE_PROJECT_executorch_INCLUDE": str(protocol.GUEST / "own_runner.cmake"),
         "OWN_PROGRAM": str(folder / own["program"] if own["program"] else program),
-        "OWN_SOURCES": ";".join(str(folder / each) for each in own["sources"]),
-        "OWN_FOLDERS": ";".join(str(folder / each) for each in own["folders"]),
+        "OWN_SOURCES": ";".join(str(folder / name) for name in own["sources"]),
+        "OWN_FOLDERS": ";".join(str(folder / name) for name in own["folders"]),
     }
     if (needs := request["needs"]) and needs["known"]:
         left_out = ["optimized_native_cpu_ops_lib", "portable_ops_lib"]
         left_out += [] if needs["backends"] else ["executorch_backends"]
-        if not any(each.startswith("quantized_decomposed::") for each in needs["operators"]):
+        if not any(name.startswith("quantized_decomposed::") for name in needs["operators"]):
             left_out.append("quantized_ops_lib")
         variables["OWN_LEFT_OUT"] = ";".join(left_out)
-        if operators := [each for each in needs["operators"] if each.startswith(_SELECTABLE)]:
+        if operators := [name for name in needs["operators"] if name.startswith(_SELECTABLE)]:
             variables["EXECUTORCH_SELECT_OPS_LIST"] = ",".join(operators)
     return variables
 
@@ -87,7 +87,8 @@ def _check_sme(request: dict[str, Any], cache: dict[str, str], compiler: str) ->
     if not _is_on(cache.get("EXECUTORCH_BUILD_XNNPACK", "")):
         return
     for feature in ("SME2", "SME"):
-        name, compiled = f"XNNPACK_ENABLE_ARM_{feature}", _defines(f"XNN_ENABLE_ARM_{feature}")
+        name = f"XNNPACK_ENABLE_ARM_{feature}"
+        compiled = _defines(f"XNN_ENABLE_ARM_{feature}")
         # On Arm the default counts as a request. Elsewhere only the preset's own word does.
         asked = (cache if request["machine"] == "aarch64" else request["variables"]).get(name)
         if asked is not None and _is_on(asked) and compiled != {"1"}:
@@ -125,7 +126,8 @@ def _gather(program: Path, system: str, machine: str) -> None:
             path.name: path
             for path in Path("/opt/ndk").glob(f"toolchains/*/*/*/sysroot/usr/lib/{machine}-*/libc++_shared.so")
         }
-    pending, seen = _libraries(program, system), set()
+    pending = _libraries(program, system)
+    seen = set()
     while pending:
         if (name := pending.pop()) in own and name not in seen:
             rootfs.add(own[name], f"runner/lib/{name}")
@@ -143,7 +145,7 @@ def _add_qualcomms(cache: dict[str, str]) -> None:
             "aarch64-android/libQnnSystem.so",
             "hexagon-*/unsigned/libQnnHtp*Skel.so",
         )
-        for path in (each for pattern in patterns for each in Path(sdk, "lib").glob(pattern)):
+        for path in (library for pattern in patterns for library in Path(sdk, "lib").glob(pattern)):
             rootfs.add(path, f"runner/lib/{path.name}")
 
 
@@ -172,7 +174,8 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     is_watched = compiling.SALT in os.environ and compiling.SALT not in request["environment"]
     settings = compiling.environment(request["environment"], direct=is_watched)
     unused = _configure(request, settings)
-    cache, compiler = _cache(), _compiler("_ID", "_VERSION")
+    cache = _cache()
+    compiler = _compiler("_ID", "_VERSION")
     _check_sme(request, cache, compiler)
     configuration = ["--config", cache.get("CMAKE_BUILD_TYPE") or "Release"]
     if request.get("installs") or not request["runs"]:
@@ -181,7 +184,8 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     else:
         _compile([*configuration, *_targets(request, cache)], settings)
 
-    strip, full_size = cache.get("CMAKE_STRIP") or "strip", None
+    strip = cache.get("CMAKE_STRIP") or "strip"
+    full_size = None
     if program := _program("executor_runner", configuration[1]):
         _gather(program, request["system"], request["machine"])
         if selected := _program("selected_runner", configuration[1]):

@@ -42,7 +42,7 @@ def _read_samples(
     what: str, data: Mapping[str, Any], example: tensors.Inputs, limit: int | None = None
 ) -> list[Sample]:
     """`data` has `files`, or a function's `file` and `name`. No more is loaded than `limit` asks for."""
-    samples = [_sample(*each, example) for each in itertools.islice(_items(what, data), limit)]
+    samples = [_sample(*item, example) for item in itertools.islice(_items(what, data), limit)]
     if not samples:
         raise protocol.Failure(f"the {what} set is empty: {data['name']}() gave no sample", _FORMS)
     return samples
@@ -59,7 +59,7 @@ def _items(what: str, data: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         raise protocol.Failure(
             f"{data['name']}() returned a {type(given).__name__}, not a list or iterator of samples", _FORMS
         )
-    yield from ((f"{what} sample {index}", each) for index, each in enumerate(given))
+    yield from ((f"{what} sample {index}", item) for index, item in enumerate(given))
 
 
 def _load(name: str) -> Any:
@@ -82,7 +82,7 @@ def _sample(origin: str, item: Any, example: tensors.Inputs) -> Sample:
     if isinstance(item, Mapping) and "inputs" in item:
         item, label = item["inputs"], item.get("label")
     inputs = tuple(map(_tensor, item if isinstance(item, tuple | list) else [item]))
-    if not any(getattr(each, "dtype", None) == torch.float64 for each in tensors.leaves(example)):
+    if not any(getattr(leaf, "dtype", None) == torch.float64 for leaf in tensors.leaves(example)):
         inputs = tensors.cast(inputs, torch.float64, torch.float32)  # It is what NumPy saves unless told.
     # A label that is a view would be saved with all that it is a view of.
     (label,) = tensors.copied((_tensor(label),))
@@ -111,13 +111,15 @@ def _inputs_of(function: dict[str, str]) -> tensors.Inputs:
 
 def methods_of(module: Any, example: tensors.Inputs, request: dict[str, Any]) -> list[cases.Method]:
     """Each with its cases and its calibration."""
-    ranges, half = request.get("dynamic", {}), request["precision"] == "fp16"
+    ranges = request.get("dynamic", {})
+    half = request["precision"] == "fp16"
     methods = [cases.Method("forward", module, example, shapes.Shapes(module, example, ranges), half)]
     for name, function in request.get("methods", {}).items():
         if not callable(member := getattr(module, name, None)):
             raise protocol.Failure(f"`methods` names '{name}', which {type(module).__name__} does not have")
         # torch.export calls only `forward`. The twin shares the module's weights and buffers.
-        twin, inputs = copy.copy(module), _inputs_of(function)
+        twin = copy.copy(module)
+        inputs = _inputs_of(function)
         twin.__dict__["forward"] = member
         methods.append(cases.Method(name, twin, inputs, shapes.Shapes(twin, inputs, ranges), half))
     shapes.require_inputs(ranges, [method.shapes for method in methods])
@@ -149,7 +151,9 @@ def _add(method: cases.Method, case: cases.Case, name: str = "") -> None:
 
 def _read_own_data(method: cases.Method, request: dict[str, Any]) -> list[tensors.Inputs]:
     """Adds a case for each sample to check with, and returns those to calibrate with."""
-    given, evaluation, calibration = [], [], []
+    given = []
+    evaluation = []
+    calibration = []
     if function := request["inputs"]:
         given.append(Sample(f"what {function['name']}() returned", _inputs_of(function)))
     if request.get("evaluation"):
@@ -163,7 +167,8 @@ def _read_own_data(method: cases.Method, request: dict[str, Any]) -> list[tensor
         _add(method, method.case(sample.inputs))
     for sample in evaluation:
         case = method.case(sample.inputs)
-        case.label, case.is_scored = sample.label, True
+        case.label = sample.label
+        case.is_scored = True
         _add(method, case, sample.origin)
     method.samples = [case.inputs for case in method.cases]
     return [sample.inputs for sample in calibration]
@@ -243,7 +248,8 @@ def _add_call_sequences(methods: Sequence[cases.Method]) -> None:
         if method.writes:  # Any runner can make this one.
             repeated = _possible([cases.Call(method, method.cases[0].inputs)] * _CHECKED_CALLS)
             repeated.name = f"call {len(repeated.earlier) + 1} on the same inputs"
-            repeated.repeats, repeated.earlier = len(repeated.earlier) + 1, ()
+            repeated.repeats = len(repeated.earlier) + 1
+            repeated.earlier = ()
             method.cases.append(repeated)
         for order in orders:
             case = _possible(_calls(order, _CHECKED_CALLS, _CHECKED_CALLS_SEED, _checked_inputs))

@@ -23,8 +23,8 @@ def _opened(name: str) -> Path:
             target = folder.resolve()
             folder.unlink()
             folder.mkdir()
-            for each in target.iterdir() if target.is_dir() else ():
-                (folder / each.name).symlink_to(each)
+            for entry in target.iterdir() if target.is_dir() else ():
+                (folder / entry.name).symlink_to(entry)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -56,7 +56,7 @@ def _declare_quantized_operators() -> None:
             namespace, _, schema = entry["func"].partition("::")
             name, _, overload = schema.partition("(")[0].partition(".")
             if overload not in (
-                each.overload_name for each in torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
+                known.overload_name for known in torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
             ):
                 _kept.append(torch.library.Library(namespace, "FRAGMENT"))
                 _kept[-1].define(schema)

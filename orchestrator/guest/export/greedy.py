@@ -31,9 +31,10 @@ def _next_logits(module: Any, example: tuple[Any, ...], tokens: list[int]) -> An
 
 def generate(module: Any, example: tuple[Any, ...], prompt: list[int], count: int) -> dict[str, Any]:
     leaves = pytree.tree_leaves(example)
-    if len(leaves) not in (1, 2) or any(getattr(each, "dtype", 0) not in (torch.int32, torch.int64) for each in leaves):
+    if len(leaves) not in (1, 2) or any(getattr(leaf, "dtype", 0) not in (torch.int32, torch.int64) for leaf in leaves):
         raise protocol.Failure("a prompt needs a language model, and this one does not take tokens", _CONTRACT)
-    tokens, rows = list(prompt), list[Any]()
+    tokens = list(prompt)
+    rows = list[Any]()
     # The runner feeds the last new token too, for the call that it traces.
     for seen in range(1, len(prompt) + count + 1):
         try:

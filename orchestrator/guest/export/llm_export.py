@@ -19,7 +19,7 @@ from orchestrator.guest import protocol
 from orchestrator.guest.export import user_code
 
 _SCRATCH = Path("/tmp/export_llm")
-# The hub's names for a Llama's weights, and Meta's, which export_llm wants.
+# The hub's names for a Llama's weights, and Meta's, which export_llm expects.
 _RENAMED = {
     r"^model\.": "",
     "embed_tokens": "tok_embeddings",
@@ -55,15 +55,16 @@ def configured(request: dict[str, Any]) -> Any:
             OmegaConf.update(merged, key, value)
         config: Any = OmegaConf.to_object(merged)
     except (OmegaConfBaseException, ValueError) as error:
-        said = " ".join(" ".join(str(error).splitlines()[:2]).split())
-        raise protocol.Failure(f"this revision's export_llm refuses {file.name}: {said}") from error
+        cause = " ".join(" ".join(str(error).splitlines()[:2]).split())
+        raise protocol.Failure(f"this revision's export_llm refuses {file.name}: {cause}") from error
     for key in ("checkpoint", "params", "tokenizer_path"):
         if name := getattr(config.base, key):
             setattr(config.base, key, str(_found(name, f"base.{key}", file.parent)))
     if not config.base.checkpoint:
         config.base.checkpoint = _converted_checkpoint()
         config.base.params = config.base.params or _converted_params()
-    config.export.output_dir, config.export.output_name = str(_SCRATCH), "model.pte"
+    config.export.output_dir = str(_SCRATCH)
+    config.export.output_name = "model.pte"
     config.debug.generate_etrecord = True
     return config
 

@@ -35,7 +35,8 @@ def is_training(node: Any) -> bool:
 
 def delegated_shares(programs: Iterable[Any]) -> list[dict[str, Any]]:
     """One for each backend, in the order of their first calls. The last has no backend, if anything fell back."""
-    partitions, operators = Counter[str | None](), dict[str | None, Counter[str]]()
+    partitions = Counter[str | None]()
+    operators = dict[str | None, Counter[str]]()
     for program in programs:
         for backend, node in walk(program.graph_module):
             own = operators.setdefault(backend, Counter())
@@ -45,7 +46,7 @@ def delegated_shares(programs: Iterable[Any]) -> list[dict[str, Any]]:
                 partitions[backend] += 1
     return [
         {"backend": backend, "partitions": partitions[backend], "operators": dict(operators[backend])}
-        for backend in sorted(operators, key=lambda each: each is None)
+        for backend in sorted(operators, key=lambda name: name is None)
     ]
 
 

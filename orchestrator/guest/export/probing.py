@@ -53,7 +53,7 @@ class _Recorder(torch.fx.Interpreter):  # type: ignore[misc]
         value = super().run_node(node)
         if node.op == "placeholder" or self._varies.intersection(node.all_input_nodes):
             self._varies.add(node)
-            does_nothing = not _writes(node) and any(value is self.env[each] for each in node.all_input_nodes)
+            does_nothing = not _writes(node) and any(value is self.env[source] for source in node.all_input_nodes)
             if isinstance(value, torch.Tensor) and not does_nothing:
                 self.values[node] = tensors.as_array(value)
         return value
@@ -67,7 +67,7 @@ def _recorded(module: Any, inputs: tensors.Inputs) -> dict[Any, Any]:
 
 
 def _quantizers(node: Any) -> list[Any]:
-    return [each for each in node.users if str(each.target).endswith(".quantize_per_tensor.default")]
+    return [user for user in node.users if str(user.target).endswith(".quantize_per_tensor.default")]
 
 
 def _is_inside_a_quantized_pattern(node: Any) -> bool:
@@ -75,7 +75,7 @@ def _is_inside_a_quantized_pattern(node: Any) -> bool:
     if len(node.users) != 1 or _quantizers(node):
         return False
     (user,) = node.users
-    is_fed_int8 = any("dequantize_per_tensor.default" in str(each.target) for each in node.all_input_nodes)
+    is_fed_int8 = any("dequantize_per_tensor.default" in str(source.target) for source in node.all_input_nodes)
     return is_fed_int8 and bool(_quantizers(user)) and user.all_input_nodes == [node]
 
 
@@ -84,7 +84,8 @@ class Probe:
 
     def __init__(self, request: Mapping[str, Any], methods: Sequence[Any], trace: Callable[[Any], Any]) -> None:
         method, case = cases.in_order(methods)[request["case"]]
-        self.method, self._upto = dataclasses.replace(method, cases=[case]), request["upto"]
+        self.method = dataclasses.replace(method, cases=[case])
+        self._upto = request["upto"]
         self.method.calibration = [
             [cases.Call(self.method if call.method is method else call.method, call.inputs) for call in run]
             for run in method.calibration
@@ -110,13 +111,15 @@ class Probe:
         self._shown: list[int] = []
 
     def tapped(self, exported: Any) -> Any:
-        graph, present = exported.graph, dict(_keyed(exported.graph))
+        graph = exported.graph
+        present = dict(_keyed(exported.graph))
         taps = {
             node: key
             for key, node in present.items()
             if key in self._eager and not _is_inside_a_quantized_pattern(node)
         }
-        self._taps, order = list(taps.values()), list(taps)
+        self._taps = list(taps.values())
+        order = list(taps)
         for number, node in enumerate(order):  # It is the one part of a node that every pass is to hand on.
             _source(node).meta["custom"] = {**_source(node).meta.get("custom", {}), "tap": number}
         self._shown = list(range(len(order))) if self._upto is None else _crossing(order, self._upto)
@@ -128,7 +131,7 @@ class Probe:
         for node in reversed(body[max(map(body.index, values), default=len(body)) + 1 :]):
             graph.erase_node(node)
         exported.graph_signature.output_specs[:] = [
-            OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(each.name), None) for each in values
+            OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(value.name), None) for value in values
         ]
         exported.module_call_graph[0].signature.out_spec = pytree.tree_structure(tuple(values))
         exported.graph_module.recompile()
@@ -156,11 +159,12 @@ class Probe:
 
 def _crossing(order: Sequence[Any], upto: int) -> list[int]:
     """The last tap, and those before it that something after it needs."""
-    later, taps = set(order[upto + 1 :]), set(order)
+    later = set(order[upto + 1 :])
+    taps = set(order)
 
     def is_needed(node: Any) -> bool:
         return any(
-            each.op == "output" or each in later or (each not in taps and is_needed(each)) for each in node.users
+            user.op == "output" or user in later or (user not in taps and is_needed(user)) for user in node.users
         )
 
     return [number for number, node in enumerate(order[: upto + 1]) if number == upto or is_needed(node)]

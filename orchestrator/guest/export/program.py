@@ -38,7 +38,7 @@ def _blaming(what: str) -> Iterator[None]:
         raise protocol.Failure(f"{what}: {user_code.describe(error)}") from error
 
 
-def _settle() -> None:
+def _make_deterministic() -> None:
     """The same numbers on any machine: fixed seeds, one thread, and no kernels chosen by the CPU's model."""
     random.seed(_SEED)
     np.random.seed(_SEED)
@@ -115,12 +115,14 @@ def _quantize(methods: list[cases.Method], plan: Any, shared: set[str]) -> None:
             plan.activations(_traced(method, shared), functools.partial(calibrate, method)) for method in methods
         ]
         for method, module in zip(methods, modules, strict=True):
-            method.module, method.writes = module, shared
+            method.module = module
+            method.writes = shared
 
 
 def _write_case(program: Any, method: cases.Method, case: cases.Case, folder: Path) -> dict[str, Any]:
     """The inputs of its earlier calls are numbered before its own."""
-    plans, values = program.executorch_program.execution_plan, list[Any]()
+    plans = program.executorch_program.execution_plan
+    values = list[Any]()
     calls = [*case.earlier, cases.Call(method, case.inputs)]
     for call in calls:
         plan = next(plan for plan in plans if len(plans) == 1 or plan.name == call.method.name)
@@ -206,7 +208,7 @@ def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
         _write_program(program := llm_export.lowered(config), request)
         facts = _write_case(program, method, case, protocol.OUT)
     if config.model.enable_dynamic_shape:
-        facts["shapes"] = [list(each.shape) for each in tensors.leaves(example)]
+        facts["shapes"] = [list(leaf.shape) for leaf in tensors.leaves(example)]
     return {
         "commit": executorch.version.git_version,
         "torch": str(torch.__version__),
@@ -222,7 +224,7 @@ def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def export(request: dict[str, Any]) -> dict[str, Any]:
-    _settle()
+    _make_deterministic()
     if not (user_code.ROOT / request["source"]["file"]).is_file():
         raise protocol.Failure(f"this commit has no file {request['source']['file']}")
     if "prompt" in request:
@@ -272,7 +274,8 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
                 plan.review(traced)
         unquantized = plan.finish() if plan and not probe else []
         if probe:
-            exported, weak = {"forward": probe.tapped(exported[probe.method.name])}, {}
+            exported = {"forward": probe.tapped(exported[probe.method.name])}
+            weak = {}
         quantized = any("dequantize" in str(node.target) for traced in exported.values() for node in traced.graph.nodes)
         program = backend.lower(exported if len(exported) > 1 else exported["forward"])
         _write_program(program, request)

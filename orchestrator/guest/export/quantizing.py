@@ -32,7 +32,8 @@ class Plan:
     """
 
     def __init__(self, request: Mapping[str, Any], backend: backends.Lowering) -> None:
-        self._request, self._backend = request, backend
+        self._request = request
+        self._backend = backend
         # They come as pairs, since their order matters.
         self._rules: dict[Rule, str] = {
             (kind, key): precision for kind in ("operators", "modules") for key, precision in request.get(kind, ())
@@ -42,7 +43,9 @@ class Plan:
         self._operators: set[str] = set()
         self._left: dict[str, None] = {}
         self._broken: dict[Rule, str] = {}
-        self.observes = [each for each in _OBSERVED if each in (request["precision"], *self._rules.values())]
+        self.observes = [
+            precision for precision in _OBSERVED if precision in (request["precision"], *self._rules.values())
+        ]
 
     def _matching(self, module: str, operator: str) -> list[Rule]:
         parts = module.split(".")
@@ -67,7 +70,8 @@ class Plan:
         for kind, key in self._rules:
             if kind == "modules" and (kind, key) not in known:
                 raise protocol.Failure(f"`modules` names '{key}', which matches no module", _hint(key, named))
-        group, chosen = self._request.get("group_size", 32), {}
+        group = self._request.get("group_size", 32)
+        chosen = {}
         for name, layer in named.items():
             # Attention never calls its own out_proj, but reads that one's weight.
             if isinstance(layer, torch.nn.Linear) and type(layer).__name__ != "NonDynamicallyQuantizableLinear":
@@ -86,7 +90,7 @@ class Plan:
             config = ao.Int8DynamicActivationIntxWeightConfig(
                 weight_dtype=torch.int4, weight_granularity=ao.PerGroup(group)
             )
-            ao.quantize_(module, config, filter_fn=lambda layer, _: any(layer is each for each in chosen.values()))
+            ao.quantize_(module, config, filter_fn=lambda layer, _: any(layer is other for other in chosen.values()))
 
     def activations(self, exported: Any, calibrate: Callable[[Any], None]) -> Any:
         """The module to export in the place of this method."""
@@ -127,15 +131,15 @@ class Plan:
             if (operator := nodes.operator(node)) is None or _is_a_conversion(operator):
                 continue
             self._operators.add(operator.rpartition("::")[2].rstrip("_"))
-            rule, wanted = self._of(node)
+            rule, requested = self._of(node)
             place = nodes.module(node) or node.name
             if operator.startswith(_LAYERS):
                 found = _precision_of_layer(node)
-                if found == "fp32" != wanted and rule is None:
+                if found == "fp32" != requested and rule is None:
                     self._left[place] = None
             else:  # These have no weights, so all precisions but int8 leave them in floats.
-                found = "int8" if _runs_in_int8(node) else wanted
-            if rule and found != wanted:
+                found = "int8" if _runs_in_int8(node) else requested
+            if rule and found != requested:
                 self._broken.setdefault(rule, f"{operator} in '{place}' runs in {found}")
 
     def finish(self) -> list[str]:
@@ -168,7 +172,8 @@ class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
 
     def __init__(self, quantizers: Mapping[str, Any], plan: Plan) -> None:
         super().__init__()
-        self._quantizers, self._plan = quantizers, plan
+        self._quantizers = quantizers
+        self._plan = plan
 
     def transform_for_annotation(self, model: Any) -> Any:
         return next(iter(self._quantizers.values())).transform_for_annotation(model)

@@ -18,11 +18,12 @@ def _outputs(side: str, counts: list[int]) -> list[Any]:
         tuple(torch.from_numpy(np.load(protocol.IN / f"{number}/{side}-{index}.npy")) for index in range(count))
         for number, count in enumerate(counts)
     ]
-    return [each[0] if len(each) == 1 else each for each in samples]
+    return [sample[0] if len(sample) == 1 else sample for sample in samples]
 
 
 def score(request: dict[str, Any]) -> dict[str, Any]:
-    function, counts = request["metric"], request["outputs"]
+    function = request["metric"]
+    counts = request["outputs"]
     labels = [protocol.IN / f"{number}/label.pt" for number in range(len(counts))]
     if len({path.exists() for path in labels}) > 1:
         raise protocol.Failure("only some samples of the evaluation set have a label", "Give one to all, or to none.")
@@ -34,7 +35,8 @@ def score(request: dict[str, Any]) -> dict[str, Any]:
         return float(metric(_outputs(side, counts), expected))
 
     try:
-        value, eager = call("actual"), call("eager") if labels[0].exists() else math.nan
+        value = call("actual")
+        eager = call("eager") if labels[0].exists() else math.nan
     except (Exception, SystemExit) as error:
         remedy = "It takes (outputs, expected), each a list with one entry a sample, and returns a number."
         raise protocol.Failure(f"the metric raised: {user_code.describe(error)}", remedy) from error

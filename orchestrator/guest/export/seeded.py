@@ -31,7 +31,8 @@ def _spread(structure: float, gain: float = 1) -> Draw:
         def normal(shape: Sequence[int]) -> Any:
             return torch.randn(shape, generator=generator, dtype=torch.float64)
 
-        noise, power = normal(example.shape), 1.0
+        noise = normal(example.shape)
+        power = 1.0
         for axis in range(example.dim() if structure else 0):
             weight = structure * torch.rand((), generator=generator).item()
             noise += weight * normal([size if other == axis else 1 for other, size in enumerate(example.shape)])
@@ -46,7 +47,9 @@ def _spread(structure: float, gain: float = 1) -> Draw:
 
 
 # Calibration is wide, and so reaches further than what is checked, as it would with a large set of real samples.
-WHITE, MILD, WIDE = _spread(structure=0), _spread(structure=0.5), _spread(structure=1.25, gain=1.25)
+WHITE = _spread(structure=0)
+MILD = _spread(structure=0.5)
+WIDE = _spread(structure=1.25, gain=1.25)
 
 
 def _over_the_type(noise: Any, dtype: Any) -> Any:
@@ -83,7 +86,8 @@ class Integers:
 class _Watcher(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, leaves: Sequence[Any]) -> None:
         super().__init__()
-        self.found, self._leaves = Integers(), leaves
+        self.found = Integers()
+        self._leaves = leaves
         # By a tensor's id: the tensor, so that its id stays its own, and the inputs whose values it holds.
         self._origins = {id(leaf): (leaf, {place}) for place, leaf in enumerate(leaves) if _is_integer(leaf)}
 

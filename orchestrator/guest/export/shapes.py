@@ -16,7 +16,8 @@ class Shapes:
     """`ranges` are the manifest's dimensions, by name. Those that name none of this method's inputs are left out."""
 
     def __init__(self, module: Any, example: tensors.Inputs, ranges: Mapping[str, Mapping[str, Any]]) -> None:
-        self._example, self._ranges = example, ranges
+        self._example = example
+        self._ranges = ranges
         self._axes: dict[tuple[int, int], str] = {}  # By an input's position and its axis.
         self.names = _names(module, len(example)) if ranges else []
         for name, dimension in ranges.items():
@@ -41,7 +42,8 @@ class Shapes:
         fits = len(inputs) == len(self._example)
         for (position, axis), name in self._axes.items() if fits else ():
             if isinstance(value := inputs[position], torch.Tensor) and axis < value.dim():
-                size, limits = value.shape[axis], self._ranges[name]
+                size = value.shape[axis]
+                limits = self._ranges[name]
                 if not limits["min"] <= size <= limits["max"] or size % limits["multiple_of"]:
                     steps = f" in steps of {limits['multiple_of']}" * (limits["multiple_of"] > 1)
                     raise protocol.Failure(
@@ -49,9 +51,10 @@ class Shapes:
                         "Widen the range in the model's `dynamic`, or change the inputs.",
                     )
                 found.setdefault(name, size)
-        if _signature(inputs) != (wanted := _signature(self.resized(self._example, found))):
+        if _signature(inputs) != (expected := _signature(self.resized(self._example, found))):
             raise protocol.Failure(
-                f"{origin} is {', '.join(_signature(inputs))}, but the model's example inputs are {', '.join(wanted)}",
+                f"{origin} is {', '.join(_signature(inputs))}, "
+                f"but the model's example inputs are {', '.join(expected)}",
                 "Give it the example's dtypes and shapes, or name what varies in the model's `dynamic`.",
             )
         return found
@@ -85,10 +88,12 @@ class Shapes:
         """`dynamic_shapes` for torch.export, which finds the tensors of this very `example` by their identity."""
         if not self._axes:
             return None
-        dimensions, axes = {}, dict[int, dict[int, Any]]()
+        dimensions = {}
+        axes = dict[int, dict[int, Any]]()
         for (position, axis), name in self._axes.items():
             if name not in dimensions:
-                limits, step = self._ranges[name], self._ranges[name]["multiple_of"]
+                limits = self._ranges[name]
+                step = self._ranges[name]["multiple_of"]
                 root = torch.export.Dim(f"{name}_", min=limits["min"] // step, max=limits["max"] // step)
                 dimensions[name] = step * root if step > 1 else root
             axes.setdefault(position, {})[axis] = dimensions[name]
@@ -99,8 +104,8 @@ class Shapes:
 
 
 def require_inputs(ranges: Mapping[str, Mapping[str, Any]], methods: Sequence[Shapes]) -> None:
-    known = list(dict.fromkeys(name for each in methods for name in each.names))
-    count = max(len(each.names) for each in methods)
+    known = list(dict.fromkeys(name for method in methods for name in method.names))
+    count = max(len(method.names) for method in methods)
     for name, dimension in ranges.items():
         for key in dimension["axes"]:
             if key not in known and not (key.isdigit() and int(key) < count):
@@ -112,7 +117,11 @@ def require_inputs(ranges: Mapping[str, Mapping[str, Any]], methods: Sequence[Sh
 def _names(module: Any, count: int) -> list[str]:
     """An input that `*args` takes has only its position."""
     parameters = inspect.signature(module.forward).parameters.values()
-    named = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    named = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
     return [*named[:count], *map(str, range(len(named), count))]
 
 
@@ -121,4 +130,4 @@ def _shown(value: Any) -> str:
 
 
 def _signature(inputs: tensors.Inputs) -> list[str]:
-    return [_shown(each) for each in tensors.leaves(inputs)]
+    return [_shown(leaf) for leaf in tensors.leaves(inputs)]

@@ -48,7 +48,8 @@ def rename_clashing_inputs(exported: Any, buffers: Collection[str]) -> None:
 
 def keep_variable(exported: Any, buffers: Collection[str]) -> None:
     """For a method that only reads `buffers`. Unless it seems to write them, a delegate takes them for constants."""
-    graph, names = exported.graph, exported.graph_signature.inputs_to_buffers
+    graph = exported.graph
+    names = exported.graph_signature.inputs_to_buffers
     for node in [node for node in graph.nodes if names.get(node.name) in buffers and node.users]:
         with graph.inserting_before(graph.output_node()):
             copy = graph.call_function(torch.ops.aten.clone.default, (node,))
@@ -70,6 +71,7 @@ def used_by_several(methods: Iterable[Any], buffers: Collection[str]) -> list[st
 
 def with_first_values(program: Any) -> list[str]:
     """The inputs of a lowered method that are state, and that start from anything but zeros."""
-    signature, values = program.graph_signature, {**program.state_dict, **program.constants}
+    signature = program.graph_signature
+    values = {**program.state_dict, **program.constants}
     written = set(signature.buffers_to_mutate.values())
     return [name for name, buffer in signature.inputs_to_buffers.items() if buffer in written and values[buffer].any()]

@@ -44,12 +44,14 @@ def same(inputs: Inputs, others: Inputs) -> bool:
 
 
 def write_input(value: Any, dim_order: Sequence[int], path: Path) -> None:
-    """Raw bytes, in the order in which the program wants them in memory."""
+    """Raw bytes, in the order in which the program expects them in memory."""
     if isinstance(value, torch.Tensor):
         flat = value.permute(list(dim_order)).contiguous().reshape(-1)
         data = flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy().tobytes()
-    elif isinstance(value, bool | int | float):
-        data = struct.pack("<?" if isinstance(value, bool) else "<q" if isinstance(value, int) else "<d", value)
+    elif isinstance(value, bool):
+        data = struct.pack("<?", value)
+    elif isinstance(value, int | float):
+        data = struct.pack("<q" if isinstance(value, int) else "<d", value)
     else:
         data = value.encode() if isinstance(value, str) else b""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -98,7 +98,8 @@ def _archived(path: Path) -> tuple[Any, tuple[Any, ...]]:
     if not program.example_inputs:
         raise ValueError(f"{path.name} was saved without example inputs")
     # Its guards are of the sizes that it was traced with, and the export that follows makes its own.
-    module, (positional, named) = program.module(check_guards=False), program.example_inputs
+    module = program.module(check_guards=False)
+    (positional, named) = program.example_inputs
     module.train = lambda mode=True: module  # Its mode was fixed when it was traced, and it refuses both calls.
     module.eval = module.train
     if not named:
@@ -146,5 +147,5 @@ def describe(error: BaseException) -> str:
         error = error.__cause__
     lines = [line.strip() for line in str(error).strip().splitlines()]
     text = f"{type(error).__name__}: {' '.join(lines[:2])[:400]}".rstrip(": ")
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename.startswith(f"{ROOT}/")]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(f"{ROOT}/")]
     return f"{Path(frames[-1].filename).relative_to(ROOT)}:{frames[-1].lineno}: {text}" if frames else text

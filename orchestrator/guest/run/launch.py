@@ -29,7 +29,8 @@ def _call(command: list[str]) -> int:
 
 
 def _keep_to(mask: int) -> None:
-    cpus, allowed = {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}, os.sched_getaffinity(0)
+    cpus = {cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1}
+    allowed = os.sched_getaffinity(0)
     if not cpus <= allowed:
         raise protocol.Failure(f"the CPU affinity {mask:#x} does not fit this host", f"Its CPUs are {sorted(allowed)}.")
     os.sched_setaffinity(0, cpus)

@@ -22,8 +22,8 @@ def advise(request: dict[str, Any]) -> dict[str, Any]:
         print(done.stdout)
         # Its exit statuses are not documented, so only the report counts.
         if not (report := Path(f"/tmp/{index}/mlia-output/mlia-output.json")).is_file():
-            said = [line.strip(" │") for line in done.stdout.splitlines() if any(map(str.isalpha, line))]
-            raise protocol.Failure(f"MLIA wrote no report: {' '.join(said[-3:])[-400:]}")
+            lines = [line.strip(" │") for line in done.stdout.splitlines() if any(map(str.isalpha, line))]
+            raise protocol.Failure(f"MLIA wrote no report: {' '.join(lines[-3:])[-400:]}")
         shutil.copyfile(report, protocol.OUT / f"mlia-{index}.json")
         if request.get("explore"):
             _write_model_explorer_files(arguments[0], report, report.with_name("model-explorer"))
@@ -38,15 +38,15 @@ def _write_model_explorer_files(model: str, report: Path, folder: Path) -> None:
     """A TOSA graph, and MLIA's cycles as node data to lay over it."""
     from tosa_adapter_model_explorer.main import TosaFlatbufferAdapter  # Only one of MLIA's images has it.
 
-    graphs = [dataclasses.asdict(each) for each in TosaFlatbufferAdapter().convert(model, {})["graphs"]]
-    results = {each["kind"]: each for each in json.loads(report.read_bytes())["results"]}
+    graphs = [dataclasses.asdict(graph) for graph in TosaFlatbufferAdapter().convert(model, {})["graphs"]]
+    results = {result["kind"]: result for result in json.loads(report.read_bytes())["results"]}
     # Only the first result names a layer, by the tensor that it ends in. Both list the layers in one order.
     layers = zip(results["compatibility"]["entities"], results["performance"]["breakdowns"], strict=True)
     cycles = {
-        layer["name"]: each["value"]
+        layer["name"]: metric["value"]
         for layer, part in layers
-        for each in part["metrics"]
-        if each["name"] == "op_cycles"
+        for metric in part["metrics"]
+        if metric["name"] == "op_cycles"
     }
     data = {}
     for graph in graphs:

@@ -70,8 +70,9 @@ def _count(counter: _InstructionCounter, simulator: subprocess.Popen[bytes]) -> 
 
 
 def _follow(serial: IO[bytes], last_words: re.Pattern[bytes]) -> bool:
-    """Whether the firmware said its last. QEMU never ends by itself, and an FVP does not after a fault."""
-    line, deadline = b"", None
+    """Whether the firmware printed its last line. QEMU never ends by itself, and an FVP does not after a fault."""
+    line = b""
+    deadline = None
     with (protocol.OUT / "serial.log").open("wb") as log:
         while deadline is None or time.monotonic() < deadline:
             if not select.select([serial], [], [], 0.1)[0]:
@@ -142,7 +143,7 @@ class _InstructionCounter:
         return [int.from_bytes(data[at : at + 4], "little") for at in range(0, len(data), 4)]
 
     def _execute(self, instruction: str, here: int) -> None:
-        """This QEMU's stub has no register for the interrupt mask, so the CPU is lent an instruction that sets it."""
+        """This QEMU's stub has no register for the interrupt mask, so the CPU runs an instruction that sets it."""
         original = self._ask_gdb(f"m{here:x},2")
         self._ask_gdb(f"M{here:x},2:{instruction}")
         self._ask_gdb("s")

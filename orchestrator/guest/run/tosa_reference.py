@@ -20,11 +20,11 @@ def _tensor(flat: Any, shape: list[int], order: list[int]) -> Any:
 
 def _delegate(index: int, inputs: list[Any], results: list[Any], orders: list[Any]) -> list[Any]:
     graph = (protocol.IN / f"{index}.tosa").read_bytes()
-    arrays = [each.permute(order).contiguous().numpy() for each, order in zip(inputs, orders, strict=True)]
+    arrays = [tensor.permute(order).contiguous().numpy() for tensor, order in zip(inputs, orders, strict=True)]
     outputs, status = tosa_reference_model.run(graph, arrays, initialize_variable_tensor_from_numpy=True)
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise protocol.Failure(f"the reference model refused the TOSA graph of delegate {index}: {status}")
-    return [_tensor(torch.from_numpy(each), *result) for each, result in zip(outputs, results, strict=True)]
+    return [_tensor(torch.from_numpy(array), *result) for array, result in zip(outputs, results, strict=True)]
 
 
 def _call(target: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -56,7 +56,8 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
 
 def _run_case(graph: dict[str, Any], request: dict[str, Any], case: int, stem: str) -> None:
     values = graph["constants"] | {
-        name: _input(case, *each) for name, each in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)
+        name: _input(case, *declared)
+        for name, declared in zip(graph["inputs"], enumerate(request["inputs"]), strict=True)
     }
 
     def resolved(value: Any) -> Any:
@@ -65,7 +66,8 @@ def _run_case(graph: dict[str, Any], request: dict[str, Any], case: int, stem: s
         return [*map(resolved, value)] if isinstance(value, list) else value
 
     for name, target, arguments, keywords in graph["nodes"]:
-        given, named = resolved(arguments), {key: resolved(each) for key, each in keywords.items()}
+        given = resolved(arguments)
+        named = {key: resolved(value) for key, value in keywords.items()}
         if target == "output":
             first = len(request["outputs"]) - graph["outputs"]
             for index, value in enumerate(given[0][-graph["outputs"] :], first):

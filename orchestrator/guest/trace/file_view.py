@@ -21,9 +21,13 @@ from typing import Any
 
 from orchestrator.guest.trace import watch_reads
 
-_stat, _fstat, _listdir, _scandir = os.stat, os.fstat, os.listdir, os.scandir
+_stat = os.stat
+_fstat = os.fstat
+_listdir = os.listdir
+_scandir = os.scandir
 
-_MARK, _LEDGER = ".orchestrator", ".orchestrator-files"
+_MARK = ".orchestrator"
+_LEDGER = ".orchestrator-files"
 _AS_FOLDER = os.O_PATH | os.O_DIRECTORY
 _FIXED_TIME = 315532800
 _FIELDS = tuple(f"st_{name}" for name in ("mode", "ino", "dev", "nlink", "uid", "gid", "size"))

@@ -62,7 +62,7 @@ def serve(name: str) -> None:
     file_view.install(os.environ.pop("WATCHED").split(), os.environ.pop("OWN_FOLDER", None))
     program = importlib.import_module(name)
     getattr(program, "load", lambda: None)()
-    for module, _, function in (each.partition(":") for each in os.environ.pop("PRELOAD", "").split()):
+    for module, _, function in (entry.partition(":") for entry in os.environ.pop("PRELOAD", "").split()):
         with suppress(Exception):
             imported = importlib.import_module(module)
             if function:

@@ -30,9 +30,12 @@ from orchestrator.guest.build import compiling
 from orchestrator.guest.trace import watch_reads
 
 _WORK = Path("/build")
-_LIBRARY, _LOG = _WORK / "lookups.so", _WORK / "lookups.log"
-_PREPROCESS, _PREPROCESSORS_LOG = _WORK / "preprocess", _WORK / "includes.log"
-_IN_OPEN, _IN_Q_OVERFLOW = 0x20, 0x4000
+_LIBRARY = _WORK / "lookups.so"
+_LOG = _WORK / "lookups.log"
+_PREPROCESS = _WORK / "preprocess"
+_PREPROCESSORS_LOG = _WORK / "includes.log"
+_IN_OPEN = 0x20
+_IN_Q_OVERFLOW = 0x4000
 _EVENT = struct.Struct("iIII")
 _GENERATED = "/build/"
 
@@ -106,17 +109,21 @@ class _Opens:
 
     def __init__(self, roots: Sequence[str]) -> None:
         folders = [folder for root in roots for folder, _, _ in os.walk(root)]
-        self.writable = [each for each in folders if not os.statvfs(each).f_flag & os.ST_RDONLY]
-        folders = [each for each in folders if each not in self.writable]
+        self.writable = [folder for folder in folders if not os.statvfs(folder).f_flag & os.ST_RDONLY]
+        folders = [folder for folder in folders if folder not in self.writable]
         libc = ctypes.CDLL(None)
         self._queue = libc.inotify_init1(os.O_CLOEXEC)
-        self._folders = {libc.inotify_add_watch(self._queue, os.fsencode(each), _IN_OPEN): each for each in folders}
+        self._folders = {
+            libc.inotify_add_watch(self._queue, os.fsencode(folder), _IN_OPEN): folder for folder in folders
+        }
         self.paths: set[str] = set()
         self.has_gaps = -1 in self._folders
 
     def collect(self, wait: float) -> None:
         while self._queue >= 0 and select.select([self._queue], [], [], wait)[0]:
-            data, at, wait = os.read(self._queue, 1 << 20), 0, 0
+            data = os.read(self._queue, 1 << 20)
+            at = 0
+            wait = 0
             while at < len(data):
                 watch, mask, _, size = _EVENT.unpack_from(data, at)
                 at += _EVENT.size + size
@@ -128,7 +135,8 @@ class _Opens:
 
 
 def _logged(path: Path) -> set[str]:
-    distinct, rest = set(), b""
+    distinct = set()
+    rest = b""
     with path.open("rb") as log:
         while chunk := log.read(1 << 20):
             *whole, rest = (rest + chunk).split(b"\0")

@@ -23,7 +23,7 @@ from orchestrator.guest import protocol
 from orchestrator.guest.trace import forking, watch_reads
 
 _WRITABLE = (Path("/tmp"), Path("/dev/shm"), Path("/dev/mqueue"))
-_MARK = '"' + "".join(f"\\x{each:02x}" for each in forking.MARK.encode())
+_MARK = '"' + "".join(f"\\x{byte:02x}" for byte in forking.MARK.encode())
 Inventory = dict[Path, tuple[int, ...]]
 
 
@@ -81,14 +81,17 @@ def _restore(before: Inventory) -> bool:
     try:
         for path in _inventory(_WRITABLE).keys() - before.keys():
             if path.parent in before:
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
         return _inventory(_WRITABLE) == before
     except (OSError, RecursionError):
         return False
 
 
-def _hand_in(*parts: watch_reads.Seen, peak_memory: int = 0) -> None:
-    seen = {path: sorted({each for part in parts for each in part.get(path, ())}) for path in set().union(*parts)}
+def _write_reads(*parts: watch_reads.Seen, peak_memory: int = 0) -> None:
+    seen = {path: sorted({fact for part in parts for fact in part.get(path, ())}) for path in set().union(*parts)}
     for name, content in (("reads.json", seen), ("usage.json", {"peak_memory": peak_memory})):
         (protocol.OUT / name).unlink(missing_ok=True)
         (protocol.OUT / name).write_text(json.dumps(content, sort_keys=True))
@@ -101,7 +104,7 @@ def serve(kind: str, *words: str) -> NoReturn:
     # None of the user's code has run yet. It is the loader that asks for the status of each folder of libraries.
     loading = {path: [fact for fact in learned if fact != "status"] for path, learned in loading.items()}
     if not mark:
-        _hand_in(loading)
+        _write_reads(loading)
         watch_reads.leave(kind, watched.process.wait())
     watch_reads.TRACE.unlink()
     before = _inventory(_WRITABLE)
@@ -109,7 +112,7 @@ def serve(kind: str, *words: str) -> NoReturn:
         watched.fork()
         mark, seen = watched.until_a_mark()
         status, peak_memory = map(int, mark[1:]) if mark else (watched.process.wait(), 0)
-        _hand_in(loading, seen, peak_memory=peak_memory)
+        _write_reads(loading, seen, peak_memory=peak_memory)
         if not (sign and mark and status in (0, 1) and _restore(before)):
             watch_reads.leave(kind, status)
         print(f"{sign}{status}", end="", flush=True)

@@ -29,7 +29,8 @@ Seen = dict[str, list[str]]
 
 TRACE = Path("/tmp/.reads")
 # A thread that looks for one of these says that its calls in between are our own.
-PAUSE, RESUME = "/.watcher/pause", "/.watcher/resume"
+PAUSE = "/.watcher/pause"
+RESUME = "/.watcher/resume"
 # Filtering by status keeps each call and its result on one line, however the threads interleave.
 STRACE = (
     *("strace", "-f", "-q", "-y", "-xx", "--seccomp-bpf", "-esignal=none", "-everbose=none"),
@@ -130,7 +131,9 @@ def _target(path: str) -> str | None:
 
 def entering(path: str, roots: Sequence[str]) -> str | None:
     """The path from where it enters a root. Links inside are left for the host, so that it sees one retargeted."""
-    here, pending, links = "", [part for part in reversed(path.split("/")) if part not in ("", ".")], 0
+    here = ""
+    pending = [part for part in reversed(path.split("/")) if part not in ("", ".")]
+    links = 0
     while pending and links <= _MAX_LINKS:
         part = pending.pop()
         if part == "..":
@@ -140,8 +143,9 @@ def entering(path: str, roots: Sequence[str]) -> str | None:
         elif (target := _target(inner)) is None:
             here = inner
         else:
-            here, links = "" if target.startswith("/") else here, links + 1
-            pending += [each for each in reversed(target.split("/")) if each not in ("", ".")]
+            here = "" if target.startswith("/") else here
+            links = links + 1
+            pending += [name for name in reversed(target.split("/")) if name not in ("", ".")]
     return None
 
 

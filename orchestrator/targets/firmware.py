@@ -85,6 +85,7 @@ class FirmwareTarget(Target):
 
     def measure(self, result: CellResult, ran: Observations) -> CellResult:
         boot, build = _boot_of(ran)
+        count: float | None
         if self.unit == "instructions":
             if not (count := boot.instructions):
                 return result.with_notes("The firmware has no `Method::execute` that ran, so there is no cost.")

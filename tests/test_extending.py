@@ -29,10 +29,10 @@ GUEST = "orchestrator/guest/backends/linear_only.py"
 def register(package, table, module, entry):
     """Imports the module in the table's file, and adds the table's one line."""
     path = package / "orchestrator" / table / "__init__.py"
-    future = "from __future__ import annotations\n"
-    head, loop, tail = path.read_text().partition(f"    for {table.removesuffix('s')} in (\n")
-    assert loop and future in head
-    head = head.replace(future, f"{future}from orchestrator.{table} import {module}\n")
+    text = path.read_text().replace(
+        "\nfrom orchestrator", f"\nfrom orchestrator.{table} import {module}\nfrom orchestrator", 1
+    )
+    head, loop, tail = text.partition(f"    for {table.removesuffix('s')} in (\n")
     path.write_text(f"{head}{loop}        {module}.{entry}(),\n{tail}")
 
 

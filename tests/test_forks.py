@@ -26,7 +26,7 @@ def street(new_project, tmp_path_factory):
     shutil.copy(MODELS / "neighbours.py", made.folder)
     for name, text in {"first": "1", "second": "2", "secret": str(made.secret)}.items():
         made.write(f"{name}.txt", text)
-    names = ("first", "links", "pipes", "fills_the_disk", "second", "crashes", "third")
+    names = ("first", "links", "pipes", "fills_the_disk", "misses_a_file", "second", "crashes", "third")
     made.write("m.yaml", MANIFEST % ", ".join(f"{name}: neighbours.py:{name}" for name in names))
     made.first = made.matrix("--jobs", "1")
     return made
@@ -43,6 +43,11 @@ def test_an_export_finds_nothing_of_the_one_before_and_gives_the_same_bytes(stre
 def test_one_models_crash_takes_no_other_down(street):
     assert street.first.failed("crashes")["reason"] == "the export was killed by SIGSEGV"
     assert [street.first.cell(name)["status"] for name in CLEAN] == ["passed"] * 3
+
+
+def test_a_missing_file_is_known_by_its_cause_and_not_by_the_message(street):
+    cell = street.first.failed("misses_a_file")
+    assert "RuntimeError: no weights" in cell["reason"] and "which `root` can widen" in cell["remedy"]
 
 
 def test_each_is_keyed_by_its_own_reads(street):

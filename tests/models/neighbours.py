@@ -48,6 +48,13 @@ def crashes():
     ctypes.string_at(0)
 
 
+def misses_a_file():
+    try:
+        Path("absent.txt").read_text()
+    except OSError as error:
+        raise RuntimeError("no weights") from error
+
+
 def fills_the_disk():
     Path("/dev/full").write_text("weights")
 

@@ -21,7 +21,6 @@ from executorch import exir
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
 
 from orchestrator.guest import protocol
-from orchestrator.guest.export import state
 
 WEIGHTS = "model"  # The .ptd's name.
 
@@ -101,9 +100,7 @@ class Lowering:
         if self._planning:
             options["memory_planning_pass"] = exir.passes.MemoryPlanningPass(**self._planning)
         # A .pte keeps no first value of state unless told. Zeros need none, and a KV cache is a great many of them.
-        if buffers := [
-            name for method in edge.methods for name in state.with_first_values(edge.exported_program(method))
-        ]:
+        if buffers := [name for method in edge.methods for name in _with_first_values(edge.exported_program(method))]:
             passes = importlib.import_module("executorch.exir.passes.init_mutable_pass")
             options["passes"] = [passes.InitializedMutableBufferPass(buffers)]
         return edge.to_executorch(exir.ExecutorchBackendConfig(**options)) if options else edge.to_executorch()
@@ -158,6 +155,14 @@ def _made(load: Load, function: Mapping[str, str], member: str, what: str) -> An
             f"Name a {what}'s class, or a function that takes nothing and returns one.",
         )
     return made
+
+
+def _with_first_values(program: Any) -> list[str]:
+    """The inputs of a lowered method that are state, and that start from anything but zeros."""
+    signature = program.graph_signature
+    values = {**program.state_dict, **program.constants}
+    written = set(signature.buffers_to_mutate.values())
+    return [name for name, buffer in signature.inputs_to_buffers.items() if buffer in written and values[buffer].any()]
 
 
 def _send_weights_out(exported: Any) -> None:

@@ -13,9 +13,8 @@ from typing import Any
 import torch
 from executorch import exir
 
-from orchestrator.guest import protocol
+from orchestrator.guest import protocol, tensors
 from orchestrator.guest.backends import Lowering
-from orchestrator.guest.export import tensors
 
 
 class CortexMLowering(Lowering):

@@ -11,8 +11,7 @@ from executorch.devtools.bundled_program.core import BundledProgram
 from executorch.devtools.bundled_program.serialize import serialize_from_bundled_program_to_flatbuffer
 from executorch.exir.tensor import get_scalar_type
 
-from orchestrator.guest import protocol
-from orchestrator.guest.export import tensors
+from orchestrator.guest import protocol, tensors
 
 
 def write(program: Any, cases: Sequence[tuple[str, tensors.Inputs, list[Any]]]) -> None:

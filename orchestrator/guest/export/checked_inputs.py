@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from orchestrator.guest import protocol
-from orchestrator.guest.export import cases, seeded, shapes, tensors, user_code
+from orchestrator.guest import protocol, tensors
+from orchestrator.guest.export import cases, seeded, shapes, user_code
 
 _QUANTIZED_CASES = 4  # Its error depends on the input. One case is enough for a float export.
 _CALIBRATION_SETS = (8, 64)

@@ -16,7 +16,8 @@ import torch
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.utils import _pytree as pytree
 
-from orchestrator.guest.export import cases, nodes, state, tensors
+from orchestrator.guest import tensors
+from orchestrator.guest.export import cases, nodes, state
 
 # A module, an operator, and how many such came before. Unlike a node's name, quantizing does not change it.
 Key = tuple[str, str, int]

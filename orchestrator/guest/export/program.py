@@ -16,8 +16,8 @@ import executorch.version
 import numpy as np
 import torch
 
-from orchestrator.guest import protocol
-from orchestrator.guest.export import cases, checked_inputs, greedy, nodes, shapes, state, tensors, user_code
+from orchestrator.guest import protocol, tensors
+from orchestrator.guest.export import cases, checked_inputs, greedy, nodes, shapes, state, user_code
 
 _SEED = 0
 _FILLED_BY_EVERY_FIRMWARE = (torch.int32, torch.float32, torch.int8)

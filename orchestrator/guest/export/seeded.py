@@ -11,7 +11,8 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from orchestrator.guest.export import state, tensors
+from orchestrator.guest import tensors
+from orchestrator.guest.export import state
 
 Draw = Callable[[Any, Any], Any]  # From an example and a generator, to new values as float64.
 

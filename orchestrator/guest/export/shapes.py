@@ -8,8 +8,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.guest import protocol
-from orchestrator.guest.export import tensors
+from orchestrator.guest import protocol, tensors
 
 
 class Shapes:

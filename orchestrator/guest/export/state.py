@@ -67,11 +67,3 @@ def used_by_several(methods: Iterable[Any], buffers: Collection[str]) -> list[st
         if node.users
     )
     return sorted(buffer for buffer in buffers if users[buffer] > 1)
-
-
-def with_first_values(program: Any) -> list[str]:
-    """The inputs of a lowered method that are state, and that start from anything but zeros."""
-    signature = program.graph_signature
-    values = {**program.state_dict, **program.constants}
-    written = set(signature.buffers_to_mutate.values())
-    return [name for name, buffer in signature.inputs_to_buffers.items() if buffer in written and values[buffer].any()]

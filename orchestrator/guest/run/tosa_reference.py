@@ -9,8 +9,7 @@ import torch
 import torch.ao.quantization.fx._decomposed
 import tosa_reference_model
 
-from orchestrator.guest import protocol
-from orchestrator.guest.export import tensors
+from orchestrator.guest import protocol, tensors
 
 
 def _tensor(flat: Any, shape: list[int], order: list[int]) -> Any:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Cancelled(BaseException):
-    """The work was called off. Like KeyboardInterrupt, it is nobody's failure."""
+    """The work was cancelled. Like KeyboardInterrupt, it is nobody's failure."""
 
 
 class _Scope:
@@ -34,7 +34,7 @@ _scope: ContextVar[_Scope] = ContextVar("cancellation", default=_NEVER)
 
 @contextmanager
 def scope() -> Iterator[Callable[[], None]]:
-    """Yields a function that calls off all work that inherits this context."""
+    """Yields a function that cancels all work that inherits this context."""
     current = _Scope()
     token = _scope.set(current)
     try:
@@ -53,7 +53,7 @@ def sleep(seconds: float) -> None:
 
 
 def abandonable(call: Callable[[], T]) -> T:
-    """For a blocking call that nothing can end. If the work is called off, it is left to a daemon thread."""
+    """For a blocking call that nothing can end. If the work is cancelled, it is left to a daemon thread."""
     outcome: Future[T] = Future()
 
     def work() -> None:

@@ -227,7 +227,7 @@ def test_mlias_report_is_read_by_its_schemas_version():
 
 def resolved(text, **projects):
     resolver = west.ManifestReader(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
-    found = resolver.projects(parse_yaml(text, Path("west.yml")), lambda path: [])
+    found = resolver.projects(parse_yaml(text.encode(), Path("west.yml")), lambda path: [])
     return {each.name: (each.revision, each.path) for each in found if resolver.is_active(each)}
 
 

@@ -124,7 +124,9 @@ def test_a_sources_headers_come_with_it_and_nothing_else_does(project):
         ("1.5 MB", 1_500_000),
         ("512KiB", 524_288),
         ("1\xa0kB", 1000),
-        ("2m", 2_000_000),
+        ("2m", 2 << 20),
+        ("8G", 8 << 30),
+        ("8GB", 8_000_000_000),
         ("1,024 B", 1024),
     ],
 )

@@ -40,10 +40,15 @@ def test_a_log_of_one_phrase_or_one_endless_number_does_not_hang_a_pattern(phras
     read_as_any_log(f"{phrase}{'9' * 300_000} ms")
 
 
-@given(st.lists(st.sampled_from(["1", "inf", "nan", "", '"', "\0", "1e999", "x" * 140_000]), max_size=6))
-def test_velas_tables_are_read_or_refused(row):
-    with contextlib.suppress(ValueError, KeyError):
-        assert vela.read(TOTALS + ",".join(row), "").cycles == 1
+@pytest.mark.parametrize("column", range(5))
+@pytest.mark.parametrize("damage", ["inf", "nan", "", '"', "\0", "1e999", "x" * 140_000, None], ids=range(8))
+def test_velas_table_is_read_whole_and_refused_with_any_value_damaged(column, damage):
+    row = ["7", "1", "2", "3", "4"]
+    read = vela.read(TOTALS + ",".join(row), "")
+    assert (read.cycles, read.sram, read.flash, read.dram) == (7, 1024, 5120, 4096)
+    row[column : column + 1] = [] if damage is None else [damage]
+    with pytest.raises(ValueError):
+        vela.read(TOTALS + ",".join(row), "")
 
 
 def test_json_nested_without_end_is_refused():

@@ -124,7 +124,7 @@ def test_locked_refuses_a_stale_lock_and_leaves_it_as_it_was(manifest, project):
 
 
 def test_a_pin_that_does_not_exist_is_bad_input(project, mirror):
-    with pytest.raises(InputError, match=r"cannot be had.*torch"):
+    with pytest.raises(InputError, match=r"are not available.*torch"):
         workflows.lock(project.manifest(MANIFEST + "pins: {torch: 9.9}\n"))
     assert not (project.folder / "m.lock").exists()
 
@@ -212,7 +212,7 @@ def test_a_presets_name_stays_text_in_its_dockerfile(project, mirror):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version: 1", "version: 9", r"m.lock:2: this lock has format 9"),
+        ("version: 3", "version: 9", r"m.lock:2: this lock has format 9"),
         ("revisions:", "<<<<<<< HEAD\nrevisions:", r"m.lock:\d: not valid YAML"),
         ('file: "pool/', 'file: "../../', r"m.lock:\d+: .*file cannot be"),
     ],

@@ -228,10 +228,10 @@ class TestLocking:
 
     def test_a_nightly_gets_the_nearest_release_and_locked_refuses_only_a_new_substitute(self, locking, own):
         locking.write("m.yaml", manifest(own, "nightly"))
-        said = "torch 2.13.0+cpu stands in for 2.11.0.dev20251222"
+        said = "torch 2.13.0+cpu is used in place of 2.11.0.dev20251222"
         assert said in locking.run("lock", "m.yaml").stderr
         text = (locking.folder / "m.lock").read_text()
-        assert said in text and "version: 2" in text
+        assert said in text and "version: 3" in text
         assert not locking.lock("--locked")["changed"]
         later = own.branch("later", "nightly", {"torch_pin.py": 'TORCH_VERSION = "2.11.0"\nNIGHTLY_VERSION = "dev2"\n'})
         locking.write("m.lock", text.replace(git(own.url, "rev-parse", "nightly"), later))

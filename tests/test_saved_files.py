@@ -48,6 +48,25 @@ def test_a_file_reads_the_same_whatever_saved_it(project, read, how):
     assert read(project, EDITORS[how]) == read(project)
 
 
+@pytest.mark.parametrize("read", [preset, kit_settings, lock])
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda text: text.replace("\n  ", "\n\xa0\xa0").encode(), r":[24]: holds U\+00A0 NO-BREAK SPACE"),
+        (lambda text: text.replace("\n", "\n\xe9", 1).encode("cp1252"), ":2: not UTF-8 text"),
+    ],
+    ids=["pasted from a web page", "in Windows-1252"],
+)
+def test_what_cannot_be_read_is_refused_with_its_line_and_cause(project, read, save, cause):
+    with pytest.raises(InputError, match=cause):
+        read(project, save)
+
+
+@pytest.mark.parametrize("value", ["C:\\users", "\N{GRINNING FACE}", "a:\xa0b"])
+def test_a_presets_text_is_kept_as_typed(project, value):
+    assert preset(project, cacheVariables={"A": value})["A"] == value
+
+
 @pytest.mark.parametrize("ending", ["\r\n", "\r"])
 def test_a_complaint_names_the_same_line_with_any_line_ending(project, ending):
     project.manifest()

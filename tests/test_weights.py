@@ -104,7 +104,7 @@ def test_packages_are_locked_on_the_export_images_own_versions(project, registri
     workflows.lock(write(project, "source: net.py:plain, packages: Vision"))
     locked = {each.name: each.version for each in section(project, "/packages/").packages}
     assert locked == {"vision": "1", "helper": "3", "uv": "1"}
-    with pytest.raises(InputError, match=r"`packages` cannot be had.*torch"):
+    with pytest.raises(InputError, match=r"`packages` are not available.*torch"):
         workflows.lock(write(project, "source: net.py:plain, packages: vision==2"))
 
 

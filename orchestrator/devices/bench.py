@@ -24,7 +24,7 @@ T = TypeVar("T")
 ATTEMPTS = 4
 COOLING_SECONDS = 120.0
 _FILES_A_COMMAND = 200
-_CHORE_SECONDS = 300
+_SHELL_SECONDS = 300
 
 _HASH = 'if command -v sha256sum >/dev/null; then sha256sum "$@"; else shasum -a 256 "$@"; fi 2>/dev/null'
 # Android forbids hard links to the shell's user. Folders of processes that a killed run left go too.
@@ -101,7 +101,7 @@ class Bench:
             finally:
                 self._checked.clear()
             with suppress(Dropped):  # The results are already here.
-                self._chore(launcher.FORGET, *self._folders)
+                self._shell(launcher.FORGET, *self._folders)
                 self._folders.clear()
                 self._remove_private_files()
 
@@ -113,8 +113,8 @@ class Bench:
         self._private |= {_blob(file) for file in inputs if file.is_private}
         retrying(lambda: self._provide([*runner.values(), pte, *inputs]))
         pairs = [path for name, file in runner.items() for path in (_blob(file), f"{tree}/{name}")]
-        if (done := retrying(lambda: self._chore(_ARRANGE, *pairs))).status:
-            raise self._trouble("lay out the runner", done.text, full="No space left" in done.text)
+        if (done := retrying(lambda: self._shell(_ARRANGE, *pairs))).status:
+            raise self._error("lay out the runner", done.text, full="No space left" in done.text)
         return launcher.staged(tree, runner, program, self.device.system, _blob(pte), [*map(_blob, inputs)])
 
     def run(self, files: Staged, launch: Launch, into: Path, cooling: float = COOLING_SECONDS) -> Ran:
@@ -134,7 +134,7 @@ class Bench:
                 f"the CPU affinity {mask:#x} does not fit {name}, which has {cpus} CPUs",
                 f"Use a mask from 0x1 to {(1 << cpus) - 1:#x}, in which bit n stands for CPU n.",
             )
-        if (done := retrying(lambda: self._chore('"$@" true', *launcher.pinned(mask)))).status:
+        if (done := retrying(lambda: self._shell('"$@" true', *launcher.pinned(mask)))).status:
             raise InfrastructureError(
                 f"{name} refused the CPU affinity {mask:#x}: {done.text.strip()}",
                 "Check that it has `taskset`, and that those CPUs are online.",
@@ -144,7 +144,7 @@ class Bench:
     def _provide(self, files: Sequence[File]) -> None:
         wanted = {file.sha256: file for file in files if file.sha256 not in self._checked}
         # One question for all of them saves a round trip a file.
-        listed = self._chore(_HASH, *map(_blob, wanted.values())).text if wanted else ""
+        listed = self._shell(_HASH, *map(_blob, wanted.values())).text if wanted else ""
         there = {tuple(line.split()) for line in listed.splitlines()}
         for file in wanted.values():
             if (file.sha256, _blob(file)) not in there:
@@ -153,7 +153,7 @@ class Bench:
 
     def _remove_private_files(self) -> None:
         while batch := sorted(self._private)[:_FILES_A_COMMAND]:
-            self._chore('rm -f "$@"', *batch)
+            self._shell('rm -f "$@"', *batch)
             self._private.difference_update(batch)
 
     def _attempt(self, files: Staged, launch: Launch, into: Path, cooling: float) -> Ran:
@@ -171,10 +171,10 @@ class Bench:
         self._folders = [folder]
         report = launcher.report(done.text)
         if report.status is None and not done.timed_out:
-            raise self._trouble("start the runner", done.text, report.full)
+            raise self._error("start the runner", done.text, report.full)
         status = done.status if done.timed_out or report.status is None else report.status
         if report.full and (status or not report.traced):
-            raise self._trouble("write the runner's files", "no space is left", full=True)
+            raise self._error("write the runner's files", "no space is left", full=True)
 
         def fetch(name: str) -> Path:
             link.pull(f"{link.workspace()}/runs/{folder}/{name}", into / name)
@@ -182,7 +182,7 @@ class Bench:
 
         # A time limit may strike before the log is even made.
         if done.timed_out:
-            self._chore('mkdir -p "$1" && : >>"$1/$2"', f"runs/{folder}", LOG)
+            self._shell('mkdir -p "$1" && : >>"$1/$2"', f"runs/{folder}", LOG)
         log = fetch(LOG)
         log.write_bytes(f"$ {shlex.join(command)}\n".encode(errors="replace") + log.read_bytes())
         return Ran(
@@ -195,11 +195,11 @@ class Bench:
             conditions=before,
         )
 
-    def _chore(self, script: str, *arguments: str) -> Completed:
+    def _shell(self, script: str, *arguments: str) -> Completed:
         command = ["sh", "-c", script, "sh", *arguments]
-        return self._link.run(command, timeout=_CHORE_SECONDS, folder=self._link.workspace())
+        return self._link.run(command, timeout=_SHELL_SECONDS, folder=self._link.workspace())
 
-    def _trouble(self, doing: str, said: str, full: bool) -> InfrastructureError:
+    def _error(self, doing: str, said: str, full: bool) -> InfrastructureError:
         name, workspace = self.device.name, self._link.workspace()
         if full:
             remedy = f"Free some space on it. Everything in {workspace} can be deleted between runs."

@@ -38,9 +38,9 @@ class Flasher:
 
     def check(self) -> None:
         if not shutil.which(self.folder / self.command[0] if "/" in self.command[0] else self.command[0]):
-            raise Absent(f"there is no program {self.command[0]} to flash with", "Install it, or mend `run`.")
+            raise Absent(f"there is no program {self.command[0]} to flash with", "Install it, or fix `run`.")
         if self.port and not (self.folder / self.port).exists():
-            raise Absent(f"there is no serial port {self.port}", "Plug the board in, or mend `serial`.")
+            raise Absent(f"there is no serial port {self.port}", "Plug the board in, or fix `serial`.")
 
     def run(self, elf: Path, banner: str | None, timeout: float) -> tuple[bytes, bool]:
         """The firmware's log, and whether the time ran out. The files for {hex} and {bin} lie beside the ELF."""
@@ -61,13 +61,11 @@ class Flasher:
     ) -> tuple[bytes, bool]:
         assert flasher.stdout
         heard = {stream: bytearray() for stream in (flasher.stdout, serial) if stream}
-        said, log, streams, ended, too_early = (
-            heard[flasher.stdout],
-            heard[serial or flasher.stdout],
-            list(heard),
-            False,
-            0,
-        )
+        said = heard[flasher.stdout]
+        log = heard[serial or flasher.stdout]
+        streams = list(heard)
+        ended = False
+        too_early = 0
 
         def own() -> bytes:
             """The firmware from before may speak too. Without a banner, only what follows the flashing counts."""
@@ -97,9 +95,8 @@ class Flasher:
         if flasher.returncode != 0 and (serial or firmware_log.read(own()).outcome == "never booted"):
             ending = "did not end in time" if flasher.returncode is None else f"exited with status {flasher.returncode}"
             raise self._not_flashed(ending, " ".join(said.decode(errors="replace").split())[-300:])
-        return own() or f"None of the {len(log):,} bytes heard came from this firmware.\n".encode(), not ended and bool(
-            streams
-        )
+        timed_out = not ended and bool(streams)
+        return own() or f"None of the {len(log):,} bytes heard came from this firmware.\n".encode(), timed_out
 
     def _not_flashed(self, ending: str, detail: str) -> InfrastructureError:
         return InfrastructureError(

@@ -20,23 +20,23 @@ KILLED = 137
 # A process group is not enough: Ninja, for one, gives each child a group of its own.
 # Each process is stopped when found, so that none can fork its way out.
 # A Mac's bash 3.2 misreads a `case` inside `$( )`, hence the second function.
-_SLAY = """
+_KILL_TREE = """
 family() { ps -A -o pid,ppid || cat /proc/[0-9]*/stat | sed 's/ (.*) . / /'; }
 with_children() {
   while read -r pid parent _; do
-    case $doomed in *" $pid "*) ;; *" $parent "*) doomed="$doomed$pid " ;; esac
+    case $found in *" $pid "*) ;; *" $parent "*) found="$found$pid " ;; esac
   done
-  echo "$doomed"
+  echo "$found"
 }
-slay() {
-  doomed=" $* " known=
-  while [ "$doomed" != "$known" ]; do
-    known=$doomed
-    kill -s STOP $doomed
-    doomed=$(family | with_children)
-    doomed=${doomed:-$known}
+kill_tree() {
+  found=" $* " known=
+  while [ "$found" != "$known" ]; do
+    known=$found
+    kill -s STOP $found
+    found=$(family | with_children)
+    found=${found:-$known}
   done
-  kill -s KILL $doomed
+  kill -s KILL $found
 }
 """
 
@@ -74,15 +74,15 @@ def run(command: Sequence[str], limit: float, folder: str | None, environment: M
         *(f"export {name}={quote(value)}" for name, value in environment.items()),
         f"exec {join(command)}",
     ]
-    return f"""{_SLAY}
+    return f"""{_KILL_TREE}
 ( ({" && ".join(steps)}); finish $? ) </dev/null &
 job=$!
 trap '' HUP PIPE
-( sleep {math.ceil(min(limit, 1e8))} && slay $job ) </dev/null >/dev/null &
+( sleep {math.ceil(min(limit, 1e8))} && kill_tree $job ) </dev/null >/dev/null &
 timer=$!
 read -r word
-[ "$word" = done ] || {{ slay $job; finish {KILLED}; }}
-kill -s KILL -- -$$ || slay $timer
+[ "$word" = done ] || {{ kill_tree $job; finish {KILLED}; }}
+kill -s KILL -- -$$ || kill_tree $timer
 """
 
 

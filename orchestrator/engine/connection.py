@@ -13,7 +13,7 @@ import docker
 from orchestrator import digests, places, progress
 from orchestrator.engine import cgroups, discovery, private, seal
 from orchestrator.engine.discovery import EngineAddress
-from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
+from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors
 
 HOME_LABEL = "orchestrator.home"
 SESSION_LABEL = "orchestrator.session"
@@ -55,7 +55,7 @@ def connect(home: Path) -> Iterator[Engine]:
         if address is None:
             with progress.activity("start a private engine"):
                 address = private.ensure_running(folder)
-        with blaming_engine("describe itself"):
+        with engine_errors("describe itself"):
             labels = {HOME_LABEL: digests.of_bytes(bytes(home))[:16], SESSION_LABEL: session}
             engine = _describe(address, labels)
             _remove_orphans(engine, folder)
@@ -99,9 +99,9 @@ def _describe(address: EngineAddress, labels: dict[str, str]) -> Engine:
 def _remove_orphans(engine: Engine, folder: Path) -> None:
     """A killed process's containers stop by themselves, but nobody is left to remove them."""
     ours = engine.api.containers(all=True, filters={"label": f"{HOME_LABEL}={engine.labels[HOME_LABEL]}"})
-    with private.roll_call(folder):
-        living = private.living(folder)
+    with private.sessions_locked(folder):
+        live_sessions = private.live_sessions(folder)
     for container in ours:
-        if container["Labels"].get(SESSION_LABEL) not in living:
+        if container["Labels"].get(SESSION_LABEL) not in live_sessions:
             with suppress(*ENGINE_ERRORS):
                 engine.api.remove_container(container["Id"], force=True)

@@ -17,7 +17,7 @@ from docker.utils.socket import frames_iter
 
 from orchestrator import cancellation
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
+from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.engine.seal import ENVIRONMENT, Exit, Seal
 from orchestrator.errors import InfrastructureError
 
@@ -45,7 +45,7 @@ exit
 
 def run(engine: Engine, seal: Seal) -> Exit:
     (seal.outputs / MARKER).touch()
-    with blaming_engine("run a container"), started(engine, seal, _WATCHDOG) as (container, stream):
+    with engine_errors("run a container"), started(engine, seal, _WATCHDOG) as (container, stream):
         output = (data for _, data in frames_iter(stream, tty=False))
         return ending(engine, container, seal, *follow(engine, container, output, seal.timeout))
 
@@ -101,7 +101,7 @@ def started(engine: Engine, seal: Seal, script: str, tty: bool = False) -> Itera
             engine.api.remove_container(container, force=True)
 
 
-@retry_hiccups
+@retry_transient
 def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
     mounts = [Mount(inside, str(path), type="bind", read_only=True) for inside, path in seal.inputs.items()]
     mounts += [Mount(inside, str(path), type="bind") for inside, path in seal.writable.items()]
@@ -170,16 +170,16 @@ class WarmContainer(ExitStack):
         self._engine, self._sign, self._status = engine, f"\x1e{secrets.token_hex(16)}".encode(), 0
         self._seal = dataclasses.replace(seal, environment={**seal.environment, "STEP_SIGN": self._sign.decode()})
         (seal.outputs / MARKER).touch()
-        with blaming_engine("run a container"):
+        with engine_errors("run a container"):
             self._id, self._stream = self.enter_context(started(engine, self._seal, _WARM_WATCHDOG))
         self._frames = frames_iter(self._stream, tty=False)
 
     def is_running(self) -> bool:
-        with blaming_engine("look up a container"):
+        with engine_errors("look up a container"):
             return bool(self._engine.api.containers(quiet=True, filters={"id": self._id}))
 
     def step(self, timeout: float) -> Exit:
-        with blaming_engine("run a container"):
+        with engine_errors("run a container"):
             if self.is_ready:
                 self._stream.sendall(b"\n")
             self.is_ready = False

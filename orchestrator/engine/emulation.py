@@ -16,7 +16,7 @@ from docker.types import LogConfig
 from orchestrator import digests
 from orchestrator.engine import images
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
+from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors
 from orchestrator.errors import InfrastructureError
 
 REMEDY = (
@@ -47,7 +47,7 @@ def probe(engine: Engine, architecture: str) -> str:
     tag = f"localhost/orchestrator/probe:{name}"
     images.load(engine, [_image(architecture, tag, name)])
     try:
-        with blaming_engine(f"try a program for {architecture}"):
+        with engine_errors(f"try a program for {architecture}"):
             return _run(engine, tag)
     finally:
         images.remove(engine, tag)

@@ -24,15 +24,15 @@ ENGINE_ERRORS = (
 )
 
 
-def _is_hiccup(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, docker.errors.APIError):
         return error.is_server_error()
     return isinstance(error, requests.ConnectionError | requests.Timeout)
 
 
 # Only for calls that can be repeated without harm. A build or a step is never retried.
-retry_hiccups = retry(
-    retry=retry_if_exception(_is_hiccup),
+retry_transient = retry(
+    retry=retry_if_exception(_is_transient),
     stop=stop_after_attempt(3),
     wait=wait_exponential(multiplier=0.25),
     sleep=cancellation.sleep,
@@ -41,7 +41,7 @@ retry_hiccups = retry(
 
 
 @contextmanager
-def blaming_engine(doing: str) -> Iterator[None]:
+def engine_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except ENGINE_ERRORS as error:

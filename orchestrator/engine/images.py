@@ -18,7 +18,7 @@ from docker.types import CancellableStream
 
 from orchestrator import cancellation, progress
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine, retry_hiccups
+from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.errors import InfrastructureError, SettingError
 
 _SILENCE_SECONDS = 3600
@@ -34,9 +34,9 @@ class BuiltImage:
 
 
 def describe(engine: Engine, tag: str) -> dict[str, Any] | None:
-    with blaming_engine("look up an image"):
+    with engine_errors("look up an image"):
         try:
-            return dict(retry_hiccups(lambda: engine.api.inspect_image(tag))())
+            return dict(retry_transient(lambda: engine.api.inspect_image(tag))())
         except docker.errors.NotFound:
             return None
 
@@ -46,7 +46,7 @@ def exists(engine: Engine, tag: str) -> bool:
 
 
 def remove(engine: Engine, tag: str) -> None:
-    with blaming_engine(f"remove {tag}"), suppress(docker.errors.NotFound):
+    with engine_errors(f"remove {tag}"), suppress(docker.errors.NotFound):
         engine.api.remove_image(tag)
 
 
@@ -55,7 +55,7 @@ def build(engine: Engine, context: IO[bytes], tag: str, architecture: str) -> Bu
     lines: list[str] = []
     error = None
     try:
-        with blaming_engine("build an image"):
+        with engine_errors("build an image"):
             for message in _build_messages(engine, context, tag, architecture):
                 lines.append(message.get("stream", ""))
                 error = message.get("error", error)
@@ -107,7 +107,7 @@ def _remove_stages(engine: Engine, log: str) -> None:
 def export(engine: Engine, tag: str, archive: IO[bytes]) -> None:
     """Writes an image's files as one tar archive."""
     with (
-        blaming_engine(f"read {tag}"),
+        engine_errors(f"read {tag}"),
         _unstarted(engine, tag) as container,
         engine.address.client(timeout=_SILENCE_SECONDS) as api,
     ):
@@ -118,19 +118,19 @@ def export(engine: Engine, tag: str, archive: IO[bytes]) -> None:
 
 def unpack(engine: Engine, tag: str) -> None:
     """The containerd store leaves an image of another architecture packed, and then fails to build on it."""
-    with blaming_engine(f"unpack {tag}"), _unstarted(engine, tag):
+    with engine_errors(f"unpack {tag}"), _unstarted(engine, tag):
         pass
 
 
 def history(engine: Engine, tag: str) -> list[str]:
     """What made each of its layers, from the bottom."""
-    with blaming_engine("look up an image"):
+    with engine_errors("look up an image"):
         return [entry["CreatedBy"] for entry in reversed(engine.api.history(tag))]
 
 
 def reuses_layers(engine: Engine) -> bool:
     """Whether `load` takes an archive without the layers that the engine has. Only Docker's classic store does."""
-    with blaming_engine("describe itself"):
+    with engine_errors("describe itself"):
         return engine.name == "Docker" and "io.containerd.snapshotter" not in str(engine.api.info().get("DriverStatus"))
 
 
@@ -140,7 +140,7 @@ def load(engine: Engine, archive: Iterable[bytes]) -> None:
             cancellation.check()
             yield chunk
 
-    with blaming_engine("load an image"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+    with engine_errors("load an image"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
         _follow(api.load_image(checked(), quiet=True), "load an image", "Check its free space, and try again.")
 
 
@@ -148,7 +148,7 @@ def push(engine: Engine, tag: str, repository: str) -> str:
     """Returns the digest by which the registry knows it. The engine's own credentials for that registry are used."""
     version = tag.rpartition(":")[2]
     login = _login(repository)
-    with blaming_engine(f"push to {repository}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+    with engine_errors(f"push to {repository}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
         api.tag(tag, repository, version, force=True)
         try:
             messages = api.push(repository, version, stream=True, decode=True, auth_config=login)
@@ -167,8 +167,8 @@ def pull(engine: Engine, reference: str) -> None:
     except SettingError as error:  # Many images need none.
         progress.notice(f"Pulling with no login, since {error.message}.")
         login = {}
-    with blaming_engine(f"pull {reference}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
-        messages = retry_hiccups(lambda: api.pull(reference, stream=True, decode=True, auth_config=login))()
+    with engine_errors(f"pull {reference}"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
+        messages = retry_transient(lambda: api.pull(reference, stream=True, decode=True, auth_config=login))()
         _follow(messages, f"pull {reference}", _REGISTRY_REMEDY)
 
 
@@ -186,7 +186,7 @@ def _login(image: str) -> dict[str, Any]:
 
 def name(engine: Engine, image: str, tag: str) -> None:
     repository, _, version = tag.rpartition(":")
-    with blaming_engine(f"tag {tag}"):
+    with engine_errors(f"tag {tag}"):
         engine.api.tag(image, repository, version, force=True)
 
 
@@ -215,7 +215,7 @@ def read_file(engine: Engine, image: str, path: str) -> bytes:
     """Reads a file out of an image without running it. The image is pulled if the engine lacks it."""
     if not exists(engine, image):
         pull(engine, image)
-    with blaming_engine(f"read {image}"), _unstarted(engine, image) as container:
+    with engine_errors(f"read {image}"), _unstarted(engine, image) as container:
         return _only_member(b"".join(engine.api.get_archive(container, path)[0]))
 
 

@@ -86,8 +86,8 @@ def keep(folder: Path, program: str) -> None:
         try:
             files.write_text(folder / "address", url)
             while engine.poll() is None:
-                with private.roll_call(folder):
-                    if not private.living(folder):
+                with private.sessions_locked(folder):
+                    if not private.live_sessions(folder):
                         _stop(engine)
                 time.sleep(0.1)
         finally:

@@ -20,7 +20,7 @@ ORIGIN = "started privately"
 _START_SECONDS = 90
 
 
-def roll_call(folder: Path) -> AbstractContextManager[None]:
+def sessions_locked(folder: Path) -> AbstractContextManager[None]:
     """While this is held, no session begins."""
     return files.exclusively(folder / "sessions.lock")
 
@@ -29,13 +29,13 @@ def roll_call(folder: Path) -> AbstractContextManager[None]:
 def session(folder: Path) -> Iterator[str]:
     name = secrets.token_hex(8)
     with ExitStack() as stack:
-        with roll_call(folder):
+        with sessions_locked(folder):
             stack.enter_context(files.exclusively(folder / "sessions" / name))
         yield name
 
 
-def living(folder: Path) -> set[str]:
-    """Forgets the sessions that ended. Call it inside `roll_call`."""
+def live_sessions(folder: Path) -> set[str]:
+    """Forgets the sessions that ended. Call it inside `sessions_locked`."""
     names = set()
     for path in (folder / "sessions").glob("[0-9a-f]" * 16):
         if files.is_held(path):
@@ -83,8 +83,8 @@ def ensure_running(folder: Path) -> EngineAddress:
 def await_stop(folder: Path) -> None:
     """If nobody needs the engine any more, returns once it is gone."""
     while files.is_held(folder / "keeper.lock"):
-        with roll_call(folder):
-            if living(folder):
+        with sessions_locked(folder):
+            if live_sessions(folder):
                 return
         time.sleep(0.05)
 

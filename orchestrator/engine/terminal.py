@@ -16,7 +16,7 @@ from docker.utils.socket import STDERR, frames_iter
 
 from orchestrator.engine import containers
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, blaming_engine
+from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors
 from orchestrator.engine.seal import Seal
 
 
@@ -24,7 +24,7 @@ def interact(engine: Engine, seal: Seal) -> int:
     """Runs the seal's command on our standard streams, with no time limit, and returns its status."""
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     with (
-        blaming_engine("open a shell"),
+        engine_errors("open a shell"),
         containers.started(engine, seal, 'exec "$@"', terminal) as (container, stream),
         _raw_terminal() if terminal else nullcontext(),
     ):

@@ -72,11 +72,18 @@ def read(log: bytes, timed_out: bool = False) -> FirmwareLog:
         outcome=outcome,
         line=_LEVEL.sub("", line).strip()[:300],
         outputs=_outputs(text),
-        cycles=cycles and (cycles // count if count and not cycles % count else cycles / (count or 1)),
+        cycles=_per_inference(cycles, count or 1),
         delegations=_number(r"NPU delegations *: *", text),
         etdump=_etdump(text),
         shortage=_shortage(text),
     )
+
+
+def _per_inference(cycles: int | None, count: int) -> float | None:
+    """A whole number stays one, as results show it."""
+    if cycles is None:
+        return None
+    return cycles / count if cycles % count else cycles // count
 
 
 def _outcome(text: str, timed_out: bool) -> tuple[Outcome, str]:

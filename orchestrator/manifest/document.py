@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,12 +36,9 @@ Key = str | int
 Model = TypeVar("Model", bound=BaseModel)
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+# To YAML these are letters, so in place of a space one would become part of a key or a value. `1 kB` may have one.
+_ODD_SPACES = r"[\xa0\u2000-\u200b\u202f\u3000]"
+_ODD_SPACE = re.compile(rf"(?<!\w){_ODD_SPACES}|{_ODD_SPACES}(?!\w)")
 
 
 class Refusal(ValueError):
@@ -51,7 +49,7 @@ class Refusal(ValueError):
         self.remedy = remedy
 
 
-def first_complaint(error: ValidationError, model: type[BaseModel]) -> tuple[list[str | int], str, str]:
+def first_error(error: ValidationError, model: type[BaseModel]) -> tuple[list[str | int], str, str]:
     """The keys that lead to the fault, its cause and its remedy."""
     # A misspelt key also makes the right one missing. The misspelling is the news.
     detail = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
@@ -105,12 +103,11 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            keys, message, remedy = first_complaint(error, model)
+            keys, message, remedy = first_error(error, model)
             raise InputError(message, remedy, self.at(*keys)) from None
 
 
-def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, or in UTF-16 or -32 with its mark, with any line ending."""
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -118,62 +115,99 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot be read: {error.strerror}", "Check the path.", Location(path)) from error
     if len(data) > MAX_BYTES:
         raise InputError(f"larger than {MAX_BYTES >> 20} MiB", "Check the path.", Location(path))
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        at = Location(path, data.count(b"\n", 0, error.start) + 1)
-        raise InputError("not UTF-8 text", "Save the file as UTF-8.", at) from error
-    # Text pasted from a web page has no-break spaces where its indentation and its `: ` were.
-    text = re.sub(r"^[ \xa0]+|(?<=[:,-])\xa0", lambda found: " " * len(found[0]), text, flags=re.MULTILINE)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return data
 
 
 def read_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path), path)
+    return parse_yaml(read_bytes(path), path)
 
 
-def parse_yaml(text: str, path: Path) -> Document:
+def parse_yaml(data: bytes, path: Path) -> Document:
     try:
-        _check_size(text, path)
-        node = yaml.compose(text, Loader=_LOADER)
+        _check_events(data, path)
+        node = yaml.compose(data, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, path) from error
+        raise _syntax_error(error, data, path) from error
     except yaml.reader.ReaderError as error:
-        at = Location(path, text.count("\n", 0, text.find(chr(error.character))) + 1)
-        raise InputError(
-            f"holds the control character {error.character:#04x}", "Save the file as UTF-8 text.", at
-        ) from error
+        raise _encoding_error(error.reason, data[: error.position], path) from error
     if node is None:
         raise InputError("the file is empty", "`orchestrator init` writes an example.", Location(path, 1))
     builder = _Builder(path)
     return Document(path, builder.build(node, ()), builder.lines)
 
 
-def _check_size(text: str, path: Path) -> None:
-    """Before libyaml composes it all, by a recursion that deep nesting would overflow."""
+def parse_json(data: bytes, path: Path) -> Document:
+    """Every scalar is text, as in a manifest."""
+    try:
+        values = json.loads(data, parse_int=str, parse_float=str)
+    except UnicodeDecodeError as error:
+        raise _encoding_error(error.reason, data[: error.start], path) from error
+    except json.JSONDecodeError as error:
+        at = Location(path, error.lineno)
+        _refuse_odd_space(error.doc[error.pos : error.pos + 1], at)
+        remedy = "JSON allows no comment, and no comma before a closing bracket."
+        raise InputError(f"not valid JSON: {error.msg}", remedy, at) from error
+    except RecursionError as error:
+        raise InputError("nested too deep", "Flatten it.", Location(path)) from error
+    # JSON is YAML but for tabs and surrogate escapes, and the YAML reader knows lines and duplicate keys.
+    as_yaml = re.sub(rb"(?<=\\u)[dD]", b"0", data.replace(b"\t", b" "))
+    return Document(path, _as_text(values), parse_yaml(as_yaml, path).lines)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return str(value).upper() if isinstance(value, bool) else value
+
+
+def _check_events(data: bytes, path: Path) -> None:
+    """Runs before libyaml composes the document, by a recursion that deep nesting would overflow."""
     depth = values = 0
-    for event in yaml.parse(text, Loader=_LOADER):
+    for event in yaml.parse(data, Loader=_LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         values += isinstance(event, yaml.NodeEvent)
-        if depth > MAX_DEPTH or values > 2 * MAX_VALUES:  # Each value may have a key.
-            at = Location(path, event.start_mark.line + 1 if event.start_mark else None)
-            if depth > MAX_DEPTH:
-                raise InputError(f"nested more than {MAX_DEPTH} deep", "Flatten it.", at)
-            raise InputError("too many values", "Use fewer.", at)
+        if depth > MAX_DEPTH:
+            raise InputError(f"nested more than {MAX_DEPTH} deep", "Flatten it.", _start_of(event, path))
+        if values > 2 * MAX_VALUES:  # Each value may have a key.
+            raise InputError("too many values", "Use fewer.", _start_of(event, path))
+        if isinstance(event, yaml.ScalarEvent) and not (event.style or event.value.isascii()):
+            _refuse_odd_space(event.value, _start_of(event, path))
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: Path) -> InputError:
+def _start_of(event: yaml.Event, path: Path) -> Location:
+    return Location(path, event.start_mark.line + 1 if event.start_mark else None)
+
+
+def _refuse_odd_space(text: str, at: Location) -> None:
+    if found := _ODD_SPACE.search(text):
+        raise InputError(
+            f"holds U+{ord(found[0]):04X} {unicodedata.name(found[0])}, which looks like a space and is not one",
+            "Replace every one with a plain space. Text that is pasted from a web page often has them.",
+            at,
+        )
+
+
+def _encoding_error(reason: str, before: bytes, path: Path) -> InputError:
+    return InputError(f"not UTF-8 text: {reason}", "Save the file as UTF-8.", Location(path, before.count(b"\n") + 1))
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, path: Path) -> InputError:
     index = error.problem_mark.line if error.problem_mark else 0
-    line = "".join(text.split("\n")[index : index + 1])
-    if "\t" in line[: len(line) - len(line.lstrip())]:
-        return InputError("indented with a tab", "Indent with spaces.", Location(path, index + 1))
+    at = Location(path, index + 1)
+    lines = [line.decode(errors="replace") for line in data.splitlines()[: index + 1]]
+    for number, line in enumerate(lines, 1):  # The parser often stumbles only on a later line.
+        _refuse_odd_space(re.sub(r"""#.*|"[^"]*"|'[^']*'""", "", line), Location(path, number))
+    line = "".join(lines[index:])
+    if re.match(r" *\t", line):
+        return InputError("indented with a tab", "Indent with spaces.", at)
     if line.lstrip().startswith("```"):
-        return InputError("a Markdown fence is no YAML", "Remove the ``` lines.", Location(path, index + 1))
+        return InputError("a Markdown fence is not YAML", "Remove the ``` lines.", at)
     remedy = "Check the indentation, brackets and quotes here"
     if error.context_mark and error.context_mark.line != index:
         remedy += f" and from line {error.context_mark.line + 1}"
-    return InputError(f"not valid YAML: {error.problem}", remedy + ".", Location(path, index + 1))
+    return InputError(f"not valid YAML: {error.problem}", remedy + ".", at)
 
 
 class _Builder:

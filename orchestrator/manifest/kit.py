@@ -1,4 +1,4 @@
-"""Reads an experiment config of Arm's SME2 profiling kit as the manifest that it stands for."""
+"""Reads an experiment config of Arm's SME2 profiling kit as a manifest."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from orchestrator.manifest.schema import PathText
 
 _FOLDER = "model_profiling"
 _PRESETS = "assets/cmake_presets.json"
+_COMMENTS = ("description", "comment", "notes")
 _PLACEHOLDER = re.compile(r"<[\w -]+>|\{\{.*?\}\}|\$\{\w+\}")
 _LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
@@ -75,11 +76,7 @@ def is_config(data: Any) -> bool:
 
 def translate(original: Document, preset_files: Sequence[Path]) -> Translated:
     for keys, text in _texts(original.data, ()):
-        is_used = keys[0] in ("model", "output_root", "experiments") and keys[-1] not in (
-            "description",
-            "comment",
-            "notes",
-        )
+        is_used = keys[0] in ("model", "output_root", "experiments") and keys[-1] not in _COMMENTS
         if is_used and not str(keys[-1]).startswith("_") and (found := _PLACEHOLDER.search(text)):
             raise InputError(
                 f"the placeholder {found[0]} is still in `{keys[-1]}`",
@@ -119,8 +116,9 @@ def translate(original: Document, preset_files: Sequence[Path]) -> Translated:
 def _texts(value: Any, keys: tuple[Key, ...]) -> Iterator[tuple[tuple[Key, ...], str]]:
     if isinstance(value, str):
         yield keys, value
-    for key, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield from _texts(each, (*keys, key))
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*keys, key))
 
 
 def _in_kit(typed: str, kit: Path) -> Path:
@@ -178,7 +176,7 @@ def _compare(pair: _Pair) -> dict[str, Any]:
 
 
 def _on_and_off(experiments: dict[str, dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Each timing of a preset with `-sme2-off` in its name, against the likest of that preset without it."""
+    """Each timing of a preset with `-sme2-off` in its name, against the most similar one of that preset without it."""
     timed = {name: each for name, each in experiments.items() if each["mode"].strip().lower() == "timing"}
     for name, off in timed.items():
         threads = {each.strip() for each in off["threads"]}

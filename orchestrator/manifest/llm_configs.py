@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest.document import Document, parse_yaml, read_text
+from orchestrator.manifest.document import Document, parse_yaml, read_bytes
 from orchestrator.manifest.schema import ExportSpec, ModelSpec
 
 SUFFIXES = (".yaml", ".yml")
@@ -39,6 +41,8 @@ _UNSET = ("", "~", "null", *_FALSE)
 
 @dataclass(frozen=True)
 class LlmConfig:
+    """`text` is the same YAML for the guest, whatever the file's encoding, line endings and comments."""
+
     text: str
     document: Document = field(compare=False)
 
@@ -61,8 +65,9 @@ class LlmConfig:
 def read(path: Path, model: ModelSpec, at: Callable[[str], Location]) -> LlmConfig:
     for key in sorted(model.model_dump(exclude_defaults=True).keys() - _OF_A_MODEL):
         raise InputError(f"a config of export_llm takes no `{key}`", "Remove it.", at(key))
-    text = read_text(path)
-    config = LlmConfig(text, parse_yaml(text, path))
+    data = read_bytes(path)
+    document = parse_yaml(data, path)
+    config = LlmConfig(yaml.emit(yaml.parse(data), allow_unicode=True), document)
     if not isinstance(config.document.data, dict) or "models" in config.document.data:
         raise InputError(f"{path.name} is no config of export_llm", "One has sections such as `base`.", at("source"))
     for key, remedy in _REFUSED.items():

@@ -88,7 +88,7 @@ class Macros:
                     return not self.holds(condition["condition"], where)
         except (KeyError, TypeError, re.error):
             pass
-        raise InputError("this preset's `condition` is not in CMake's format", "Mend or remove it.", where.at)
+        raise InputError("this preset's `condition` is not in CMake's format", "Fix or remove it.", where.at)
 
     def _variable(self, name: str, own_first: bool, value: Written, within: tuple[str, ...]) -> str:
         # The NDK is the image's, wherever the preset's author keeps theirs.

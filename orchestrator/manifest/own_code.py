@@ -13,7 +13,7 @@ from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest.reader import Manifest
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx")
-_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,255})[">]', re.MULTILINE)
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n\0]{1,255})[">]', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,10 @@ def _with_headers(sources: list[Path], folders: list[Path], at: Location) -> lis
     found, pending = dict.fromkeys(sources), list(sources)
     while pending:
         try:
-            text = (path := pending.pop()).read_bytes()
+            text = (path := pending.pop()).read_text("utf-8-sig", "surrogateescape")
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}", "Check its permissions.", at) from error
-        for name in (os.fsdecode(each) for each in _INCLUDE.findall(text) if not each.startswith(b"/")):
+        for name in (name for name in _INCLUDE.findall(text) if not name.startswith("/")):
             for header in (Path(os.path.normpath(folder / name)) for folder in (path.parent, *folders)):
                 if header not in found and header.is_file():
                     found[header] = None

@@ -44,7 +44,7 @@ class Platform:
 class Preset:
     """`overrides` names the experiment's own variables. `files` are the user's, by their paths under /in.
 
-    `is_wheels` marks the one that stands for a wheel's own runtime.
+    `is_wheels` marks the one that means a wheel's own runtime.
     """
 
     name: str
@@ -87,7 +87,9 @@ class UnknownPreset(InputError):
 
 def switch(value: str) -> bool | None:
     """A value as CMake's `if()` reads it, or None if it is no boolean."""
-    return True if value.upper() in _TRUE else False if value.upper() in _FALSE else None
+    if value.upper() in _TRUE:
+        return True
+    return False if value.upper() in _FALSE else None
 
 
 @dataclass

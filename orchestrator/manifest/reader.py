@@ -10,9 +10,8 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest import kit
-from orchestrator.manifest.document import Document, Key, read_text, read_yaml
+from orchestrator.manifest.document import Document, Key, parse_json, read_bytes, read_yaml
 from orchestrator.manifest.models import GivenModel, Model, locate
-from orchestrator.manifest.preset_files import parse_json
 from orchestrator.manifest.presets import Presets
 from orchestrator.manifest.schema import ManifestSpec, revision_name
 
@@ -26,7 +25,7 @@ class Manifest:
     revisions: tuple[str, ...]
     models: Mapping[str, Model]
     presets: Presets
-    out: Path | None = None  # Where a config of the kit wants its results.
+    out: Path | None = None  # Where a config of the kit puts its results.
 
     @property
     def path(self) -> Path:
@@ -66,15 +65,18 @@ def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path]
         if not (path.parent / name).is_file():
             at = document.at("presets", index)
             raise InputError(f"no such preset file: {name}", "Write a path relative to the manifest.", at)
+    if translated:
+        presets, out = translated.presets, translated.out
+    else:
+        presets = Presets([*(path.parent / name for name in spec.presets), *preset_files])
+        out = None
     manifest = Manifest(
         document=document,
         spec=spec,
         revisions=tuple(dict.fromkeys(map(revision_name, revisions or spec.revisions))),
         models={name: locate(name, model, document) for name, model in spec.models.items()},
-        presets=translated.presets
-        if translated
-        else Presets([*(path.parent / name for name in spec.presets), *preset_files]),
-        out=translated.out if translated else None,
+        presets=presets,
+        out=out,
     )
     _check_axes(manifest)
     return manifest
@@ -85,7 +87,7 @@ def _read(path: Path) -> Document:
     if path.suffix.lower() != ".json":
         return read_yaml(path)
     try:
-        return parse_json(read_text(path), path)
+        return parse_json(read_bytes(path), path)
     except InputError:
         with suppress(InputError):
             if isinstance((document := read_yaml(path)).data, dict) and "models" in document.data:

@@ -124,10 +124,11 @@ def method(typed: str) -> str:
 
 
 def size(typed: Any) -> int:
-    """In bytes. A kB is 1,000 of them, and a KiB 1,024."""
-    text = " ".join(str(typed).lower().split())  # A pasted one may have a space that does not break.
-    found = re.fullmatch(r"(\d[\d,_]{0,20}(?:\.\d{1,20})?) ?(?:([kmg])(i?)b?|b|bytes)?", text, re.ASCII)
-    if not found or not re.fullmatch(r"\d+([,_]\d{3})*(\.\d+)?", found[1]):
-        raise Refusal(f"'{typed}' is not a size", "Write one such as 512 KiB or 1.5 MB.")
-    unit = (1024 if found[3] else 1000) ** (" kmg".index(found[2] or " "))
-    return round(float(re.sub("[,_]", "", found[1])) * int(unit))
+    """In bytes. kB, MB and GB are powers of 1,000. KiB and a bare K, as in Docker and linker scripts, are of 1,024."""
+    text = " ".join(str(typed).lower().split())
+    found = re.fullmatch(r"(\d{1,20}(?:[,_]\d{3}){0,6}(?:\.\d{1,20})?) ?(?:([kmg])(i?b?)|b|bytes)?", text, re.ASCII)
+    if not found:
+        raise Refusal(f"'{typed}' is not a size", "Write one such as 512 KiB, 1.5 MB or 8G.")
+    number, prefix, ending = found.groups(" ")
+    base = 1000 if ending == "b" else 1024
+    return round(float(re.sub("[,_]", "", number)) * int(base ** " kmg".index(prefix)))

@@ -84,12 +84,13 @@ class HubClient:
             raise InfrastructureError(f"the hub names no commit for {hub.repository}", _NETWORK)
         # The hub knows the SHA-256 only of its large files.
         known = {each.rfilename: each.lfs for each in info.siblings or ()}
-        return [
-            Package("hub", hub.repository, info.sha, name, large.sha256, large.size)
-            if (large := known[name])
-            else self._hashed(hub, info.sha, name)
-            for name in _files(hub, list(known))
-        ]
+        packages = []
+        for name in _files(hub, list(known)):
+            if large := known[name]:
+                packages.append(Package("hub", hub.repository, info.sha, name, large.sha256, large.size))
+            else:
+                packages.append(self._hashed(hub, info.sha, name))
+        return packages
 
     def _hashed(self, hub: Hub, commit: str, name: str) -> Package:
         try:

@@ -18,7 +18,7 @@ from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
 from orchestrator.manifest.document import Refusal, read_yaml
 
-VERSION = 3  # A lock is written in the oldest format that can hold it.
+VERSION = 3  # Each version only added to the one before, so one reader serves them all.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
 _SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
@@ -31,7 +31,7 @@ class NotLocked(Exception):
 
 @dataclass(frozen=True)
 class LockSection:
-    """`substitutes` names each pin that could not be had, and what stands in for it."""
+    """`substitutes` names each pin that is not available, and what is used in its place. `wants` is the request."""
 
     wants: tuple[str, ...]
     packages: tuple[Package, ...]
@@ -50,6 +50,7 @@ class Lock:
         return any(section.endswith(f"/sdk/{name}") for section in self.sections)
 
     def differs_from(self, other: Lock) -> bool:
+        """In what it pins. An older version or another layout of the file is no reason to write it again."""
         return _text(self) != _text(other)
 
 
@@ -126,15 +127,10 @@ def write(path: Path, lock: Lock) -> None:
 def _text(lock: Lock) -> str:
     """Every string is quoted, so that no YAML reader takes a hash or a version for a number."""
     quote = functools.partial(json.dumps, ensure_ascii=False)
-    sections = lock.sections.values()
-    uses_hub = any(p.registry == "hub" for each in sections for p in each.packages)
-    is_plain = not any(each.substitutes or any(p.registry == "vendor" for p in each.packages) for each in sections)
-    source = [f"source: {quote(lock.source)}"] if lock.source and not all(map(lock.is_release, lock.commits)) else []
-    lines = [
-        f"version: {3 if uses_hub else 1 if is_plain and not source else 2}",
-        *source,
-        "revisions:" if lock.commits else "revisions: {}",
-    ]
+    lines = [f"version: {VERSION}"]
+    if lock.source and not all(map(lock.is_release, lock.commits)):
+        lines.append(f"source: {quote(lock.source)}")
+    lines.append("revisions:" if lock.commits else "revisions: {}")
     lines += [f"  {quote(name)}: {{commit: {quote(commit)}}}" for name, commit in sorted(lock.commits.items())]
     lines.append("sections:" if lock.sections else "sections: {}")
     for name, section in sorted(lock.sections.items()):

@@ -15,7 +15,7 @@ from orchestrator.pins.requirements import Requirement
 
 
 def packages(lock: Lock, requirement: Requirement) -> tuple[Package, ...] | None:
-    """None if the lock does not answer this want as it stands now."""
+    """None if the lock has no current section for the requirement."""
     section = lock.sections.get(requirement.name)
     return section.packages if section and section.wants == _lines(lock, requirement) else None
 
@@ -32,13 +32,13 @@ def fill(lock: Lock, requirements: Iterable[Requirement], registries: Registries
             if changed := [name for name, sha256 in requirement.files if f"file {name} {sha256}" not in before.wants]:
                 progress.notice(f"The lock changed in {requirement.name}, since {', '.join(changed)} did.")
         substitutes = tuple(
-            f"{each.name} {each.version} stands in for {requirement.pins[each.name]}"
+            f"{each.name} {each.version} is used in place of {requirement.pins[each.name]}"
             for each in resolved
             if each.name in requirement.nearest
             and each.version not in SpecifierSet(f"=={requirement.pins[each.name]}", prereleases=True)
         )
         for each in substitutes:
-            progress.notice(f"A pin cannot be had, so in {requirement.name} {each}. The lock records that.")
+            progress.notice(f"A pin is not available, so in {requirement.name} {each}. The lock records that.")
         lock.sections[requirement.name] = LockSection(_lines(lock, requirement) or (), resolved, substitutes)
 
 

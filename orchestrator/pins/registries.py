@@ -1,4 +1,4 @@
-"""The registries behind one door: resolve a want, or fetch locked packages into the store."""
+"""One interface to all registries: it resolves a requirement, or fetches locked packages into the store."""
 
 from __future__ import annotations
 

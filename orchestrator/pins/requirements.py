@@ -42,8 +42,8 @@ class Requirement:
     """`debs` go on top of those of `base`. `lone_wheel` is taken without its dependencies.
 
     `torch`, `torchao` and `tools` hold whatever other wheels declare. Those named in `nearest` may be replaced by the
-    nearest version that can be had. `native` is the Python of a machine on which no image is used, and `python` the
-    version of one that stands in for Debian's. `proves` are modules to import beside the image's own.
+    nearest version that is available. `native` is the Python of a machine on which no image is used, and `python` the
+    version of one that replaces Debian's. `proves` are modules to import beside the image's own.
 
     One that `extends` its base keeps that one's wheels, which it is told of as `held` when it is resolved.
     `files` are the names and hashes of the user's own, which need no resolving.

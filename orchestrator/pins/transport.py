@@ -1,4 +1,4 @@
-"""Reads URLs, and retries only what a retry can mend."""
+"""Reads URLs, and retries only what a retry can fix."""
 
 from __future__ import annotations
 

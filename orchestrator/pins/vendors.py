@@ -1,7 +1,6 @@
 """Archives that come from their makers, such as the NDK and KleidiAI.
 
-Zips that GitHub and GitLab generate from a commit. Their bytes change over the years, and their files do not.
-
+GitHub and GitLab generate their zips from a commit. The bytes change over the years, and the files do not.
 So the lock holds the hash of the files, packed in one fixed way.
 """
 
@@ -109,7 +108,7 @@ class Vendors:
                 "Remove it there, and put it in ORCHESTRATOR_VENDOR_MIRROR as https://USER:PASSWORD@HOST.",
             )
         if not re.fullmatch(r"https?://[^\s@]+", download.url):
-            raise InputError(f"the address of {download.name} is no plain web address", "Mend it in the revision.")
+            raise InputError(f"the address of {download.name} is no plain web address", "Fix it in the revision.")
         origin = origin_of(download.url)
         if download.sha256 and not origin:
             return Package("vendor", download.name, download.version, download.url, download.sha256, download.size)

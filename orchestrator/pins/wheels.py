@@ -78,7 +78,7 @@ def _pip(*arguments: str) -> str:
     )
     if done.returncode:
         said = (done.stderr or done.stdout).strip()
-        raise InfrastructureError(f"pip cannot read its settings: {said}", "Mend what `pip config debug` shows.")
+        raise InfrastructureError(f"pip cannot read its settings: {said}", "Fix what `pip config debug` shows.")
     return done.stdout
 
 
@@ -235,10 +235,10 @@ class _Anchors(HTMLParser):
 def _unresolved(requirement: Requirement, said: str) -> OrchestratorError:
     if "No solution found" in said and requirement.extends:
         remedy = "Check their names, and that they have wheels. The export image's own versions cannot move."
-        return InputError(f"a model's `packages` cannot be had: {said}", remedy)
+        return InputError(f"a model's `packages` are not available: {said}", remedy)
     if "No solution found" in said:
         return InputError(
-            f"the wheels of {requirement.name} cannot be had: {said}", "Check the release and its `pins`."
+            f"the wheels of {requirement.name} are not available: {said}", "Check the release and its `pins`."
         )
     return InfrastructureError(f"could not resolve {requirement.name}: {said}", "Check the network and pip's settings.")
 

@@ -41,7 +41,7 @@ class Checkouts:
                 return self._of_folder(folder)
         except git.GitFailed as failure:
             raise InputError(
-                f"the checkout {folder} cannot be read: {failure.said}", "Mend what `git status` shows there."
+                f"the checkout {folder} cannot be read: {failure.said}", "Fix what `git status` shows there."
             ) from failure
         raise InputError(f"{folder} is no git checkout", "Name the folder that holds `.git`.")
 

@@ -42,10 +42,10 @@ def _named(mirror: Mirror, url: str, name: str) -> str:
         places = [f"refs/pull/{request[1]}/head", f"refs/merge-requests/{request[1]}/head"]
     elif name == "HEAD" or name.startswith("refs/"):
         places = [name]
+    elif name.startswith(("tags/", "heads/")):
+        places = [f"refs/{name}"]
     else:
-        places = (
-            [f"refs/{name}"] if name.startswith(("tags/", "heads/")) else [f"refs/tags/{name}", f"refs/heads/{name}"]
-        )
+        places = [f"refs/tags/{name}", f"refs/heads/{name}"]
     refs = mirror.refs(url, *places, *(f"{each}^{{}}" for each in places))
     found = {refs[place]: place for place in places if place in refs}
     if re.fullmatch(r"[0-9a-fA-F]{4,39}", name):

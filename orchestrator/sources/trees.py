@@ -78,5 +78,5 @@ def beside(own: str, url: str, what: str) -> str:
         return start[0] + posixpath.normpath(f"{own[start.end() :]}/{url}")
     # As git does: a repository from elsewhere must not reach into this host's own.
     if re.match(r"-|\w+::", url) or (git.is_local(url) and not git.is_local(own)):
-        raise InputError(f"{what} has the address {url!r}, which is not followed", "Mend the file that names it.")
+        raise InputError(f"{what} has the address {url!r}, which is not followed", "Fix the file that names it.")
     return url

@@ -20,7 +20,7 @@ _Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstanc
 _MAX_DEPTH = 20
 
 # Given a path in one repository: the manifest there, or those in the folder there, each with its name.
-Reader = Callable[[str], list[tuple[Path, str]]]
+Reader = Callable[[str], list[tuple[Path, bytes]]]
 
 
 class _Keys(BaseModel):
@@ -141,27 +141,27 @@ class ManifestReader:
             raise InputError("west manifests import each other in a cycle", "Remove one `import`.", document.at())
         manifest = document.validated(_File).manifest
         self._filter[:0] = manifest.group_filter
-        for wanted in manifest.self_.import_ if manifest.self_ else ():
-            yield from self._imported(wanted, self._documents(wanted, read), read, depth)
+        for spec in manifest.self_.import_ if manifest.self_ else ():
+            yield from self._imported(spec, self._documents(spec, read), read, depth)
         inner = []
         for index, entry in enumerate(manifest.projects or ()):
             project = _project(entry, manifest, document.at("manifest", "projects", index))
-            for wanted in entry.import_:
-                documents = self._documents(wanted, reader := self._open(project))
-                inner.append((wanted, documents, reader))
+            for spec in entry.import_:
+                documents = self._documents(spec, reader := self._open(project))
+                inner.append((spec, documents, reader))
                 own = [each.validated(_File).manifest.self_ for each in documents]
                 commands = (*project.commands, *(file for each in own if each for file in each.west_commands))
-                project = replace(project, commands=commands, path=posixpath.join(wanted.path_prefix, project.path))
+                project = replace(project, commands=commands, path=posixpath.join(spec.path_prefix, project.path))
             yield project
-        for wanted, documents, reader in inner:
-            yield from self._imported(wanted, documents, reader, depth)
+        for spec, documents, reader in inner:
+            yield from self._imported(spec, documents, reader, depth)
 
-    def _documents(self, wanted: _Import, read: Reader) -> list[Document]:
-        return [parse_yaml(text, name) for name, text in read(wanted.file)]
+    def _documents(self, spec: _Import, read: Reader) -> list[Document]:
+        return [parse_yaml(data, name) for name, data in read(spec.file)]
 
-    def _imported(self, wanted: _Import, documents: list[Document], read: Reader, depth: int) -> Iterator[Project]:
+    def _imported(self, spec: _Import, documents: list[Document], read: Reader, depth: int) -> Iterator[Project]:
         for project in (each for document in documents for each in self._of(document, read, depth + 1)):
-            if wanted.admits(moved := replace(project, path=posixpath.join(wanted.path_prefix, project.path))):
+            if spec.admits(moved := replace(project, path=posixpath.join(spec.path_prefix, project.path))):
                 yield moved
 
 
@@ -173,11 +173,9 @@ def _project(entry: _Project, manifest: _Manifest, at: Location) -> Project:
             suggest(remote, remotes) if remotes else "Add a `url`.",
             at,
         )
-    listed = (
-        entry.submodules
-        if isinstance(entry.submodules, list)
-        else [{"path": "*"}] * (str(entry.submodules).lower() == "true")
-    )
+    listed = entry.submodules if isinstance(entry.submodules, list) else []
+    if str(entry.submodules).lower() == "true":
+        listed = [{"path": "*"}]
     return Project(
         name=entry.name,
         url=entry.url or f"{remotes[remote].rstrip('/')}/{entry.repo_path or entry.name}",

@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.manifest import revisions
-from orchestrator.manifest.document import Document, read_text, read_yaml
+from orchestrator.manifest.document import Document, read_bytes, read_yaml
 from orchestrator.pins.upstream import arm
 from orchestrator.sources import git, pinned, west
 from orchestrator.sources.history import History, blaming
@@ -111,21 +111,21 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
 
 
 def _in_tree(history: History, tree: Tree, name: str) -> west.Reader:
-    def read(path: str) -> list[tuple[Path, str]]:
+    def read(path: str) -> list[tuple[Path, bytes]]:
         if (text := tree.text(path)) is not None:
-            return [(Path(name, path), text)]
+            return [(Path(name, path), text.encode())]
         try:
             files = history.mirror.text("ls-tree", "--name-only", "-z", f"refs/whole/{tree.commit}:{path}").split("\0")
         except git.GitFailed:
-            raise InputError(f"project {name} has no {path} to import", "Mend its `import`.") from None
+            raise InputError(f"project {name} has no {path} to import", "Fix its `import`.") from None
         return [each for file in files if file.endswith((".yml", ".yaml")) for each in read(f"{path}/{file}")]
 
     return read
 
 
 def _on_host(folder: Path) -> west.Reader:
-    def read(path: str) -> list[tuple[Path, str]]:
+    def read(path: str) -> list[tuple[Path, bytes]]:
         files = sorted((folder / path).glob("*.y*ml")) if (folder / path).is_dir() else [folder / path]
-        return [(each, read_text(each)) for each in files]
+        return [(each, read_bytes(each)) for each in files]
 
     return read

@@ -163,7 +163,7 @@ class Store:
         (self.folder / "failures" / key).unlink(missing_ok=True)
 
     def failures(self) -> dict[str, dict[str, Any]]:
-        """By the step's key, newest first. They are for diagnosis, and never stand in for a step."""
+        """By the step's key, newest first. They are for diagnosis, and never replace a step's record."""
         found = {}
         for path in self.folder.glob(f"failures/{_HASH}"):
             with suppress(OSError, ValueError):

@@ -143,7 +143,7 @@ class Remote:
         return bool(self._writing(lambda: self._write(path, sealed)))
 
     def fetch(self, name: str) -> bytes | None:
-        """What was kept under that name. None if nothing was, or it cannot be had."""
+        """What was kept under that name. None if nothing was, or it is not available."""
 
         def read() -> bytes:
             sealed = self._document(path)
@@ -167,7 +167,7 @@ class Remote:
         return all([each.result() for each in uploads])  # noqa: C419 - Each one's fault must surface.
 
     def close(self) -> None:
-        """Calls off the uploads that are not done."""
+        """Cancels the uploads that are not done."""
         self._cancel()
         self._for_blobs.shutdown(cancel_futures=True)
         self._for_records.shutdown(cancel_futures=True)

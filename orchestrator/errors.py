@@ -27,9 +27,12 @@ class OrchestratorError(Exception):
     exit_status: int
 
     def __init__(self, message: str, remedy: str, at: Location | None = None) -> None:
-        message, remedy = without_secrets(message), without_secrets(remedy)
+        message = without_secrets(message)
+        remedy = without_secrets(remedy)
         self.message = f"{at}: {message}" if at else message
-        self.cause, self.remedy, self.at = message, remedy, at
+        self.cause = message
+        self.remedy = remedy
+        self.at = at
         super().__init__(self.message)
 
 

@@ -60,7 +60,8 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def activity(label: str, total_bytes: int | None = None) -> Iterator[Activity]:
-    listener, current = _listener.get(), Activity(without_secrets(label), total_bytes)
+    listener = _listener.get()
+    current = Activity(without_secrets(label), total_bytes)
     listener.started(current)
     try:
         yield current

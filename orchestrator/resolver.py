@@ -136,11 +136,13 @@ class Resolver:
         """Afterwards a cache that can be written has them, whether or not anything was built from them."""
         if not (remote := self._store.remote) or remote.address.read_only:
             return
-        locked = {each for requirement in locking.with_bases(needed) for each in self.catalogue.packages(requirement)}
-        by_hash = {each.sha256: each for each in locked if each.may_be_passed_on}
+        locked = {
+            package for requirement in locking.with_bases(needed) for package in self.catalogue.packages(requirement)
+        }
+        by_hash = {package.sha256: package for package in locked if package.may_be_passed_on}
 
         def fetch() -> None:
-            self._registries.fetch([by_hash[each] for each in remote.lacking(list(by_hash))], "the cache")
+            self._registries.fetch([by_hash[sha256] for sha256 in remote.lacking(list(by_hash))], "the cache")
 
         drive(lambda: asyncio.to_thread(fetch), threads=1)
 

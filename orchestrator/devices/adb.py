@@ -28,7 +28,8 @@ class Listed:
 
     @property
     def obstacle(self) -> Unusable | None:
-        serial, state = self.serial, self.state
+        serial = self.serial
+        state = self.state
         if state == "device":
             return None
         if state in ("unauthorized", "authorizing"):
@@ -132,8 +133,8 @@ def configured() -> Server:
 
 def choose(listed: Sequence[Listed], serial: str | None) -> str:
     """The serial of the one device that is meant, if it is ready."""
-    serials = ", ".join(each.serial for each in listed)
-    meant = [each for each in listed if serial in (None, each.serial)]
+    serials = ", ".join(device.serial for device in listed)
+    meant = [device for device in listed if serial in (None, device.serial)]
     if not listed:
         raise Absent("no phone is attached", "Plug one in, and turn on USB debugging in its developer options.")
     if not meant:

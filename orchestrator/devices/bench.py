@@ -83,7 +83,8 @@ class Bench:
     def __init__(
         self, link: Link, kind: str, hold: Callable[[str, str], AbstractContextManager[None]] = locks.held
     ) -> None:
-        self._link, self._hold = link, hold
+        self._link = link
+        self._hold = hold
         self.device: Device = retrying(lambda: identity.identify(link, kind))
         self.fingerprint = retrying(lambda: identity.fingerprint(link))
         self._cooling = conditions.Cooling(link.name)
@@ -126,7 +127,8 @@ class Bench:
         """Refuses a mask that this device cannot keep to."""
         if mask is None or mask in self._masks:
             return
-        name, cpus = self.device.name, int(self.device.identity.get("cpus") or 0)
+        name = self.device.name
+        cpus = int(self.device.identity.get("cpus") or 0)
         if self.device.system == "darwin":
             raise InputError(f"{name} is a Mac, which cannot tie a process to CPUs", "Remove the CPU affinity.")
         if mask <= 0 or (cpus and mask >> cpus):
@@ -157,13 +159,15 @@ class Bench:
             self._private.difference_update(batch)
 
     def _attempt(self, files: Staged, launch: Launch, into: Path, cooling: float) -> Ran:
-        link, system = self._link, self.device.system
+        link = self._link
+        system = self.device.system
         for old in (into / TRACE, into / LOG, *into.glob(f"{OUTPUT}-*.bin")):
             old.unlink(missing_ok=True)
         before = self._cooling.wait(lambda: conditions.read(link, system, launch.affinity), cooling)
 
         # A folder that never existed before cannot hold an old trace.
-        earlier, folder = list(self._folders), secrets.token_hex(8)
+        earlier = list(self._folders)
+        folder = secrets.token_hex(8)
         self._folders.append(folder)
         command = launcher.runner_command(files, launch, folder)
         watched = launcher.watched(command, system, launch.kernels, folder, earlier)
@@ -200,7 +204,8 @@ class Bench:
         return self._link.run(command, timeout=_SHELL_SECONDS, folder=self._link.workspace())
 
     def _error(self, doing: str, said: str, full: bool) -> InfrastructureError:
-        name, workspace = self.device.name, self._link.workspace()
+        name = self.device.name
+        workspace = self._link.workspace()
         if full:
             remedy = f"Free some space on it. Everything in {workspace} can be deleted between runs."
             return Full(f"{name} is full, and could not {doing}", remedy)

@@ -70,9 +70,12 @@ class PacketChannel:
 
     def __init__(self, connection: socket.socket, header: struct.Struct, packs_input: bool) -> None:
         connection.settimeout(PATIENCE)
-        self._socket, self._header, self._packs_input = connection, header, packs_input
+        self._socket = connection
+        self._header = header
+        self._packs_input = packs_input
         self._unsent = b""
-        self._received, self._complaints = bytearray(), bytearray()
+        self._received = bytearray()
+        self._complaints = bytearray()
 
     def send(self, data: bytes) -> int:
         if not self._packs_input:

@@ -12,7 +12,8 @@ from orchestrator.devices.link import Link, ask
 from orchestrator.results import Conditions
 
 # A device counts as cool up to the higher of these: a temperature, and a rise over its first reading.
-_COOL_CELSIUS, _RISE_CELSIUS = 45.0, 5.0
+_COOL_CELSIUS = 45.0
+_RISE_CELSIUS = 5.0
 
 _SYSFS = {
     "zones": "grep -H . /sys/class/thermal/thermal_zone*/temp",
@@ -80,7 +81,8 @@ class Cooling:
     """Waits for one device to be about as cool as it was at first."""
 
     def __init__(self, name: str, poll_seconds: float = 2) -> None:
-        self._name, self._poll_seconds = name, poll_seconds
+        self._name = name
+        self._poll_seconds = poll_seconds
         self._ceiling: float | None = None
         self._status = 0
 

@@ -50,7 +50,7 @@ class Flasher:
                 raise InfrastructureError(f"the build made no {path.name}, so the board was not flashed", "Use {elf}.")
             return str(path)
 
-        command = [re.sub(r"\{(elf|hex|bin)\}", file, each) for each in self.command]
+        command = [re.sub(r"\{(elf|hex|bin)\}", file, word) for word in self.command]
         name = os.path.realpath(self.folder / self.port) if self.port else shlex.join(self.command)
         with locks.held(digests.of_json(name), self.port or "the board"), ExitStack() as stack:
             serial = stack.enter_context(self._listening()) if self.port else None
@@ -88,7 +88,8 @@ class Flasher:
             if is_flashing:
                 too_early = len(log)
             elif not ended and _LAST_WORDS.search(own()[-65536:]):
-                ended, deadline = True, time.monotonic() + _GRACE_SECONDS
+                ended = True
+                deadline = time.monotonic() + _GRACE_SECONDS
         with suppress(subprocess.TimeoutExpired):
             flasher.wait(0 if streams else _GRACE_SECONDS)
         # With no port the command is also the monitor, which may rightly go on or fail once the firmware has spoken.

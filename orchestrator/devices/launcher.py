@@ -7,7 +7,9 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-LOG, TRACE, OUTPUT = "executor_runner.log", "trace.etdp", "output"
+LOG = "executor_runner.log"
+TRACE = "trace.etdp"
+OUTPUT = "output"
 
 # Each process has a folder two levels below the workspace. Paths are relative to it, since the runner
 # splits its inputs at commas and the loader its folders at colons, and a home folder may hold either.
@@ -99,7 +101,7 @@ def staged(tree: str, names: Collection[str], program: str, system: str, pte: st
         if any(name.endswith("Skel.so") for name in names):  # What Qualcomm's DSP loads, it looks for by itself.
             prefix.append(f"ADSP_LIBRARY_PATH={libraries}")
     return Staged(
-        start=(*prefix, f"{tree}/{program}"), pte=f"{_UP}/{pte}", inputs=tuple(f"{_UP}/{each}" for each in inputs)
+        start=(*prefix, f"{tree}/{program}"), pte=f"{_UP}/{pte}", inputs=tuple(f"{_UP}/{path}" for path in inputs)
     )
 
 

@@ -14,7 +14,10 @@ from shlex import join, quote
 from orchestrator import cancellation
 from orchestrator.devices.channel import CHUNK, Channel
 
-MISSING, NO_ROOM, DAMAGED, UNWRITABLE = 71, 72, 73, 74
+MISSING = 71
+NO_ROOM = 72
+DAMAGED = 73
+UNWRITABLE = 74
 KILLED = 137
 
 # A process group is not enough: Ninja, for one, gives each child a group of its own.
@@ -66,7 +69,7 @@ def run(command: Sequence[str], limit: float, folder: str | None, environment: M
     """
     if odd := [name for name in environment if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
         raise ValueError(f"not the name of a variable: {odd[0]!r}")
-    if not command or any("\0" in each for each in (*command, *environment.values(), folder or "")):
+    if not command or any("\0" in word for word in (*command, *environment.values(), folder or "")):
         raise ValueError(f"not a command: {command!r}")
     steps = [
         "exec 2>&1",

@@ -75,9 +75,10 @@ def _users_engine() -> EngineAddress | None:
 
 def _describe(address: EngineAddress, labels: dict[str, str]) -> Engine:
     with address.client(timeout=60) as api:
-        version, info = api.version(), api.info()
-    podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
-    rootless = bool(info.get("Rootless")) or any("rootless" in each for each in info.get("SecurityOptions") or ())
+        version = api.version()
+        info = api.info()
+    podman = any("Podman" in component["Name"] for component in version.get("Components") or ())
+    rootless = bool(info.get("Rootless")) or any("rootless" in option for option in info.get("SecurityOptions") or ())
     memory = info["MemTotal"]
     if address.origin == private.ORIGIN:
         memory = min(memory, cgroups.memory_limit() or memory)

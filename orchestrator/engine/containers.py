@@ -156,7 +156,8 @@ def _clipped(chunks: Iterable[bytes]) -> bytes:
         kept += len(chunk)
         while kept > LOG_LIMIT // 2 and len(tail) > 1:
             size = len(tail.popleft())
-            kept, dropped = kept - size, dropped + size
+            kept = kept - size
+            dropped = dropped + size
     gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
     return bytes(head) + gap + b"".join(tail)
 
@@ -167,7 +168,9 @@ class WarmContainer(ExitStack):
     def __init__(self, engine: Engine, seal: Seal) -> None:
         super().__init__()
         self.is_ready = False
-        self._engine, self._sign, self._status = engine, f"\x1e{secrets.token_hex(16)}".encode(), 0
+        self._engine = engine
+        self._sign = f"\x1e{secrets.token_hex(16)}".encode()
+        self._status = 0
         self._seal = dataclasses.replace(seal, environment={**seal.environment, "STEP_SIGN": self._sign.decode()})
         (seal.outputs / MARKER).touch()
         with engine_errors("run a container"):
@@ -195,7 +198,9 @@ class WarmContainer(ExitStack):
             held += data
             before, sign, status = held.partition(self._sign)
             if sign and status:
-                self.is_ready, self._status, held = True, int(status[:1]), before
+                self.is_ready = True
+                self._status = int(status[:1])
+                held = before
                 break
             yield held[: -len(self._sign)]
             held = held[-len(self._sign) :]

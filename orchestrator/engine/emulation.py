@@ -80,7 +80,9 @@ def _image(architecture: str, tag: str, name: str) -> bytes:
 def program(architecture: str) -> bytes:
     """A static ELF executable: its header, the header of its one segment, and the code."""
     machine, code = _MACHINES[architecture]
-    address, header_size, segment_size = 0x400000, 64, 56
+    address = 0x400000
+    header_size = 64
+    segment_size = 56
     start = header_size + segment_size
     size = start + len(code)
     header = struct.pack("<HHIQQQI", 2, machine, 1, address + start, header_size, 0, 0)

@@ -66,7 +66,8 @@ def ensure_running(folder: Path) -> EngineAddress:
     if not (engine := program()):
         raise InfrastructureError("no container engine answers, and none is installed to start", install_hint())
     with files.exclusively(folder / "start.lock"):
-        deadline, keeper = time.monotonic() + _START_SECONDS, None
+        deadline = time.monotonic() + _START_SECONDS
+        keeper = None
         while time.monotonic() < deadline:
             if address := _answering(folder):
                 return address

@@ -53,7 +53,8 @@ def _block(run: Table) -> Block:
 
 
 def _event(profile: Table) -> Event:
-    label, number = profile.text(4), profile.number(3, "i", -1)
+    label = profile.text(4)
+    number = profile.number(3, "i", -1)
     event = Event(
         name=profile.text(0) or label or f"delegate event {number}",
         chain=profile.number(1, "i"),

@@ -67,7 +67,8 @@ class FirmwareLog:
 def read(log: bytes, timed_out: bool = False) -> FirmwareLog:
     text = re.sub(r"\x1b\[[\d;]*m|\r", "", log.decode(errors="replace"))
     outcome, line = _outcome(text, timed_out or bool(_OWN_LIMIT.search(text)))
-    cycles, count = _number(r"ethosu_pmu_cycle_cntr *: *", text), _number(r"NPU Inferences *: *", text)
+    cycles = _number(r"ethosu_pmu_cycle_cntr *: *", text)
+    count = _number(r"NPU Inferences *: *", text)
     return FirmwareLog(
         outcome=outcome,
         line=_LEVEL.sub("", line).strip()[:300],

@@ -43,7 +43,8 @@ class Table:
     """A table's fields, by slot number. `code` is a format character of `struct`."""
 
     def __init__(self, buffer: _Buffer, at: int) -> None:
-        self._buffer, self._at = buffer, at
+        self._buffer = buffer
+        self._at = at
         self._vtable = at - buffer.number("i", at)
         self._vtable_size = buffer.number("H", self._vtable)
 

@@ -95,7 +95,8 @@ def read_etrecord(path: Path) -> dict[str, dict[int, etrecord.Instruction]]:
 
 
 def _read(path: Path, expected: str, parse: Callable[[Bytes], T]) -> T:
-    at, found = Location(path), identify(path)
+    at = Location(path)
+    found = identify(path)
     if found != expected:
         raise InputError(f"this is {DESCRIPTIONS[found]}", f"Give {DESCRIPTIONS[expected]} instead.", at)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -58,7 +58,7 @@ def read(path: Path, trace: Trace) -> Legend | None:
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or "ticks_per_unit" not in document:
             return None
-        times = [[(each["start"], each["end"]) for each in block["events"]] for block in document.get("blocks", ())]
+        times = [[(event["start"], event["end"]) for event in block["events"]] for block in document.get("blocks", ())]
         legend = TypeAdapter(Legend).validate_python(document)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
@@ -66,7 +66,7 @@ def read(path: Path, trace: Trace) -> Legend | None:
             "Copy it again. Without it, the trace is taken to be in nanoseconds.",
             Location(path),
         ) from error
-    own = [[(each.start, each.end) for each in block.events] for block in trace.blocks]
+    own = [[(event.start, event.end) for event in block.events] for block in trace.blocks]
     return legend if not times or times == own else None
 
 

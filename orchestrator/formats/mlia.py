@@ -22,13 +22,13 @@ def read(data: bytes) -> list[Advice]:
         if (by_entity := _PLACES_BY_ENTITY.get(version.rpartition(".")[0])) is None:
             message = f"MLIA wrote schema {version[:20]}, and this version reads {', '.join(_PLACES_BY_ENTITY)}"
             raise Failure(message, "Upgrade orchestrator.")
-        return [_advice(each, by_entity) for each in document["results"]]
+        return [_advice(result, by_entity) for result in document["results"]]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Failure(f"MLIA's report cannot be read: {type(error).__name__}: {error}", "See its log.") from error
 
 
 def _advice(result: dict[str, Any], by_entity: bool) -> Advice:
-    names = {each["id"]: each["name"] for each in result.get("entities") or ()}
+    names = {entity["id"]: entity["name"] for entity in result.get("entities") or ()}
 
     def place(item: dict[str, Any]) -> str | None:
         found = names.get(item.get("entity_id")) if by_entity else None
@@ -36,20 +36,20 @@ def _advice(result: dict[str, Any], by_entity: bool) -> Advice:
 
     metrics = [
         *_metrics(result, None),
-        *(each for part in result.get("breakdowns") or () for each in _metrics(part, place(part))),
+        *(metric for part in result.get("breakdowns") or () for metric in _metrics(part, place(part))),
     ]
     findings = [
-        *(Finding(severity="error", message=_text(each)) for each in result.get("errors") or ()),
-        *(Finding(severity="warning", message=_text(each)) for each in result.get("warnings") or ()),
+        *(Finding(severity="error", message=_text(item)) for item in result.get("errors") or ()),
+        *(Finding(severity="warning", message=_text(item)) for item in result.get("warnings") or ()),
         *(
             Finding(
                 severity="warning",
-                message=_text(f"{place(each) or each['id']}: {each['status']}. {_text(each.get('details') or '')}"),
+                message=_text(f"{place(item) or item['id']}: {item['status']}. {_text(item.get('details') or '')}"),
             )
-            for each in result.get("checks") or ()
-            if each["status"] != "pass"
+            for item in result.get("checks") or ()
+            if item["status"] != "pass"
         ),
-        *(Finding(severity=str(each["severity"]).lower(), message=_text(each)) for each in result.get("advice") or ()),
+        *(Finding(severity=str(item["severity"]).lower(), message=_text(item)) for item in result.get("advice") or ()),
     ]
     return Advice(
         topic=str(result["kind"]),
@@ -62,12 +62,12 @@ def _advice(result: dict[str, Any], by_entity: bool) -> Advice:
 
 
 def _metrics(holder: dict[str, Any], of: str | None) -> Iterator[Metric]:
-    for each in holder.get("metrics") or ():
-        value = each.get("value")  # One that is unavailable has none, and is never taken for 0.
+    for metric in holder.get("metrics") or ():
+        value = metric.get("value")  # One that is unavailable has none, and is never taken for 0.
         yield Metric(
-            name=str(each["name"]),
+            name=str(metric["name"]),
             value=value if isinstance(value, int | float) else None,
-            unit=str(each["unit"]),
+            unit=str(metric["unit"]),
             of=of,
         )
 
@@ -80,9 +80,9 @@ def _text(item: Any) -> str:
 
 def require(advice: Sequence[Advice], statuses: Sequence[str]) -> None:
     """Raises Failure unless there are results, each with one of `statuses`."""
-    for each in advice:
-        if each.status not in statuses:
-            why = " ".join(found.message for found in each.findings if found.severity in ("error", "warning"))[:500]
-            raise Failure(f"MLIA's {each.topic} result is '{each.status}'. {why}".strip(), "See its log.")
+    for result in advice:
+        if result.status not in statuses:
+            why = " ".join(found.message for found in result.findings if found.severity in ("error", "warning"))[:500]
+            raise Failure(f"MLIA's {result.topic} result is '{result.status}'. {why}".strip(), "See its log.")
     if not advice:
         raise Failure("MLIA's report holds no result", "See its log.")

@@ -84,11 +84,13 @@ def parse(data: Bytes) -> Program:
     methods = tuple(_method(plan) for plan in Table.root(data).tables(1))
     if not methods:
         raise Damaged("it has no method")
-    if not any(_ETHOS_U in each.delegates for each in methods):
+    if not any(_ETHOS_U in method.delegates for method in methods):
         return Program(methods)
-    delegate = next(each for plan in Table.root(data).tables(1) for each in plan.tables(7) if each.text(0) == _ETHOS_U)
-    specs = b" ".join(bytes(each.numbers(1, "B")) for each in delegate.tables(2)).decode(errors="replace")
-    scratch = max((int.from_bytes(each, "little") for each in _SCRATCH.findall(data)), default=0)
+    delegate = next(
+        backend for plan in Table.root(data).tables(1) for backend in plan.tables(7) if backend.text(0) == _ETHOS_U
+    )
+    specs = b" ".join(bytes(spec.numbers(1, "B")) for spec in delegate.tables(2)).decode(errors="replace")
+    scratch = max((int.from_bytes(value, "little") for value in _SCRATCH.findall(data)), default=0)
     return Program(methods, dict(re.findall(r"--([\w-]+)=([\w-]+)", specs)), scratch)
 
 
@@ -101,7 +103,7 @@ def _check_length(data: Bytes) -> None:
     header_size, program_size, segments_at, segments_size = struct.unpack("<IQQQ", data[12:40])
     if header_size < 32:  # An older header, without the segments' size.
         segments = Table.root(data).tables(4)
-        segments_size = max((each.number(0, "Q") + each.number(1, "Q") for each in segments), default=0)
+        segments_size = max((segment.number(0, "Q") + segment.number(1, "Q") for segment in segments), default=0)
     expected = max(program_size, segments_at + segments_size)
     if expected > len(data):
         raise Damaged(f"it is cut short: {len(data):,} of {expected:,} bytes")
@@ -116,13 +118,13 @@ def _method(plan: Table) -> Method:
             raise Damaged("an input or output is not among its method's values")
         return tuple(value_of(values[index]) for index in indices)
 
-    operators = tuple(".".join(filter(None, (each.text(0), each.text(1)))) for each in plan.tables(6))
+    operators = tuple(".".join(filter(None, (operator.text(0), operator.text(1)))) for operator in plan.tables(6))
     return Method(
         name=plan.text(0),
         inputs=pick(3),
         outputs=pick(4),
         operators=operators,
-        delegates=tuple(each.text(0) for each in plan.tables(7)),
+        delegates=tuple(backend.text(0) for backend in plan.tables(7)),
         planned_bytes=sum(plan.numbers(8, "q")[1:]),
         values=len(values),
         longest_topk=max(_topk_lengths(plan, operators, values), default=0),
@@ -146,11 +148,13 @@ def _topk_lengths(plan: Table, operators: Sequence[str], values: Sequence[Table]
 
 
 def value_of(value: Table) -> Value:
-    kind, tensor = _VALUE_KINDS.get(value.number(0, "B"), "list"), value.table(1)
+    kind = _VALUE_KINDS.get(value.number(0, "B"), "list")
+    tensor = value.table(1)
     if kind != "tensor" or tensor is None:
         return Value(kind)
     scalar_type = tensor.number(0, "b")
-    shape, dim_order = tensor.numbers(2, "i"), tensor.numbers(3, "B")
+    shape = tensor.numbers(2, "i")
+    dim_order = tensor.numbers(3, "B")
     if sorted(dim_order) != list(range(len(shape))) or any(size < 0 for size in shape):
         raise Damaged("a tensor's shape and layout disagree")
     return Value(kind, _DTYPES.get(scalar_type, f"type {scalar_type}"), shape, dim_order)
@@ -177,7 +181,8 @@ def parse_arenas(data: Bytes) -> tuple[Arena, ...]:
 
 
 def _arenas(plan: Table) -> Iterator[Arena]:
-    origins, placed = _origins(plan), dict[int, list[PlannedTensor]]()
+    origins = _origins(plan)
+    placed = dict[int, list[PlannedTensor]]()
     for index, value in enumerate(plan.tables(2)):
         tensor = value.table(1) if value.number(0, "B") == _TENSOR else None
         if tensor and (place := tensor.table(6)):
@@ -202,8 +207,8 @@ def _origins(plan: Table) -> dict[int, str]:
     """An operator is handed the tensor that it is to write, so the first to name one is the one that makes it."""
     origins = {value: f"input {position}" for position, value in enumerate(plan.numbers(3, "i"))}
     names = {
-        _KERNEL_CALL: dict(enumerate(each.text(0) for each in plan.tables(6))),
-        _DELEGATE_CALL: dict(enumerate(each.text(0) for each in plan.tables(7))),
+        _KERNEL_CALL: dict(enumerate(operator.text(0) for operator in plan.tables(6))),
+        _DELEGATE_CALL: dict(enumerate(backend.text(0) for backend in plan.tables(7))),
     }
     for chain in plan.tables(5):
         for instruction in chain.tables(2):

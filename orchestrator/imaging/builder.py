@@ -19,7 +19,9 @@ from orchestrator.store.records import Record
 
 def build(recipe: Recipe, engine: Engine, store: Store) -> Record:
     """The recipe's parents must be on the engine, and its files in the store."""
-    started, lower, only_copies = time.monotonic(), dockerfile.lower(recipe), dockerfile.only_copies(recipe)
+    started = time.monotonic()
+    lower = dockerfile.lower(recipe)
+    only_copies = dockerfile.only_copies(recipe)
     remote = store.remote if dockerfile.may_be_passed_on(recipe) else None
     is_shared = remote is not None and not remote.address.read_only
     with progress.activity(f"image {recipe.name}"), store.scratch() as scratch:
@@ -46,7 +48,9 @@ def build(recipe: Recipe, engine: Engine, store: Store) -> Record:
 def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[layers.Files]:
     """The files of a new build, which leaves no image behind."""
     if dockerfile.only_copies(recipe):
-        yield layers.of_blobs({name.removeprefix("root/"): each for name, each in recipe.files.items()}, store.blobs)
+        yield layers.of_blobs(
+            {name.removeprefix("root/"): sha256 for name, sha256 in recipe.files.items()}, store.blobs
+        )
         return
     # One name for each store, so that what a killed build left is removed by the next.
     tag = f"{recipe.tag}-raw-{digests.of_bytes(bytes(store.folder))[:8]}"

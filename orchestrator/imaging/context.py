@@ -42,7 +42,8 @@ def write_archive(recipe: Recipe, blobs: Blobs, scratch: Path, archive: IO[bytes
         for name, path in sorted(members.items()):
             cancellation.check()
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = path.stat().st_size, 0o755
+            entry.size = path.stat().st_size
+            entry.mode = 0o755
             with path.open("rb") as content:
                 tar.addfile(entry, content)
     archive.seek(0)
@@ -66,20 +67,23 @@ def _unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
                     if (name := _in_usr(member.name)) in seen:
                         continue
                     seen.add(name)
-                    member.name, member.pax_headers = name, {}
+                    member.name = name
+                    member.pax_headers = {}
                     if member.islnk():
                         member.linkname = _in_usr(member.linkname)
                     rootfs.addfile(member, content)
 
 
 def _merged_usr() -> Iterable[tarfile.TarInfo]:
-    for name in ("usr", *(f"usr/{each}" for each in _MERGED)):
+    for name in ("usr", *(f"usr/{merged}" for merged in _MERGED)):
         folder = tarfile.TarInfo(name)
-        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        folder.type = tarfile.DIRTYPE
+        folder.mode = 0o755
         yield folder
     for name in _MERGED:
         link = tarfile.TarInfo(name)
-        link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
+        link.type = tarfile.SYMTYPE
+        link.linkname = f"usr/{name}"
         yield link
 
 

@@ -24,7 +24,7 @@ def to_build(recipe: Recipe) -> str:
 def lower(recipe: Recipe) -> Recipe | None:
     """The image that this one adds a layer to. Its other parents only help to build it."""
     start, _ = _last_stage(recipe)
-    return next((each for each in recipe.lineage() if each.tag == start), None)
+    return next((ancestor for ancestor in recipe.lineage() if ancestor.tag == start), None)
 
 
 def stack(recipe: Recipe) -> list[Recipe]:
@@ -35,7 +35,9 @@ def stack(recipe: Recipe) -> list[Recipe]:
 def only_copies(recipe: Recipe) -> bool:
     """Whether it is just its context's `root` folder, which takes no engine to assemble."""
     start, instructions = _last_stage(recipe)
-    return start == "scratch" and [each for each in instructions if each[0] not in _SETTINGS] == [("COPY", "root /")]
+    return start == "scratch" and [instruction for instruction in instructions if instruction[0] not in _SETTINGS] == [
+        ("COPY", "root /")
+    ]
 
 
 def settings(recipe: Recipe) -> dict[str, Any]:
@@ -46,7 +48,7 @@ def settings(recipe: Recipe) -> dict[str, Any]:
         if word == "LABEL":
             found["Labels"][name] = re.sub(r"\\(.)", r"\1", value[1:-1]) if value.startswith('"') else value
         elif word == "ENV":
-            found["Env"] = [*(each for each in found["Env"] if not each.startswith(f"{name}=")), rest]
+            found["Env"] = [*(setting for setting in found["Env"] if not setting.startswith(f"{name}=")), rest]
         elif word in _SETTINGS:
             found[word.capitalize()] = json.loads(rest)
     found["Labels"][TAG_LABEL] = recipe.tag

@@ -56,9 +56,12 @@ def of_archive(archive: Path) -> Files:
     places: dict[str, tuple[Path, int]] = {}
     with tarfile.open(archive, "r:") as tar:
         for member in tar:
-            name, mode, owner = _plain(member.name), member.mode & 0o7777, (member.uid, member.gid)
+            name = _plain(member.name)
+            mode = member.mode & 0o7777
+            owner = (member.uid, member.gid)
             if member.islnk():
-                listing[name], places[name] = listing[first := _plain(member.linkname)], places[first]
+                listing[name] = listing[first := _plain(member.linkname)]
+                places[name] = places[first]
             elif member.isfile():
                 places[name] = archive, member.offset_data
                 sha256 = digests.of_chunks(_content(name, *places[name], member.size))
@@ -100,7 +103,10 @@ def layer(files: Files, below: Listing) -> Iterator[bytes]:
 
 def header(name: str, entry: Entry) -> bytes:
     member = tarfile.TarInfo(name)
-    member.type, member.mode, member.size, member.mtime = _TYPES[entry.kind], entry.mode, entry.size, EPOCH
+    member.type = _TYPES[entry.kind]
+    member.mode = entry.mode
+    member.size = entry.size
+    member.mtime = EPOCH
     member.uid, member.gid = entry.owner
     member.linkname = entry.content if entry.kind == "link" else ""
     return member.tobuf(tarfile.GNU_FORMAT, "utf-8")

@@ -94,8 +94,8 @@ class Recipe:
 
     def lineage(self) -> list[Recipe]:
         """The recipes that must be built for this one, in order, ending with itself."""
-        ancestors = [each for parent in self.parents for each in parent.lineage()]
-        return list({each.key: each for each in [*ancestors, self]}.values())
+        ancestors = [ancestor for parent in self.parents for ancestor in parent.lineage()]
+        return list({ancestor.key: ancestor for ancestor in [*ancestors, self]}.values())
 
 
 def render(template: str, **values: object) -> str:

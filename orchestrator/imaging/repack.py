@@ -42,7 +42,7 @@ def _configuration(
         "os": "linux",
         "created": CREATED,
         "config": settings,
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each}" for each in hashes]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256}" for sha256 in hashes]},
         "history": [{"created": CREATED, "created_by": maker} for maker in makers],
     }
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
@@ -68,7 +68,7 @@ def hashes_of(record: Record, blobs: Blobs) -> list[str]:
     """Of its layers. Empty if the record, which may come from elsewhere, makes no sense."""
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         ids = json.loads(blobs.path(record.outputs[CONFIG].sha256).read_bytes())["rootfs"]["diff_ids"]
-        if all(map(digests.is_sha256, hashes := [each.removeprefix("sha256:") for each in ids])):
+        if all(map(digests.is_sha256, hashes := [cell_id.removeprefix("sha256:") for cell_id in ids])):
             return hashes
     return []
 
@@ -76,7 +76,7 @@ def hashes_of(record: Record, blobs: Blobs) -> list[str]:
 def archive(recipe: Recipe, hashes: Sequence[str], paths: Mapping[str, Path]) -> Iterator[bytes]:
     """As `docker save` writes it, but with only the layers that have `paths`."""
     config = configuration(recipe, hashes)
-    names = {"Config": f"{digests.of_bytes(config)}.json", "Layers": [f"{each}.tar" for each in hashes]}
+    names = {"Config": f"{digests.of_bytes(config)}.json", "Layers": [f"{sha256}.tar" for sha256 in hashes]}
     manifest = json.dumps([{**names, "RepoTags": [recipe.tag]}]).encode()
     members = [("manifest.json", len(manifest), iter([manifest])), (str(names["Config"]), len(config), iter([config]))]
     members += [(f"{sha256}.tar", path.stat().st_size, chunks_of(path)) for sha256, path in paths.items()]

@@ -29,7 +29,7 @@ def hashes_in(engine: Engine, recipe: Recipe | None) -> list[str]:
     found = recipe and images.describe(engine, recipe.tag)
     if not found or found["Created"] != repack.CREATED:
         return []
-    return [each.removeprefix("sha256:") for each in found["RootFS"]["Layers"]]
+    return [diff_id.removeprefix("sha256:") for diff_id in found["RootFS"]["Layers"]]
 
 
 def adopt(recipe: Recipe, engine: Engine, store: Store) -> Record | None:
@@ -38,7 +38,9 @@ def adopt(recipe: Recipe, engine: Engine, store: Store) -> Record | None:
         return None
     record = repack.record(recipe, hashes, store.blobs)
     # One that is known already also says when it was built.
-    if known := next((each for each in store.candidates(recipe.declared) if each.outputs == record.outputs), None):
+    if known := next(
+        (stored for stored in store.candidates(recipe.declared) if stored.outputs == record.outputs), None
+    ):
         return known
     store.keep(record)
     return record
@@ -69,7 +71,7 @@ def restore(recipe: Recipe, record: Record, engine: Engine, store: Store) -> boo
 def load(recipe: Recipe, hashes: Sequence[str], paths: Mapping[str, Path], engine: Engine, store: Store) -> None:
     below = dockerfile.stack(recipe)[:-1]
     if below and not images.reuses_layers(engine):
-        lower = [layer(each, engine, store) for each in below]
+        lower = [layer(image, engine, store) for image in below]
         paths = {**{sha256: store.blobs.path(sha256) for sha256 in lower}, **paths}
     images.load(engine, repack.archive(recipe, hashes, paths))
 

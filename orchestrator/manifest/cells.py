@@ -65,7 +65,7 @@ def select(cells: Sequence[Cell], globs: Sequence[str]) -> list[Cell]:
     ids = [cell.id for cell in cells]
     chosen: set[str] = set()
     for glob in globs:
-        matches = [each for each in ids if each == glob or fnmatch.fnmatchcase(each, glob)]
+        matches = [cell_id for cell_id in ids if cell_id == glob or fnmatch.fnmatchcase(cell_id, glob)]
         if not matches:
             remedy = f"A glob matches the whole id, such as {ids[0]}. `orchestrator plan` lists the ids."
             raise InputError(f"--only '{glob}' selects no cell", remedy)
@@ -84,9 +84,9 @@ def pair(manifest: Manifest, cells: Sequence[Cell]) -> list[Pair]:
         for cell in cells:
             groups[tuple(getattr(cell, name) for name in others)][getattr(cell, axis)].append(cell)
         found = [
-            each
+            sides_pair
             for sides in groups.values()
-            for each in _by_threads(sides[baseline], sides[candidate], compare.threads)
+            for sides_pair in _by_threads(sides[baseline], sides[candidate], compare.threads)
         ]
         if not found and not manifest.revisions_replaced:
             message = f"'{baseline}' and '{candidate}' have no cells that can be paired"
@@ -119,9 +119,11 @@ def _axis(manifest: Manifest, compare: CompareSpec, index: int) -> tuple[str, st
         remedy = suggest(typed, itertools.chain(*names.values()))
         raise InputError(f"'{typed}' is no experiment, export or revision", remedy, manifest.at("compare", index, key))
 
-    baseline, candidate = readings("baseline"), readings("candidate")
+    baseline = readings("baseline")
+    candidate = readings("candidate")
     shared = [axis for axis in baseline if axis in candidate]
-    sides, at = f"'{compare.baseline}' and '{compare.candidate}'", manifest.at("compare", index)
+    sides = f"'{compare.baseline}' and '{compare.candidate}'"
+    at = manifest.at("compare", index)
     if not shared:
         raise InputError(f"{sides} are not of one kind", "Name two experiments, exports or revisions.", at)
     if len(shared) > 1:

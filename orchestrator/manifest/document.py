@@ -54,7 +54,9 @@ def first_error(error: ValidationError, model: type[BaseModel]) -> tuple[list[st
     # A misspelt key also makes the right one missing. The misspelling is the news.
     detail = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     keys = [key for key in detail["loc"] if key != "[key]"]
-    kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
+    kind = detail["type"]
+    given = detail["input"]
+    context = detail.get("ctx", {})
     subject = ".".join(map(str, keys)) or "the file"
     parent = ".".join(map(str, keys[:-1])) or "the file"
 

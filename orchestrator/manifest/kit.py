@@ -83,31 +83,34 @@ def translate(original: Document, preset_files: Sequence[Path]) -> Translated:
                 "Put your own value in its place.",
                 original.at(*keys),
             )
-    config, folder = original.validated(_Config), original.path.resolve().parent
+    config = original.validated(_Config)
+    folder = original.path.resolve().parent
     model, kit = _locate(config.model, folder, original.at("model"))
     own_presets = [
-        each for each in (kit / _PRESETS, *(up / _PRESETS for up in (folder, *folder.parents))) if each.is_file()
+        candidate
+        for candidate in (kit / _PRESETS, *(up / _PRESETS for up in (folder, *folder.parents)))
+        if candidate.is_file()
     ]
     presets = Presets([*own_presets[:1], *preset_files])
 
     lines: dict[tuple[Key, ...], int] = {(): 1, ("models",): original.lines["model",]}
     experiments: dict[str, dict[str, Any]] = {}
-    for index, each in enumerate(config.experiments):
+    for index, experiment in enumerate(config.experiments):
         at = original.at("experiments", index, "name")
-        if each.name in experiments:
-            raise InputError(f"two experiments are named '{each.name}'", "Rename one.", at)
-        experiments[each.name] = _experiment(each, presets, at)
+        if experiment.name in experiments:
+            raise InputError(f"two experiments are named '{experiment.name}'", "Rename one.", at)
+        experiments[experiment.name] = _experiment(experiment, presets, at)
         theirs = {"preset": "runner_path", "target": "runner_path", "args": "extra_args", "affinity": "cpu_affinity"}
-        lines["experiments", each.name] = at.line or 1
+        lines["experiments", experiment.name] = at.line or 1
         lines |= {
-            ("experiments", each.name, key): original.at("experiments", index, theirs.get(key, key)).line or 1
-            for key in experiments[each.name]
+            ("experiments", experiment.name, key): original.at("experiments", index, theirs.get(key, key)).line or 1
+            for key in experiments[experiment.name]
         }
 
     pairs = (config.analysis and config.analysis.compare_pairs) or []
     for index in range(len(pairs)):
         lines["compare", index] = original.at("analysis", "compare_pairs", index).line or 1
-    compare = [_compare(each) for each in pairs] or list(_on_and_off(experiments))
+    compare = [_compare(pair) for pair in pairs] or list(_on_and_off(experiments))
     data = {"models": {model.stem: str(model)}, "experiments": experiments, "compare": compare}
     out = _in_kit(config.output_root, kit) if config.output_root else None
     return Translated(Document(original.path, data, lines), presets, out)
@@ -130,7 +133,7 @@ def _locate(typed: str, folder: Path, at: Location) -> tuple[Path, Path]:
     for root in (folder, *folder.parents, Path.cwd()):
         for kit in (root / _FOLDER, root):
             if os.path.isfile(model := _in_kit(typed, kit)) and (kit.is_dir() or model.is_absolute()):  # noqa: PTH113
-                above = [each for each in (folder, *folder.parents) if each.name == _FOLDER]
+                above = [parent for parent in (folder, *folder.parents) if parent.name == _FOLDER]
                 return model, (above or [folder])[0] if places.expanded(typed).is_absolute() else kit
     raise InputError(f"no such model file: {typed}", "Write the path of a .pte, from the kit's folder.", at)
 
@@ -177,9 +180,11 @@ def _compare(pair: _Pair) -> dict[str, Any]:
 
 def _on_and_off(experiments: dict[str, dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Each timing of a preset with `-sme2-off` in its name, against the most similar one of that preset without it."""
-    timed = {name: each for name, each in experiments.items() if each["mode"].strip().lower() == "timing"}
+    timed = {
+        name: experiment for name, experiment in experiments.items() if experiment["mode"].strip().lower() == "timing"
+    }
     for name, off in timed.items():
-        threads = {each.strip() for each in off["threads"]}
+        threads = {count.strip() for count in off["threads"]}
         others = [
             other
             for other, on in timed.items()

@@ -82,7 +82,7 @@ class Macros:
                     )
                 case "anyOf" | "allOf":
                     return (any if kind == "anyOf" else all)(
-                        self.holds(each, where) for each in condition["conditions"]
+                        self.holds(inner, where) for inner in condition["conditions"]
                     )
                 case "not":
                     return not self.holds(condition["condition"], where)
@@ -115,7 +115,7 @@ class Macros:
         if value.folder.is_relative_to(path) or not os.path.exists(path):  # noqa: PTH110
             remedy = "Name a file or a folder beside the preset file. The build sees only what is named."
             raise InputError(f"${{fileDir}}{rest} names no file of its own", remedy, value.at)
-        found = {each.relative_to(path.parent).as_posix(): each for each in (path, *path.rglob("*")) if each.is_file()}
-        place = f"presets/{digests.of_json({name: digests.of_file(each) for name, each in found.items()})[:12]}"
-        self.files |= {f"{place}/{name}": each for name, each in found.items()}
+        found = {file.relative_to(path.parent).as_posix(): file for file in (path, *path.rglob("*")) if file.is_file()}
+        place = f"presets/{digests.of_json({name: digests.of_file(file) for name, file in found.items()})[:12]}"
+        self.files |= {f"{place}/{name}": file for name, file in found.items()}
         return f"{ROOT}/in/{place}/{path.name}"

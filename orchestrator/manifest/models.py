@@ -95,7 +95,7 @@ def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Loc
             weights = assets.Hub(named.hub, named.revision or "main", globs, at("weights"))
         elif named.folder:
             weights = assets.folder(_path(folder, named.folder), named.folder, globs, at("weights"))
-            if any(weights.path / each == folder / at("weights").file.name for each in weights.files):
+            if any(weights.path / file == folder / at("weights").file.name for file in weights.files):
                 remedy = "Choose the weights in it with `files`."  # Its lock would have to hold its own hash.
                 raise InputError(f"'{named.folder}' holds the manifest itself", remedy, at("weights"))
     packages = {*(spec.packages or ()), *(llm_configs.PACKAGES if through_export_llm else ())}
@@ -104,14 +104,15 @@ def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Loc
 
 def _check_takes_weights(model: SourceModel | TreeModel, at: Location) -> None:
     """Else the model would be exported with whatever weights it starts with."""
-    file, name = model.source.file, model.source.name
+    file = model.source.file
+    name = model.source.name
     if not name or file.endswith(_PT2):
         raise InputError(f"{file} has no function to give the weights to", "Name one: FILE.py:FUNCTION.", at)
     tree = _parsed(model.root / file, at) if isinstance(model, SourceModel) else None
     for node in tree.body if tree else ():
         if not isinstance(node, ast.FunctionDef) or node.name != name:
             continue
-        if "weights" not in [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]:
+        if "weights" not in [argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)]:
             raise InputError(f"{name}() takes no weights", f"Write `def {name}(weights: Path):`.", at)
 
 
@@ -146,7 +147,7 @@ def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model
     if outside := [path for path in paths if not path.is_relative_to(root)]:
         raise InputError(f"{outside[0]} is not inside {root}", "Name a folder that holds it.", at("root"))
     found = {key: Function(path.relative_to(root).as_posix(), name) for key, (path, name) in functions.items()}
-    visible = tuple(sorted({each.file for each in found.values()})) if _holds_home(root) else None
+    visible = tuple(sorted({function.file for function in found.values()})) if _holds_home(root) else None
     return SourceModel(root, found["source"], found.get("inputs"), visible, llm_config=config)
 
 
@@ -167,7 +168,8 @@ def _given(path: Path, at: Location) -> GivenModel:
 
 def _archive(folder: Path, text: str, at: Location) -> tuple[Path, str]:
     """A program that `torch.export.save` wrote. It holds pickles, so the host reads only its members' names."""
-    path, remedy = _existing(folder, text, at), "Save it again with torch.export.save."
+    path = _existing(folder, text, at)
+    remedy = "Save it again with torch.export.save."
     try:
         members = zip_members(path)
     except InputError as error:
@@ -200,7 +202,7 @@ def _existing(folder: Path, text: str, at: Location) -> Path:
     if "\\" in text:
         remedy = "Separate folders with '/'."
     elif os.path.isdir(path.parent):  # noqa: PTH112
-        neighbours = sorted(each.name for each in path.parent.iterdir() if each.suffix in _SUFFIXES)
+        neighbours = sorted(file.name for file in path.parent.iterdir() if file.suffix in _SUFFIXES)
         remedy = suggest(path.name, neighbours) if neighbours and path.suffix in _SUFFIXES else remedy
     raise InputError(f"no such model file: {path}", remedy, at)
 

@@ -13,9 +13,9 @@ NAMES = tuple(f"ethos-{family}-{macs}" for family, sizes in _SIZES.items() for m
 
 # The first is the default. ExecuTorch's compiler and its runner have different ones, so both are always told.
 _SYSTEM_CONFIGS = {
-    "u55": [f"Ethos_U55_{each}" for each in ("High_End_Embedded", "Deep_Embedded")],
-    "u65": [f"Ethos_U65_{each}" for each in ("High_End", "Embedded", "Mid_End", "Client_Server")],
-    "u85": [f"Ethos_U85_SYS_{each}" for each in ("DRAM_Mid", "DRAM_Low", "DRAM_High", "Flash_Low", "Flash_High")],
+    "u55": [f"Ethos_U55_{config}" for config in ("High_End_Embedded", "Deep_Embedded")],
+    "u65": [f"Ethos_U65_{config}" for config in ("High_End", "Embedded", "Mid_End", "Client_Server")],
+    "u85": [f"Ethos_U85_SYS_{config}" for config in ("DRAM_Mid", "DRAM_Low", "DRAM_High", "Flash_Low", "Flash_High")],
 }
 _ROOMY = ["Sram_Only", "Shared_Sram", "Dedicated_Sram", *(f"Dedicated_Sram_{size}KB" for size in (256, 384, 512))]
 _MEMORY_MODES = {"u55": ["Shared_Sram", "Sram_Only"], "u65": _ROOMY, "u85": _ROOMY}
@@ -58,7 +58,7 @@ def name(typed: str) -> str:
 
 def configured(npu: str, system_config: str | None = None, memory_mode: str | None = None) -> Npu:
     def choose(what: str, typed: str | None, known: list[str]) -> str:
-        if found := [each for each in known if typed is None or each.lower() == typed.strip().lower()]:
+        if found := [choice for choice in known if typed is None or choice.lower() == typed.strip().lower()]:
             return found[0]
         raise Refusal(f"{npu} has no {what} '{typed}'", suggest(typed or "", known))
 

@@ -35,8 +35,11 @@ class OwnCode:
 
 
 def of(manifest: Manifest, name: str) -> OwnCode:
-    experiment, base = manifest.spec.experiments[name], manifest.path.parent.resolve()
-    sources, folders, program = dict[Path, None](), list[Path](), None
+    experiment = manifest.spec.experiments[name]
+    base = manifest.path.parent.resolve()
+    sources = dict[Path, None]()
+    folders = list[Path]()
+    program = None
     for index, text in enumerate(experiment.sources or ()):
         at = manifest.at("experiments", name, "sources", index)
         if os.path.isdir(path := _path(base, text)):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
@@ -50,9 +53,9 @@ def of(manifest: Manifest, name: str) -> OwnCode:
     if not (sources or program):
         return OwnCode()
     files = _with_headers([*sources, *filter(None, [program])], folders, manifest.at("experiments", name))
-    root = Path(os.path.commonpath([*(each.parent for each in files), *folders]))
+    root = Path(os.path.commonpath([*(file.parent for file in files), *folders]))
     names = {path: path.relative_to(root).as_posix() for path in (*files, *folders)}
-    if unfit := [each for each in names.values() if re.search(r"[;$\\\"\[\]]", each)]:
+    if unfit := [relative for relative in names.values() if re.search(r"[;$\\\"\[\]]", relative)]:
         raise InputError(f"CMake cannot take the name {unfit[0]!r}", "Rename it.", manifest.at("experiments", name))
     return OwnCode(
         files={names[path]: path for path in files},
@@ -70,20 +73,20 @@ def _path(base: Path, text: str) -> Path:
 
 def _in_folder(folder: Path, text: str, at: Location) -> Iterator[Path]:
     visible = [
-        each
-        for each in sorted(folder.rglob("*"))
-        if each.is_file()
-        and not any(part.startswith(".") or part == "CMakeFiles" for part in each.relative_to(folder).parts)
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+        and not any(part.startswith(".") or part == "CMakeFiles" for part in file.relative_to(folder).parts)
     ]
-    if not any(each.suffix in (*_COMPILED, ".h", ".hpp") for each in visible):
+    if not any(file.suffix in (*_COMPILED, ".h", ".hpp") for file in visible):
         raise InputError(f"the folder '{text}' holds no C or C++ file", "Name one that does.", at)
-    return (each for each in visible if each.suffix in _COMPILED)
+    return (file for file in visible if file.suffix in _COMPILED)
 
 
 def _compiled(path: Path, at: Location) -> Path:
     if not os.path.isfile(path):  # noqa: PTH113
         beside = [*path.parent.iterdir()] if os.path.isdir(path.parent) else []  # noqa: PTH112
-        known = sorted(each.name for each in beside if each.suffix in _COMPILED)
+        known = sorted(file.name for file in beside if file.suffix in _COMPILED)
         remedy = suggest(path.name, known) if known else "Write a path relative to the manifest."
         raise InputError(f"no such source file: {path}", remedy, at)
     if path.suffix not in _COMPILED:
@@ -96,7 +99,8 @@ def _compiled(path: Path, at: Location) -> Path:
 
 def _with_headers(sources: list[Path], folders: list[Path], at: Location) -> list[Path]:
     """The build sees these alone. So a header that this misses is an error there, and never a stale result."""
-    found, pending = dict.fromkeys(sources), list(sources)
+    found = dict.fromkeys(sources)
+    pending = list(sources)
     while pending:
         try:
             text = (path := pending.pop()).read_text("utf-8-sig", "surrogateescape")

@@ -56,15 +56,16 @@ def in_tree(read: Callable[[str], str | None], name: str, seen: set[str]) -> Ite
         seen.add(name)
         folder = posixpath.dirname(name)
         includes, entries = _parse(text.encode(), Path(f"executorch:{name}"), folder)
-        for each in includes:
-            start, rest = ("", each[13:]) if each.startswith("${sourceDir}/") else (folder, each)
+        for included in includes:
+            start, rest = ("", included[13:]) if included.startswith("${sourceDir}/") else (folder, included)
             yield from in_tree(read, posixpath.normpath(posixpath.join(start, rest.removeprefix("${fileDir}/"))), seen)
         yield from entries
 
 
 def _parse(data: bytes, path: Path, folder: Path | str) -> tuple[list[str], list[Entry]]:
     document = parse_json(data, path)
-    file, entries = document.validated(_File), {}
+    file = document.validated(_File)
+    entries = {}
     for index, declared in enumerate(file.presets):
         at = document.at("configurePresets", index, "name")
         if declared.name in entries:

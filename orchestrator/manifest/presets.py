@@ -103,7 +103,8 @@ class _Inherited:
     def take(self, other: _Inherited) -> None:
         self.variables |= other.variables
         self.environment |= other.environment
-        self.toolchain, self.generator = other.toolchain or self.toolchain, other.generator or self.generator
+        self.toolchain = other.toolchain or self.toolchain
+        self.generator = other.generator or self.generator
         self.condition = other.condition or self.condition
 
 
@@ -113,7 +114,7 @@ class Presets:
     def __init__(self, user_files: Iterable[Path] = ()) -> None:
         seen: set[Path] = set()
         paths = [*sorted(places.shipped("presets").glob("*.json")), *user_files]
-        self._entries = {each.declared.name: each for path in paths for each in preset_files.on_host(path, seen)}
+        self._entries = {entry.declared.name: entry for path in paths for entry in preset_files.on_host(path, seen)}
         self.user_files = {path for path in seen if path.parent != places.shipped("presets")}
 
     def __contains__(self, name: str) -> bool:
@@ -123,12 +124,12 @@ class Presets:
         """With a revision's own below these. `read` gives the text of one of its files."""
         both = copy.copy(self)
         theirs = preset_files.in_tree(read, "CMakePresets.json", set())
-        both._entries = {each.declared.name: each for each in theirs} | self._entries
+        both._entries = {entry.declared.name: entry for entry in theirs} | self._entries
         return both
 
     def resolve(self, name: str, overrides: Mapping[str, Written], at: Location, for_mac: bool = False) -> Preset:
         """`for_mac` decides for a preset that could be built anywhere."""
-        usable = [each for each, entry in self._entries.items() if not entry.declared.hidden]
+        usable = [other for other, entry in self._entries.items() if not entry.declared.hidden]
         if name not in usable:
             raise UnknownPreset(name, f"unknown preset '{name}'", suggest(name, [*usable, PYTHON]), at)
         found = self._inherited(name, (), {})
@@ -154,7 +155,8 @@ class Presets:
     def _inherited(self, name: str, descendants: tuple[str, ...], done: dict[str, _Inherited]) -> _Inherited:
         if name in done:
             return done[name]
-        entry, found = self._entries[name], _Inherited()
+        entry = self._entries[name]
+        found = _Inherited()
         if name in descendants:
             cycle = " -> ".join((*descendants[descendants.index(name) :], name))
             raise InputError(f"presets inherit in a cycle: {cycle}", "Remove one `inherits`.", entry.at)
@@ -189,7 +191,8 @@ def _own(entry: Entry) -> _Inherited:
 
 def _build_hosts(variables: Mapping[str, str], generator: str | None, for_mac: bool) -> list[str]:
     """The systems that could build it, the likeliest first."""
-    system, toolchain = variables.get("CMAKE_SYSTEM_NAME", "").lower(), variables.get("CMAKE_TOOLCHAIN_FILE", "")
+    system = variables.get("CMAKE_SYSTEM_NAME", "").lower()
+    toolchain = variables.get("CMAKE_TOOLCHAIN_FILE", "")
     if system in ("darwin", "ios") or generator == "Xcode" or toolchain.endswith("ios.toolchain.cmake"):
         return ["Darwin"]
     if system or toolchain or "ANDROID_ABI" in variables:

@@ -54,7 +54,8 @@ def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path]
     """`revisions`, if any, replace the manifest's own. `preset_files` are read after those that it names."""
     if path.suffix == ".lock":
         raise InputError("this is a lock, not a manifest", "Give the .yaml file beside it.", Location(path))
-    document, translated = _read(path), None
+    document = _read(path)
+    translated = None
     if path.suffix.lower() == ".json" and kit.is_config(document.data):
         if not revisions:
             raise InputError("a config of the kit names no revision", "Pass one: --revision v1.5.1.", document.at())
@@ -66,7 +67,8 @@ def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path]
             at = document.at("presets", index)
             raise InputError(f"no such preset file: {name}", "Write a path relative to the manifest.", at)
     if translated:
-        presets, out = translated.presets, translated.out
+        presets = translated.presets
+        out = translated.out
     else:
         presets = Presets([*(path.parent / name for name in spec.presets), *preset_files])
         out = None

@@ -37,17 +37,21 @@ def parse(typed: str, folder: Path, at: Location | None) -> Ref | Checkout:
         if not os.path.isdir(path := _path(typed, folder)):  # noqa: PTH112 - Path.is_dir raises on a long name.
             raise InputError(f"no such checkout: {path}", "Check the path.", at)
         return Checkout(path.resolve())
-    url, owner, name = None, None, typed
+    url = None
+    owner = None
+    name = typed
     if fork := re.fullmatch(r"([^#]*(?:://|@.*:)[^#]*|[./~][^#]*)#(.*)", typed):
         if urls.holds_secret(fork[1]) or re.search(r"://.*\?", fork[1]):
             message = "a revision's address cannot hold credentials, since it is shown in results and in the lock"
             raise InputError(message, "Give them to git's credential helper.", at)
-        url, name = address(fork[1], folder, at), fork[2]
+        url = address(fork[1], folder, at)
+        name = fork[2]
     elif fork := re.fullmatch(r"(\w[\w-]*):(.*)", typed, re.ASCII):
         owner, name = fork.groups()
     found = re.fullmatch(r"(pr/\d+)(\^base)|(.*?)((?:\^\d?|~\d{0,6})*)", name, re.ASCII)
     assert found
-    name, steps = found[1] or found[3], found[2] or found[4] or ""
+    name = found[1] or found[3]
+    steps = found[2] or found[4] or ""
     if _NOT_IN_A_REF.search(name):
         raise InputError(f"'{typed}' is no revision", f"Write {FORMS}.", at)
     return Ref(name, steps, url, owner)

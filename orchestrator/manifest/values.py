@@ -56,11 +56,12 @@ def ndk(typed: str) -> str:
 
 def mask(typed: str) -> str:
     """In one spelling: a hexadecimal mask."""
-    text, mask = typed.replace(" ", "").lower(), 0
+    text = typed.replace(" ", "").lower()
+    mask = 0
     if re.fullmatch(r"0x[0-9a-f]{1,256}", text):
         mask = int(text, 16)
     elif re.fullmatch(r"\d{1,3}(-\d{1,3})?(,\d{1,3}(-\d{1,3})?)*", text, re.ASCII):
-        spans = [[*map(int, each.split("-"))] for each in text.split(",")]
+        spans = [[*map(int, span.split("-"))] for span in text.split(",")]
         mask = sum({1 << cpu for span in spans for cpu in range(span[0], span[-1] + 1)})
     if not mask:
         raise Refusal(f"'{typed}' names no CPU", "Write a mask such as 0xf0, or numbers such as 4-7.")

@@ -27,7 +27,8 @@ class Conda:
     transport = Transport()
 
     def __init__(self, store: Store) -> None:
-        self._store, self._channel = store, channel()
+        self._store = store
+        self._channel = channel()
 
     def urls(self, package: Package) -> Iterator[str]:
         yield f"{self._channel}/{package.file}"
@@ -67,13 +68,13 @@ class Conda:
                 Package(
                     "conda",
                     name,
-                    str(each.version),
-                    f"{each.subdir}/{each.file_name}",
-                    (each.sha256 or b"").hex(),
-                    each.size or 0,
+                    str(record.version),
+                    f"{record.subdir}/{record.file_name}",
+                    (record.sha256 or b"").hex(),
+                    record.size or 0,
                 )
-                for each in records
-                if (name := each.name.normalized) not in requirement.without
+                for record in records
+                if (name := record.name.normalized) not in requirement.without
             ),
             key=lambda package: package.name,
         )

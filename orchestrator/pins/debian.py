@@ -52,14 +52,16 @@ class Index:
                 entry = chosen[options[0]] = Deb822(self._entries[options[0]])
                 relations = ", ".join(filter(None, (entry.get("Pre-Depends"), entry.get("Depends"))))
                 groups = PkgRelation.parse_relations(relations) if relations else []
-                pending += [[each["name"] for each in group] for group in groups]
+                pending += [[relation["name"] for relation in group] for group in groups]
         return [
             Package("debian", name, entry["Version"], entry["Filename"], entry["SHA256"], int(entry["Size"]))
             for name, entry in sorted(chosen.items())
         ]
 
     def _options(self, alternatives: list[str]) -> list[str]:
-        return [each for name in alternatives for each in ([name] if name in self._entries else self._providers[name])]
+        return [
+            entry for name in alternatives for entry in ([name] if name in self._entries else self._providers[name])
+        ]
 
 
 class Debian:
@@ -126,7 +128,7 @@ class Debian:
             raise Unavailable(f"{url}/InRelease", "it is not signed by a key of Debian's keyring") from error
         name = f"main/binary-{architecture}/Packages.xz"
         compressed = self.transport.read(f"{url}/{name}")
-        expected = [each["sha256"] for each in fields.get("SHA256", ()) if each["name"] == name]
+        expected = [listed["sha256"] for listed in fields.get("SHA256", ()) if listed["name"] == name]
         if fields.get("Codename") != release or expected != [digests.of_bytes(compressed)]:
             raise Unavailable(f"{url}/{name}", "it is not the file that was signed")
         return lzma.decompress(compressed).decode()

@@ -64,7 +64,8 @@ class _Downloads(Transport):
 
 class HubClient:
     def __init__(self, store: Store) -> None:
-        self._store, self.transport = store, _Downloads(store)
+        self._store = store
+        self.transport = _Downloads(store)
         # Its warnings quote errors, too.
         logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
 
@@ -83,7 +84,7 @@ class HubClient:
         if not info.sha or not re.fullmatch(r"[0-9a-f]{40}", info.sha):
             raise InfrastructureError(f"the hub names no commit for {hub.repository}", _NETWORK)
         # The hub knows the SHA-256 only of its large files.
-        known = {each.rfilename: each.lfs for each in info.siblings or ()}
+        known = {sibling.rfilename: sibling.lfs for sibling in info.siblings or ()}
         packages = []
         for name in _files(hub, list(known)):
             if large := known[name]:
@@ -124,8 +125,8 @@ def _unresolved(hub: Hub, error: Exception) -> OrchestratorError:
 
 
 def _status(error: BaseException) -> int | None:
-    answered = (each for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError))
-    return next((each.response.status_code for each in answered), None)
+    answered = (cause for cause in (error, error.__cause__) if isinstance(cause, errors.HfHubHTTPError))
+    return next((cause.response.status_code for cause in answered), None)
 
 
 def _why(error: Exception) -> str:

@@ -111,7 +111,7 @@ def read(path: Path) -> Lock:
         {
             name: LockSection(
                 tuple(section.wants),
-                tuple(Package(**dict(each)) for each in section.packages),
+                tuple(Package(**dict(package)) for package in section.packages),
                 tuple(section.substitutes),
             )
             for name, section in parsed.sections.items()

@@ -32,13 +32,13 @@ def fill(lock: Lock, requirements: Iterable[Requirement], registries: Registries
             if changed := [name for name, sha256 in requirement.files if f"file {name} {sha256}" not in before.wants]:
                 progress.notice(f"The lock changed in {requirement.name}, since {', '.join(changed)} did.")
         substitutes = tuple(
-            f"{each.name} {each.version} is used in place of {requirement.pins[each.name]}"
-            for each in resolved
-            if each.name in requirement.nearest
-            and each.version not in SpecifierSet(f"=={requirement.pins[each.name]}", prereleases=True)
+            f"{package.name} {package.version} is used in place of {requirement.pins[package.name]}"
+            for package in resolved
+            if package.name in requirement.nearest
+            and package.version not in SpecifierSet(f"=={requirement.pins[package.name]}", prereleases=True)
         )
-        for each in substitutes:
-            progress.notice(f"A pin is not available, so in {requirement.name} {each}. The lock records that.")
+        for substitute in substitutes:
+            progress.notice(f"A pin is not available, so in {requirement.name} {substitute}. The lock records that.")
         lock.sections[requirement.name] = LockSection(_lines(lock, requirement) or (), resolved, substitutes)
 
 
@@ -46,9 +46,9 @@ def with_bases(requirements: Iterable[Requirement]) -> list[Requirement]:
     """Each after those that it builds on."""
     return list(
         dict.fromkeys(
-            each
+            needed
             for requirement in requirements
-            for each in (*with_bases(filter(None, [requirement.base])), requirement)
+            for needed in (*with_bases(filter(None, [requirement.base])), requirement)
         )
     )
 
@@ -57,12 +57,12 @@ def _resolve(lock: Lock, requirement: Requirement, registries: Registries) -> tu
     """What it adds to its base."""
     if requirement.files:
         return ()
-    in_base = {each for below in with_bases([requirement])[:-1] for each in lock.sections[below.name].packages}
+    in_base = {package for below in with_bases([requirement])[:-1] for package in lock.sections[below.name].packages}
     if requirement.extends:  # The installer is left out of each finished image, so this one needs it again.
-        in_base = {each for each in in_base if each.name != "uv"}
-        held = sorted((each.name, each.version) for each in in_base if each.registry == "python")
+        in_base = {package for package in in_base if package.name != "uv"}
+        held = sorted((package.name, package.version) for package in in_base if package.registry == "python")
         requirement = dataclasses.replace(requirement, held=tuple(held))
-    return tuple(each for each in registries.resolve(requirement) if each not in in_base)
+    return tuple(package for package in registries.resolve(requirement) if package not in in_base)
 
 
 def _lines(lock: Lock, requirement: Requirement) -> tuple[str, ...] | None:
@@ -71,11 +71,11 @@ def _lines(lock: Lock, requirement: Requirement) -> tuple[str, ...] | None:
     # A section lists only what its base lacks, so it holds for exactly that base.
     if (base := packages(lock, requirement.base)) is None:
         return None
-    return *requirement.lines(), f"base {digests.of_json([each.sha256 for each in base])[:16]}"
+    return *requirement.lines(), f"base {digests.of_json([package.sha256 for package in base])[:16]}"
 
 
 def _announce(name: str, before: Iterable[Package], after: Iterable[Package]) -> None:
-    old, new = ({(each.name, each.registry): each for each in side} for side in (before, after))
+    old, new = ({(package.name, package.registry): package for package in side} for side in (before, after))
     changes = [
         f"{key[0]} {old[key].version if key in old else 'absent'} -> {new[key].version if key in new else 'absent'}"
         for key in sorted(old.keys() | new.keys())

@@ -58,7 +58,9 @@ class Registries:
         from_git: Callable[[vendors.Origin], tuple[str, bytes]] | None = None,
     ) -> None:
         self._from_git = from_git
-        self._store, self._engine, self._offline = store, engine, offline
+        self._store = store
+        self._engine = engine
+        self._offline = offline
         self._clients: dict[Registry, Client] = {}
         self._lock = threading.Lock()
 
@@ -72,21 +74,24 @@ class Registries:
             "hub": requirement.hub,
         }
         with progress.activity(f"resolve {requirement.name}"):
-            return [each for name, any_ in asked.items() if any_ for each in self._client(name).resolve(requirement)]
+            return [
+                package for name, any_ in asked.items() if any_ for package in self._client(name).resolve(requirement)
+            ]
 
     def fetch(self, packages: Sequence[Package], purpose: str) -> None:
         """Afterwards each package is in the store, with the hash that the lock gives it, and offered to the cache."""
-        blobs, remote = self._store.blobs, self._store.remote
-        missing = [each for each in packages if not blobs.intact(each.sha256)]
+        blobs = self._store.blobs
+        remote = self._store.remote
+        missing = [package for package in packages if not blobs.intact(package.sha256)]
         if missing and remote:
             with progress.activity(f"ask the cache for {len(missing)} file{'s' * (len(missing) > 1)} for {purpose}"):
-                remote.pull({each.sha256: None for each in missing})
+                remote.pull({package.sha256: None for package in missing})
         try:
-            self._download([each for each in missing if not blobs.intact(each.sha256)], purpose)
+            self._download([package for package in missing if not blobs.intact(package.sha256)], purpose)
         finally:
-            for each in packages:
-                if remote and each.may_be_passed_on and blobs.intact(each.sha256):
-                    remote.offer_blob(each.sha256)
+            for package in packages:
+                if remote and package.may_be_passed_on and blobs.intact(package.sha256):
+                    remote.offer_blob(package.sha256)
 
     def _download(self, missing: list[Package], purpose: str) -> None:
         if not missing:
@@ -94,10 +99,12 @@ class Registries:
         self._need_network(f"{missing[0].filename} is not in the store")
         missing.sort(key=lambda each: -each.size)
         label = f"download {len(missing)} file{'s' * (len(missing) > 1)} for {purpose}"
-        with progress.activity(label, sum(each.size for each in missing)) as activity:
+        with progress.activity(label, sum(package.size for package in missing)) as activity:
             pool = ThreadPoolExecutor(_AT_ONCE)
             try:
-                futures = [pool.submit(contextvars.copy_context().run, self._fetch, each, activity) for each in missing]
+                futures = [
+                    pool.submit(contextvars.copy_context().run, self._fetch, package, activity) for package in missing
+                ]
                 for future in futures:
                     future.result()
             finally:
@@ -114,7 +121,8 @@ class Registries:
         def store(chunks: Iterator[bytes]) -> None:
             blobs.add(vendors.as_locked(package, counted(chunks)), package.sha256)
 
-        client, blobs = self._client(package.registry), self._store.blobs
+        client = self._client(package.registry)
+        blobs = self._store.blobs
         origin = vendors.origin_of(package.file)
         complaints = []
         has_changed = False

@@ -101,7 +101,8 @@ class Requirement:
             "conda": self.conda,
             "without": self.without,
             "download": [
-                f"{each.name} {each.version} {each.sha256 or each.md5 or 'unchecked'}" for each in self.downloads
+                f"{download.name} {download.version} {download.sha256 or download.md5 or 'unchecked'}"
+                for download in self.downloads
             ],
             "hub": [f"{self.hub.repository}@{self.hub.revision}", *self.hub.files] if self.hub else [],
             "file": [f"{name} {sha256}" for name, sha256 in self.files],
@@ -145,7 +146,8 @@ def image(name: str, host: Architecture, release: str | None = None) -> Requirem
     declared = contents(name)
     if declared.otherwise and declared.architecture != host:
         return image(declared.otherwise, host, release)
-    architecture, release = declared.architecture or host, release or declared.release
+    architecture = declared.architecture or host
+    release = release or declared.release
     if name == "base":
         return base(release, architecture)
     return Requirement(
@@ -165,14 +167,15 @@ def image(name: str, host: Architecture, release: str | None = None) -> Requirem
 
 def layer(name: str, below: Requirement, archives: Sequence[Download] = ()) -> Requirement:
     """An image on one that a revision has a say in, with vendors' archives."""
-    which = "".join(f"/{digests.of_json(dataclasses.astuple(each))[:8]}" for each in archives)
+    which = "".join(f"/{digests.of_json(dataclasses.astuple(archive))[:8]}" for archive in archives)
     plain = image(name, below.architecture, below.release)
     return dataclasses.replace(plain, name=f"{below.name}/{name}{which}", base=below, downloads=tuple(archives))
 
 
 def packages(below: Requirement, specifiers: Sequence[str]) -> Requirement:
     """A model's own, on an export image."""
-    plain, wheels = layer("packages", below), sorted(set(specifiers))
+    plain = layer("packages", below)
+    wheels = sorted(set(specifiers))
     name = f"{plain.name}/{digests.of_json(wheels)[:8]}"
     return dataclasses.replace(plain, name=name, wheels=(*plain.wheels, *wheels), extends=True)
 
@@ -190,7 +193,10 @@ def folder(name: str, files: Mapping[str, str]) -> Requirement:
 def with_stages(requirement: Requirement) -> list[Requirement]:
     """All that must be locked for an image, the images that it is built in included."""
     stages: Sequence[str] = contents(requirement.image).stages if requirement.image else ()
-    return [*(each for stage in stages for each in with_stages(image(stage, requirement.architecture))), requirement]
+    return [
+        *(needed for stage in stages for needed in with_stages(image(stage, requirement.architecture))),
+        requirement,
+    ]
 
 
 def release_export(version: str, host: Architecture, python: Python) -> Requirement:

@@ -26,7 +26,8 @@ class Upstream(Section):
     ndks: dict[str, _Archive]
 
     def ndk(self, version: str) -> Download:
-        known, url = self.ndks.get(version), self.ndk_url.format(version=version)
+        known = self.ndks.get(version)
+        url = self.ndk_url.format(version=version)
         return Download("ndk", version, url, known.sha256 if known else None, known.size if known else 0)
 
 
@@ -69,7 +70,9 @@ class Arm(Section):
         return [url, *others]
 
     def sha256_of(self, url: str) -> str | None:
-        return next((each for file, each in self.sha256.items() if url.partition("?")[0].endswith(f"/{file}")), None)
+        return next(
+            (sha256 for file, sha256 in self.sha256.items() if url.partition("?")[0].endswith(f"/{file}")), None
+        )
 
 
 @functools.cache

@@ -93,13 +93,14 @@ class Vendors:
     transport = Transport()
 
     def __init__(self, store: Store, from_git: Callable[[Origin], tuple[str, bytes]] | None = None) -> None:
-        self._store, self._from_git = store, from_git
+        self._store = store
+        self._from_git = from_git
 
     def urls(self, package: Package) -> Iterator[str]:
         return _urls(package.file)
 
     def resolve(self, requirement: Requirement) -> list[Package]:
-        return [self._package(each) for each in requirement.downloads]
+        return [self._package(download) for download in requirement.downloads]
 
     def _package(self, download: Download) -> Package:
         if holds_secret(download.url):

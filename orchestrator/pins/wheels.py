@@ -54,8 +54,8 @@ def pip_settings() -> PipSettings:
         indexes = [*setting("extra-index-url").split(), setting("index-url") or _default_index()]
     torch_index = os.environ.get("ORCHESTRATOR_TORCH_INDEX", TORCH_INDEX)
     return PipSettings(
-        indexes=[_as_url(each) for each in indexes],
-        find_links=[_as_url(each) for each in setting("find-links").split()],
+        indexes=[_as_url(index) for index in indexes],
+        find_links=[_as_url(link) for link in setting("find-links").split()],
         torch_index=None if torch_index.lower() in ("", "off") or not indexes else torch_index,
         transport=Transport(setting("cert") or None, setting("proxy") or None),
     )
@@ -107,7 +107,7 @@ class Wheels:
         with self._store.scratch() as folder:
             (folder / "without.txt").write_text("\n".join(requirement.without))
             (folder / "pinned.txt").write_text("\n".join(pinned))
-            (folder / "held.txt").write_text("\n".join(self._held(*each, python) for each in requirement.held))
+            (folder / "held.txt").write_text("\n".join(self._held(*pin, python) for pin in requirement.held))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
@@ -119,7 +119,8 @@ class Wheels:
                 *(["--no-deps"] if requirement.lone_wheel else []),
                 *([] if self._settings.indexes else ["--no-index"]),
             ]
-            pipe, settings = subprocess.PIPE, self._uv_settings() | {"MACOSX_DEPLOYMENT_TARGET": python.baseline}
+            pipe = subprocess.PIPE
+            settings = self._uv_settings() | {"MACOSX_DEPLOYMENT_TARGET": python.baseline}
             with (
                 subprocess.Popen(
                     command, stdin=pipe, stdout=pipe, stderr=pipe, text=True, cwd=folder, env=settings
@@ -138,11 +139,12 @@ class Wheels:
 
     def _uv_settings(self) -> dict[str, str]:
         """pip's settings in uv's words. They go by environment, since an address may hold a password."""
-        settings, transport = self._settings, self.transport
+        settings = self._settings
+        transport = self.transport
         chosen = {
             "UV_DEFAULT_INDEX": "".join(settings.indexes[-1:]),
             "UV_INDEX": " ".join(settings.indexes[:-1]),
-            "UV_FIND_LINKS": ",".join(each for each in settings.find_links if _may_exist(each)),
+            "UV_FIND_LINKS": ",".join(link for link in settings.find_links if _may_exist(link)),
             "SSL_CERT_FILE": transport.certificates or os.environ.get("REQUESTS_CA_BUNDLE"),
             "HTTP_PROXY": transport.proxy,
             "HTTPS_PROXY": transport.proxy,
@@ -166,7 +168,8 @@ class Wheels:
 
     def _nearest(self, project: str, pin: str, python: Interpreter) -> str:
         """The pin itself; else the first release after it, which is what a nightly became; else the last before."""
-        wanted, offered = Version(Version(pin).public), set()
+        wanted = Version(Version(pin).public)
+        offered = set()
         try:
             for _, version in self._offers(project, python):
                 offered.add(Version(version.public))
@@ -177,8 +180,8 @@ class Wheels:
                 raise InfrastructureError(
                     f"could not list {project}: {error}", "Check the network and pip's settings."
                 ) from error
-        releases = sorted(each for each in offered if not each.is_prerelease)
-        return str(next((each for each in releases if each > wanted), releases[-1] if releases else wanted))
+        releases = sorted(release for release in offered if not release.is_prerelease)
+        return str(next((release for release in releases if release > wanted), releases[-1] if releases else wanted))
 
     def _offers(self, project: str, python: Interpreter) -> Iterator[tuple[str, Version]]:
         for link in self._links(project, cpu_torch=project == "torch"):
@@ -188,9 +191,10 @@ class Wheels:
                     yield link, version
 
     def _package(self, entry: dict[str, Any], requirement: Requirement) -> Package:
-        offers = {_filename(_url(each)): each for each in entry.get("wheels") or [entry["archive"]]}
+        offers = {_filename(_url(wheel)): wheel for wheel in entry.get("wheels") or [entry["archive"]]}
         file = min((rank, name) for name in offers if (rank := _rank(name, requirement.interpreter)) is not None)[1]
-        url, size = _url(offers[file]), offers[file].get("size", 0)
+        url = _url(offers[file])
+        size = offers[file].get("size", 0)
         if url.startswith("file:"):
             size = local_path(url).stat().st_size
         sha256 = offers[file].get("hashes", {}).get("sha256") or self.transport.consume(url, digests.of_chunks)
@@ -273,7 +277,7 @@ def _tag_ranks(target: Interpreter) -> dict[tags.Tag, int]:
         platforms = list(tags.mac_platforms((major, minor), target.machine.replace("aarch64", "arm64")))
     else:
         kinds = [
-            *(f"manylinux_2_{each}" for each in range(minor, 4, -1)),
+            *(f"manylinux_2_{glibc}" for glibc in range(minor, 4, -1)),
             "manylinux2014",
             "manylinux2010",
             "manylinux1",

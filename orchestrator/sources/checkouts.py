@@ -31,7 +31,9 @@ class Snapshot:
 class Checkouts:
     def __init__(self, mirror: Mirror, store: Store, left_out: Collection[Path] = ()) -> None:
         """`left_out` are files of ours, such as the lock, which would change the checkout on each run."""
-        self._mirror, self._store, self._left_out = mirror, store, {path.resolve() for path in left_out}
+        self._mirror = mirror
+        self._store = store
+        self._left_out = {path.resolve() for path in left_out}
 
     def snapshot(self, folder: Path, plain_too: bool = False) -> Snapshot:
         try:
@@ -57,13 +59,13 @@ class Checkouts:
     def _of_repository(self, folder: Path, whole: bool) -> Snapshot:
         """Unless `whole`, an unchanged one is not copied yet: most submodules are never needed."""
         head = git.text(folder, "rev-parse", "--verify", "HEAD")
-        staged = (each.partition("\t") for each in git.text(folder, "ls-files", "--stage", "-z").split("\0"))
+        staged = (line.partition("\t") for line in git.text(folder, "ls-files", "--stage", "-z").split("\0"))
         links = {path: about.split()[1] for about, _, path in staged if about.startswith("160000")}
         status = git.text(
             folder, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"
         )
         changed = {
-            path for each in status.split("\0") if (path := each[3:].rstrip("/")) and not self._is_ours(folder, path)
+            path for line in status.split("\0") if (path := line[3:].rstrip("/")) and not self._is_ours(folder, path)
         }
 
         inner: dict[str, Snapshot] = {}
@@ -88,7 +90,8 @@ class Checkouts:
         uncommitted = [
             name
             for path in filter(None, differing)
-            for name in ([f"{path}/{each}" for each in inner[path].uncommitted] if path in inner else []) or [path]
+            for name in ([f"{path}/{inner_path}" for inner_path in inner[path].uncommitted] if path in inner else [])
+            or [path]
         ]
         return Snapshot(self._commit(tree, head) if uncommitted else head, head, tuple(uncommitted), submodules)
 
@@ -106,7 +109,7 @@ class Checkouts:
                 for path in paths
                 if not os.path.lexists(folder / path)
                 or _is_folder(folder / path)
-                or any((folder / each).is_symlink() for each in Path(path).parents[:-1])
+                or any((folder / parent).is_symlink() for parent in Path(path).parents[:-1])
             ]
             entries = [f"0 {'0' * 40}\t{path}" for path in gone] + [
                 f"160000 {commit}\t{path}" for path, commit in links.items()
@@ -138,7 +141,7 @@ class Checkouts:
 
     def _is_ours(self, folder: Path, path: str) -> bool:
         parents = Path(path).parents[:-1]
-        return folder / path in self._left_out or any(files.is_ours(folder / each) for each in parents)
+        return folder / path in self._left_out or any(files.is_ours(folder / parent) for parent in parents)
 
 
 def origin_of(folder: Path) -> str | None:
@@ -153,4 +156,4 @@ def _is_folder(path: Path) -> bool:
 
 
 def _listed(entries: list[str]) -> bytes:
-    return b"".join(os.fsencode(each) + b"\0" for each in entries)
+    return b"".join(os.fsencode(entry) + b"\0" for entry in entries)

@@ -21,7 +21,7 @@ _SCRIPTS = "backends/arm/scripts"
 def _archives(tree: Tree, script: str, prefix: str) -> dict[str, str | None]:
     """Each address that the script assigns, with the MD5 that follows it."""
     pieces = re.split(rf"\b{prefix}_url=\"([^\"$\s]+)\"", pinned.code(tree, f"{_SCRIPTS}/{script}"))
-    sums = (re.search(rf"\b{prefix}_md5_checksum=\"([0-9a-f]{{32}})\"", each) for each in pieces[2::2])
+    sums = (re.search(rf"\b{prefix}_md5_checksum=\"([0-9a-f]{{32}})\"", piece) for piece in pieces[2::2])
     return {url: found[1] if found else None for url, found in zip(pieces[1::2], sums, strict=True)}
 
 
@@ -116,17 +116,21 @@ def platform(history: History, tree: Tree) -> dict[str, str]:
         found = re.search(rf"set\(\s*{name}\s+\"?(\w[\w.]*)", text)
         return found[1] if found else None
 
-    url, tag = re.search(r"GIT_REPOSITORY\s+\"?([^\s\")]+)", text), pinned.pin(tree, "ethos-u")
+    url = re.search(r"GIT_REPOSITORY\s+\"?([^\s\")]+)", text)
+    tag = pinned.pin(tree, "ethos-u")
     if not (url and tag):
         raise InputError("the revision does not name the Ethos-U platform", "Use v1.0.1 or later.")
     index = f"{setting('ethos_u_manifest_version') or tag}.json"
     try:
         listed = json.loads(history.pinned("ethos-u", url[1], tag).text(index) or "")["externals"]
-        parts = {each["path"]: (beside(url[1], each["fetchurl"], each["path"]), each["revision"]) for each in listed}
+        parts = {
+            external["path"]: (beside(url[1], external["fetchurl"], external["path"]), external["revision"])
+            for external in listed
+        }
     except (ValueError, KeyError, TypeError):
         raise InputError(f"the Ethos-U platform at {tag} has no usable {index}", "Use another revision.") from None
     return {
         f"{PLATFORM}/{path}": history.pinned(path, address, setting(f"{re.escape(path)}_base_rev") or revision).commit
         for path, (address, revision) in parts.items()
-        if ".." not in path and any(fnmatchcase(path, each) for each in arm().ethos_u_parts)
+        if ".." not in path and any(fnmatchcase(path, pattern) for pattern in arm().ethos_u_parts)
     }

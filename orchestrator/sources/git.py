@@ -36,7 +36,7 @@ class GitFailed(InfrastructureError):
 def run(folder: Path, *arguments: str, given: bytes = b"", environment: Mapping[str, str] = {}) -> bytes:
     """The standard output of a git command. Callers put `--` before anything that a user typed."""
     inherited = {name: value for name, value in os.environ.items() if not _REPOSITORY.fullmatch(name)}
-    command = ["git", "-C", str(folder), *(part for each in _SETTINGS for part in ("-c", each)), *arguments]
+    command = ["git", "-C", str(folder), *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(

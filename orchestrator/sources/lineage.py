@@ -26,7 +26,8 @@ class Lineage:
     """`tips` gives each commit's address. A history is fetched once, and needs no network afterwards."""
 
     def __init__(self, mirror: Mirror, tips: Mapping[str, str]) -> None:
-        self._mirror, self._tips = mirror, list(tips)
+        self._mirror = mirror
+        self._tips = list(tips)
         self._view: Mapping[str, str] = _UNCUT
         for commit, url in tips.items():
             if not mirror.lookup(f"refs/history/{commit}"):

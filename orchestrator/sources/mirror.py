@@ -27,7 +27,8 @@ class Mirror:
 
     def __init__(self, store: Store, offline: bool = False) -> None:
         self.folder = store.folder / "git"
-        self._store, self._offline = store, offline
+        self._store = store
+        self._offline = offline
         self._whole: set[str] = set()
 
     def git(self, *arguments: str, given: bytes = b"", environment: Mapping[str, str] = {}) -> bytes:
@@ -62,7 +63,7 @@ class Mirror:
 
     def gitlinks(self, treeish: str) -> dict[str, str]:
         """Each submodule's path, with the commit that is recorded for it."""
-        entries = (each.partition("\t") for each in self.text("ls-tree", "-r", "-d", "-z", treeish).split("\0"))
+        entries = (line.partition("\t") for line in self.text("ls-tree", "-r", "-d", "-z", treeish).split("\0"))
         return {path: about.split()[2] for about, _, path in entries if about.startswith("160000")}
 
     def extract(self, commit: str, folder: Path) -> None:
@@ -121,7 +122,7 @@ class Mirror:
         return f"refs/sources/{digests.of_json(urls.without_secrets(url))[:16]}"
 
     def _refspecs(self, url: str, wanted: Sequence[str]) -> list[str]:
-        return [f"+{each}:{self._namespace(url)}/{each.removeprefix('refs/')}" for each in wanted]
+        return [f"+{refname}:{self._namespace(url)}/{refname.removeprefix('refs/')}" for refname in wanted]
 
     @contextmanager
     def _reaching(self, url: str) -> Iterator[None]:

@@ -53,26 +53,27 @@ def needed(
     extra: Iterable[str],
     pins: Mapping[str, Replacement],
 ) -> Parts:
-    settings, table = options(tree, preset), upstream()
+    settings = options(tree, preset)
+    table = upstream()
     patterns = [
         *table.submodules,
-        *(each for name, some in table.submodules_by_option.items() if _on(settings, name) for each in some),
+        *(pattern for name, some in table.submodules_by_option.items() if _on(settings, name) for pattern in some),
     ]
     # A toolchain file may lie in one, as Apple's does.
     patterns += [path for path in tree.links if any(f"{SOURCE}/{path}/" in value for value in settings.values())]
     for path in extra:
-        if not any(fnmatchcase(each, path.rstrip("/")) for each in tree.links):
+        if not any(fnmatchcase(link, path.rstrip("/")) for link in tree.links):
             raise InputError(f"commit {tree.commit[:12]} has no submodule '{path}'", suggest(path, tree.links))
         patterns.append(f"{path.rstrip('/')}/**")
 
     parts = Parts({TREE: tree.commit})
     trees = {}
     if "xnnpack" in pins and pinned.XNNPACK in patterns:
-        patterns = [each for each in patterns if each != pinned.XNNPACK]
+        patterns = [pattern for pattern in patterns if pattern != pinned.XNNPACK]
         trees[pinned.XNNPACK] = _replacement(history, "xnnpack", pins["xnnpack"], tree.url_of(pinned.XNNPACK))
         parts.replaced["xnnpack"] = trees[pinned.XNNPACK].commit
     trees = dict(tree.submodules(patterns)) | trees
-    parts.sources |= {f"{TREE}/{path}": each.commit for path, each in trees.items()}
+    parts.sources |= {f"{TREE}/{path}": subtree.commit for path, subtree in trees.items()}
 
     if uses_kleidiai(settings, platform) and pinned.XNNPACK in trees:
         download = pinned.kleidiai(trees[pinned.XNNPACK])
@@ -87,7 +88,8 @@ def needed(
     if _on(settings, "EXECUTORCH_BUILD_ANDROID_JNI") and (fbjni := pinned.fbjni(tree, settings.get("FBJNI_VERSION"))):
         parts.downloads.append(fbjni)
     if _on(settings, "EXECUTORCH_BUILD_CORTEX_M") and "CMSIS_NN_LOCAL_PATH" not in settings:
-        version, url = settings.get("CMSIS_NN_VERSION") or pinned.pin(tree, "cmsis-nn"), pinned.cmsis_nn_url(tree)
+        version = settings.get("CMSIS_NN_VERSION") or pinned.pin(tree, "cmsis-nn")
+        url = pinned.cmsis_nn_url(tree)
         if version and url:
             parts.sources["/src/cmsis-nn"] = _replacement(history, "cmsis-nn", (version, Ref(version)), url).commit
             parts.variables["CMSIS_NN_LOCAL_PATH"] = f"{ROOT}/src/cmsis-nn"
@@ -96,7 +98,9 @@ def needed(
 
 def everything(tree: Tree) -> Parts:
     """For the revision's own packaging scripts, whose needs are theirs to know."""
-    parts = Parts({TREE: tree.commit} | {f"{TREE}/{path}": each.commit for path, each in tree.submodules(["*/**"])})
+    parts = Parts(
+        {TREE: tree.commit} | {f"{TREE}/{path}": subtree.commit for path, subtree in tree.submodules(["*/**"])}
+    )
     if pinned.XNNPACK in tree.links and (download := pinned.kleidiai(tree.submodule(pinned.XNNPACK))):
         parts.downloads.append(download)
     return parts

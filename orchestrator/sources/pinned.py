@@ -50,14 +50,14 @@ def requirements(tree: Tree, table: str, key: str) -> list[Requirement]:
     for line in _project(tree, table, key) or ():
         with suppress(InvalidRequirement, TypeError):
             found.append(Requirement(line))
-    return [each for each in found if not each.url]
+    return [requirement for requirement in found if not requirement.url]
 
 
 def _required(table: str, key: str, name: str) -> Reader:
     def read(tree: Tree) -> str | None:
-        for each in requirements(tree, table, key):
-            if each.name == name and each.specifier:
-                return ",".join(sorted(map(str, each.specifier), reverse=True)).removeprefix("==")
+        for requirement in requirements(tree, table, key):
+            if requirement.name == name and requirement.specifier:
+                return ",".join(sorted(map(str, requirement.specifier), reverse=True)).removeprefix("==")
         return None
 
     return read
@@ -115,7 +115,8 @@ def pin(tree: Tree, name: str) -> str | None:
 def kleidiai(xnnpack: Tree) -> Download | None:
     """What XNNPACK's CMake would download. Its version is a number or a commit, as its address has it."""
     text = code(xnnpack, "cmake/DownloadKleidiAI.cmake")
-    url, sha256 = re.search(r"\bURL\s+\"?([^\s\")]+)", text), re.search(r"SHA256=([0-9a-fA-F]{64})", text)
+    url = re.search(r"\bURL\s+\"?([^\s\")]+)", text)
+    sha256 = re.search(r"SHA256=([0-9a-fA-F]{64})", text)
     if not url:
         return None
     version = re.search(r"[0-9a-f]{40}|\d+\.\d+\.\d+", url[1].rpartition("/")[2])

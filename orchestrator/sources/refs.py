@@ -46,7 +46,7 @@ def _named(mirror: Mirror, url: str, name: str) -> str:
         places = [f"refs/{name}"]
     else:
         places = [f"refs/tags/{name}", f"refs/heads/{name}"]
-    refs = mirror.refs(url, *places, *(f"{each}^{{}}" for each in places))
+    refs = mirror.refs(url, *places, *(f"{refname}^{{}}" for refname in places))
     found = {refs[place]: place for place in places if place in refs}
     if re.fullmatch(r"[0-9a-fA-F]{4,39}", name):
         found |= {commit: f"commit {commit}" for commit in _starting_with(mirror, url, name.lower(), not found)}
@@ -74,7 +74,7 @@ def _merge_base(mirror: Mirror, url: str, name: str, head: str) -> str | None:
     number = name.removeprefix("pr/")
     merges = [f"refs/pull/{number}/merge", f"refs/merge-requests/{number}/merge"]
     refs = mirror.refs(url, *merges)
-    if place := next((each for each in merges if each in refs), None):
+    if place := next((refname for refname in merges if refname in refs), None):
         tips = {f"{refs[place]}^1": refs[place]}
     else:  # A closed one does not say. It is taken to be the nearest of the lines that requests are aimed at.
         tips = {commit: commit for commit in mirror.refs(url, "HEAD", "refs/heads/release/*").values()}
@@ -88,7 +88,7 @@ def _merge_base(mirror: Mirror, url: str, name: str, head: str) -> str | None:
 
 
 def _unknown(mirror: Mirror, url: str, name: str) -> InputError:
-    names = [each.split("/", 2)[2] for each in mirror.refs(url, "refs/heads/*", "refs/tags/*")]
+    names = [refname.split("/", 2)[2] for refname in mirror.refs(url, "refs/heads/*", "refs/tags/*")]
     close = difflib.get_close_matches(name, names, n=1)
     remedy = f"Did you mean '{close[0]}'?" if close else f"Write {FORMS}."
     return InputError(f"unknown revision '{name}': {url} does not have it", remedy)

@@ -18,8 +18,10 @@ Obtain = Callable[[str, str, str], None]
 
 class Tree:
     def __init__(self, mirror: Mirror, commit: str, url: str, obtain: Obtain) -> None:
-        self.commit, self.url = commit, url
-        self._mirror, self._obtain = mirror, obtain
+        self.commit = commit
+        self.url = url
+        self._mirror = mirror
+        self._obtain = obtain
         self._texts: dict[str, str | None] = {}
         self._submodules: dict[str, Tree] = {}
 
@@ -51,9 +53,9 @@ class Tree:
         """Those that match. A pattern that ends in `/**` also takes the submodules inside its matches."""
         patterns = list(patterns)
         for path in sorted(self.links):
-            if matches := [each for each in patterns if fnmatchcase(path, each.removesuffix("/**"))]:
+            if matches := [pattern for pattern in patterns if fnmatchcase(path, pattern.removesuffix("/**"))]:
                 yield path, (inner := self.submodule(path))
-                if any(each.endswith("/**") for each in matches):
+                if any(pattern.endswith("/**") for pattern in matches):
                     yield from ((f"{path}/{name}", tree) for name, tree in inner.submodules(["*/**"]))
 
     def url_of(self, path: str) -> str | None:
@@ -65,7 +67,7 @@ class Tree:
             listing = self._mirror.text("config", "--blob", f"refs/whole/{self.commit}:.gitmodules", "--list", "-z")
         except git.GitFailed:
             return {}
-        settings = {key: value for key, _, value in (each.partition("\n") for each in listing.split("\0"))}
+        settings = {key: value for key, _, value in (line.partition("\n") for line in listing.split("\0"))}
         paths = {key.removesuffix(".path"): value for key, value in settings.items() if key.endswith(".path")}
         return {path.rstrip("/"): settings[f"{name}.url"] for name, path in paths.items() if f"{name}.url" in settings}
 

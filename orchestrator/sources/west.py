@@ -41,12 +41,13 @@ class _Import(_Keys):
         if not isinstance(data, dict):
             return data
         return {
-            key.replace("whitelist", "allowlist").replace("blacklist", "blocklist"): each for key, each in data.items()
+            key.replace("whitelist", "allowlist").replace("blacklist", "blocklist"): value
+            for key, value in data.items()
         }
 
     def admits(self, project: Project) -> bool:
         def listed(names: list[str], paths: list[str]) -> bool:
-            return project.name in names or any(Path(project.path).match(each) for each in paths)
+            return project.name in names or any(Path(project.path).match(pattern) for pattern in paths)
 
         is_open = not (self.name_allowlist or self.path_allowlist)
         return listed(self.name_allowlist, self.path_allowlist) or (
@@ -56,7 +57,7 @@ class _Import(_Keys):
 
 def _imports(value: Any) -> list[Any]:
     if isinstance(value, list):
-        return [each for item in value for each in _imports(item)]
+        return [spec for item in value for spec in _imports(item)]
     if isinstance(value, str):
         return {"true": [{}], "false": []}.get(value.lower(), [{"file": value}])
     return [] if value is None else [value]
@@ -127,13 +128,13 @@ class ManifestReader:
     def projects(self, document: Document, read: Reader) -> list[Project]:
         """Of those with one name, the first counts."""
         first: dict[str, Project] = {}
-        for each in self._of(document, read, 0):
-            first.setdefault(each.name, each)
+        for project in self._of(document, read, 0):
+            first.setdefault(project.name, project)
         return list(first.values())
 
     def is_active(self, project: Project) -> bool:
         """An importing manifest's word on a group goes over an imported one's."""
-        words = {each[1:]: each[0] for each in self._filter}
+        words = {rule[1:]: rule[0] for rule in self._filter}
         return not project.groups or any(words.get(group) != "-" for group in project.groups)
 
     def _of(self, document: Document, read: Reader, depth: int) -> Iterator[Project]:
@@ -149,8 +150,8 @@ class ManifestReader:
             for spec in entry.import_:
                 documents = self._documents(spec, reader := self._open(project))
                 inner.append((spec, documents, reader))
-                own = [each.validated(_File).manifest.self_ for each in documents]
-                commands = (*project.commands, *(file for each in own if each for file in each.west_commands))
+                own = [imported.validated(_File).manifest.self_ for imported in documents]
+                commands = (*project.commands, *(file for section in own if section for file in section.west_commands))
                 project = replace(project, commands=commands, path=posixpath.join(spec.path_prefix, project.path))
             yield project
         for spec, documents, reader in inner:
@@ -160,13 +161,14 @@ class ManifestReader:
         return [parse_yaml(data, name) for name, data in read(spec.file)]
 
     def _imported(self, spec: _Import, documents: list[Document], read: Reader, depth: int) -> Iterator[Project]:
-        for project in (each for document in documents for each in self._of(document, read, depth + 1)):
+        for project in (project for document in documents for project in self._of(document, read, depth + 1)):
             if spec.admits(moved := replace(project, path=posixpath.join(spec.path_prefix, project.path))):
                 yield moved
 
 
 def _project(entry: _Project, manifest: _Manifest, at: Location) -> Project:
-    defaults, remotes = manifest.defaults or {}, {each.name: each.url_base for each in manifest.remotes or ()}
+    defaults = manifest.defaults or {}
+    remotes = {known.name: known.url_base for known in manifest.remotes or ()}
     if not entry.url and (remote := entry.remote or defaults.get("remote", "")) not in remotes:
         raise InputError(
             f"project {entry.name} has no `url` and no known `remote`",
@@ -181,7 +183,7 @@ def _project(entry: _Project, manifest: _Manifest, at: Location) -> Project:
         url=entry.url or f"{remotes[remote].rstrip('/')}/{entry.repo_path or entry.name}",
         revision=entry.revision or defaults.get("revision", "master"),
         path=entry.path or entry.name,
-        submodules=tuple(f"{each.get('path')}/**" for each in listed if isinstance(each, dict)),
+        submodules=tuple(f"{submodule.get('path')}/**" for submodule in listed if isinstance(submodule, dict)),
         commands=tuple(entry.west_commands),
         groups=tuple(entry.groups),
         at=at,

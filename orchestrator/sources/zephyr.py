@@ -60,8 +60,8 @@ def workspace(
     resolver = west.ManifestReader(lambda project: _in_tree(history, fetched(project), project.name))
     if own:
         known = resolver.projects(read_yaml(own), _on_host(own.parent))
-        projects = [each for each in known if resolver.is_active(each) or each.name in modules]
-        if not any(posixpath.normpath(each.path) == CMSIS_NN for each in projects):
+        projects = [project for project in known if resolver.is_active(project) or project.name in modules]
+        if not any(posixpath.normpath(project.path) == CMSIS_NN for project in projects):
             message = f"this west manifest has no active project at {CMSIS_NN}, which ExecuTorch would then download"
             raise InputError(message, "Allow `cmsis-nn` in its `import`, or add it.", Location(own))
     else:
@@ -72,16 +72,17 @@ def workspace(
         known = resolver.projects(
             Document(Path("west.yml"), {"manifest": {"projects": [entry]}}, {(): 1}), lambda _: []
         )
-        projects = [each for each in known if each.name in ("zephyr", *arm().zephyr_modules, *modules)]
-    for name in set(modules) - {each.name for each in projects}:
-        raise InputError(f"the workspace has no module '{name}'", suggest(name, [each.name for each in known]))
-    return _frozen([(each, fetched(each)) for each in projects if each.name != "executorch"], tree, own)
+        projects = [project for project in known if project.name in ("zephyr", *arm().zephyr_modules, *modules)]
+    for name in set(modules) - {project.name for project in projects}:
+        raise InputError(f"the workspace has no module '{name}'", suggest(name, [project.name for project in known]))
+    return _frozen([(project, fetched(project)) for project in projects if project.name != "executorch"], tree, own)
 
 
 def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Path | None) -> ZephyrWorkspace:
     # No address is in it: nothing is fetched in the build, and a mirror must not change the key.
     entries = [{"name": "executorch", "url": "frozen", "revision": executorch.commit, "path": MODULE}]
-    sources, zephyr = {}, None
+    sources = {}
+    zephyr = None
     for project, tree in projects:
         path = posixpath.normpath(project.path)
         if path.startswith(("/", "..")) or path in (".", *_OURS) or f"{TOP}/{path}" in sources:
@@ -91,7 +92,7 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
                 project.at,
             )
         sources[f"{TOP}/{path}"] = tree.commit
-        sources |= {f"{TOP}/{path}/{inner}": each.commit for inner, each in tree.submodules(project.submodules)}
+        sources |= {f"{TOP}/{path}/{inner}": subtree.commit for inner, subtree in tree.submodules(project.submodules)}
         commands = {"west-commands": project.commands[0]} if project.commands else {}
         entries.append({"name": project.name, "url": "frozen", "revision": tree.commit, "path": path, **commands})
         zephyr = (path, tree) if project.name == "zephyr" or (path == "zephyr" and not zephyr) else zephyr
@@ -106,7 +107,7 @@ def _frozen(projects: list[tuple[west.Project, Tree]], executorch: Tree, own: Pa
         sources,
         f"{TOP}/{zephyr[0]}",
         version,
-        tuple(f"CONFIG_{each}" for each in npus),
+        tuple(f"CONFIG_{npu}" for npu in npus),
     )
 
 
@@ -118,7 +119,7 @@ def _in_tree(history: History, tree: Tree, name: str) -> west.Reader:
             files = history.mirror.text("ls-tree", "--name-only", "-z", f"refs/whole/{tree.commit}:{path}").split("\0")
         except git.GitFailed:
             raise InputError(f"project {name} has no {path} to import", "Fix its `import`.") from None
-        return [each for file in files if file.endswith((".yml", ".yaml")) for each in read(f"{path}/{file}")]
+        return [document for file in files if file.endswith((".yml", ".yaml")) for document in read(f"{path}/{file}")]
 
     return read
 
@@ -126,6 +127,6 @@ def _in_tree(history: History, tree: Tree, name: str) -> west.Reader:
 def _on_host(folder: Path) -> west.Reader:
     def read(path: str) -> list[tuple[Path, bytes]]:
         files = sorted((folder / path).glob("*.y*ml")) if (folder / path).is_dir() else [folder / path]
-        return [(each, read_bytes(each)) for each in files]
+        return [(file, read_bytes(file)) for file in files]
 
     return read

@@ -26,7 +26,8 @@ class WrongContent(Exception):
 
 class Blobs:
     def __init__(self, folder: Path, scratch: Path) -> None:
-        self._folder, self._scratch = folder, scratch
+        self._folder = folder
+        self._scratch = scratch
         self._checked: set[str] = set()
 
     def location(self, sha256: str) -> Path:

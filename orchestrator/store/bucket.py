@@ -75,7 +75,8 @@ class Bucket:
             size = reply.meta["size"]
             return bytes(reply.bytes()), size
 
-        start, size = 0, 1
+        start = 0
+        size = 1
         while start < size:
             data, size = self._call(functools.partial(part, start))
             start += PART
@@ -106,7 +107,8 @@ class Bucket:
             elif not Path(address.url).is_dir():
                 raise Unusable("there is no such folder")
             return LocalStore(address.url)
-        settings, limit = _settings(_VENDORS[address.service]), timedelta(seconds=address.timeout)
+        settings = _settings(_VENDORS[address.service])
+        limit = timedelta(seconds=address.timeout)
         client: Any = {"timeout": limit, "connect_timeout": min(limit, timedelta(seconds=5))}
         if any(value.startswith("http://") for value in settings.values()):
             client["allow_http"] = True

@@ -23,7 +23,8 @@ from orchestrator.store.blobs import Blobs, WrongContent, chunks_of
 from orchestrator.store.records import Record
 
 FORMAT = 1
-_INDEX, _LONGEST_INDEX = "bundle.json", 256 << 20
+_INDEX = "bundle.json"
+_LONGEST_INDEX = 256 << 20
 _REMEDY = "Copy it again, or make it anew with `orchestrator bundle create`."
 
 
@@ -80,12 +81,12 @@ class Index(BaseModel):
 
     def hashes(self) -> set[str]:
         outputs = (blob.sha256 for step in self.steps for blob in step.record.outputs.values())
-        packs = (each.pack for each in self.sources.values())
-        return {*(each.sha256 for each in self.files.values()), *outputs, *packs, *self.more}
+        packs = (source.pack for source in self.sources.values())
+        return {*(file.sha256 for file in self.files.values()), *outputs, *packs, *self.more}
 
 
 def write(index: Index, blobs: Blobs, path: Path) -> None:
-    paths = {f"blobs/{each}": blobs.path(each) for each in sorted(index.hashes())}
+    paths = {f"blobs/{sha256}": blobs.path(sha256) for sha256 in sorted(index.hashes())}
 
     def member(name: str, size: int, content: Iterator[bytes]) -> Iterator[bytes]:
         header = tarfile.TarInfo(name)
@@ -97,8 +98,8 @@ def write(index: Index, blobs: Blobs, path: Path) -> None:
     def members() -> Iterator[bytes]:
         text = index.model_dump_json(indent=1).encode()
         yield from member(_INDEX, len(text), iter([text]))
-        for name, each in paths.items():
-            yield from member(name, each.stat().st_size, chunks_of(each))
+        for name, blob in paths.items():
+            yield from member(name, blob.stat().st_size, chunks_of(blob))
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with progress.activity(f"write {path.name}"), files.replacing(path) as partial, partial.open("wb") as file:
@@ -122,7 +123,7 @@ def read(path: Path, blobs: Blobs) -> Index:
         stream = compression.as_file(compression.unpacked(chunks_of(path)))
         with progress.activity(f"read {path.name}"), tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
             index = _index(tar, at)
-            awaited = {f"blobs/{each}": each for each in index.hashes()}
+            awaited = {f"blobs/{sha256}": sha256 for sha256 in index.hashes()}
             while member := tar.next():
                 if not (member.isfile() and (sha256 := awaited.pop(member.name, None))):
                     raise WrongContent(f"it holds {member.name[:80]!r}, which it should not")

@@ -18,7 +18,8 @@ class Joined(io.RawIOBase):
     """Chunks, as a file to read."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -26,7 +27,8 @@ class Joined(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
         return count
 
 
@@ -45,7 +47,8 @@ def packed(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def unpacked(chunks: Iterable[bytes], limit: int | None = None) -> Iterator[bytes]:
     """A stream that is cut short just ends, so the caller must check what it got."""
-    reader, total = zstandard.ZstdDecompressor().stream_reader(as_file(chunks)), 0
+    reader = zstandard.ZstdDecompressor().stream_reader(as_file(chunks))
+    total = 0
     try:
         while piece := reader.read(_CHUNK):
             cancellation.check()

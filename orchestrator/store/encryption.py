@@ -30,7 +30,8 @@ from orchestrator.store.blobs import WrongContent, chunks_of
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
 
-_CHUNK, _TAG = 1 << 20, 16
+_CHUNK = 1 << 20
+_TAG = 16
 
 _PREFIX = b"orchestrator key 1\0"
 _LONGEST_RECORD = 256 << 20
@@ -105,7 +106,8 @@ class Envelope:
 
 def close_envelope(record: Record, originals: Originals) -> tuple[Envelope, Key] | None:
     """With the key for its private outputs. None if a file is no longer the one that the step read."""
-    folder, declared = originals.folder, _key_of(record.declared)
+    folder = originals.folder
+    declared = _key_of(record.declared)
     try:
         if not all(folder and _hashes(folder / name)[0] == sha256 for name, sha256 in record.files.items()):
             return None
@@ -123,7 +125,8 @@ def open_envelope(
     envelope: Envelope, declaration: Mapping[str, Any], originals: Originals
 ) -> tuple[Record, Key] | None:
     """With the key for its private outputs. None if this machine has other files."""
-    folder, declared = originals.folder, _key_of(declaration)
+    folder = originals.folder
+    declared = _key_of(declaration)
     try:
         own, for_outputs = _keys(declared, originals, _tagged(folder, "", declared, envelope.tags) if folder else ())
         record = Record.loads(b"".join(own.decrypted([envelope.content], _LONGEST_RECORD)))
@@ -175,7 +178,8 @@ def _hashes(path: Path) -> tuple[str, str]:
 
 @functools.cache
 def _hashes_of_version(path: Path, version: tuple[int, ...]) -> tuple[str, str]:
-    public, secret = hashlib.sha256(), hashlib.sha256(_PREFIX)
+    public = hashlib.sha256()
+    secret = hashlib.sha256(_PREFIX)
     for chunk in chunks_of(path):
         public.update(chunk)
         secret.update(chunk)

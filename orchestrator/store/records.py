@@ -43,9 +43,9 @@ class Record:
         """For one from another machine: its outputs' names and hashes become paths here."""
         blobs = self.outputs.values()
         return (
-            all(isinstance(each, dict) for each in (self.declared, self.reads))
-            and all(isinstance(each, str) for each in (self.kind, self.label, *self.reads.values()))
-            and all(isinstance(each, int | float) for each in (self.seconds, self.created, *(b.size for b in blobs)))
+            all(isinstance(value, dict) for value in (self.declared, self.reads))
+            and all(isinstance(value, str) for value in (self.kind, self.label, *self.reads.values()))
+            and all(isinstance(value, int | float) for value in (self.seconds, self.created, *(b.size for b in blobs)))
             and all(map(digests.is_sha256, (*self.needs, *(blob.sha256 for blob in blobs))))
             and all(map(files.stays_inside, self.outputs))
         )

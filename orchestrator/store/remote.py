@@ -42,7 +42,8 @@ _AT_ONCE = 8
 _NEWEST = 256  # Of one step's records, each for other sources. A miss must not read years of them.
 _REST_SECONDS = 300
 _LONGEST_DOCUMENT = 256 << 20
-_PUBLIC, _PRIVATE = "v1/records", "v1/encrypted/records"
+_PUBLIC = "v1/records"
+_PRIVATE = "v1/encrypted/records"
 _MARKER = re.compile(r"([0-9a-f]{40})\.([0-9a-f]{64})\.([0-9a-f]{64})")
 
 
@@ -55,7 +56,8 @@ class Remote:
     def __init__(self, address: CacheAddress, blobs: Blobs) -> None:
         self.address = address
         self.troubles: dict[str, str] = {}
-        self._bucket, self._blobs = Bucket(address), blobs
+        self._bucket = Bucket(address)
+        self._blobs = blobs
         self._resting_until = {"reading": 0.0, "writing": 0.0}
         self._lock = threading.RLock()
         self._uploads: dict[str, Future[bool]] = {}
@@ -71,7 +73,9 @@ class Remote:
     ) -> Record | None:
         """The newest record that fits, of those whose keys are not `known`. The store then has its outputs."""
         found = () if privacy.is_public(declared) else self._newest(_PRIVATE, declared, known, self._envelope)
-        for record, key in filter(None, (encryption.open_envelope(each, declared, originals) for each in found)):
+        for record, key in filter(
+            None, (encryption.open_envelope(envelope, declared, originals) for envelope in found)
+        ):
             public = _sizes(privacy.public_outputs(record))
             if fits(record) and self.pull(public) and self.pull(_sizes(record.outputs), key):
                 return record
@@ -97,7 +101,7 @@ class Remote:
     def lacking(self, hashes: list[str]) -> list[str]:
         """Those that it is known not to have. One that is down lacks nothing."""
         answers = _each(lambda each: self._reading(lambda: self._bucket.has(_blob(each))), hashes)
-        return [each for each, has in zip(hashes, answers, strict=True) if has is False]
+        return [sha256 for sha256, has in zip(hashes, answers, strict=True) if has is False]
 
     def pull(self, sizes: Mapping[str, int | None], key: Key | None = None) -> bool:
         """Fetches those of these blobs that the store lacks. True if it then has them all. Private ones need `key`."""
@@ -110,7 +114,7 @@ class Remote:
                 content = compression.unpacked(self._bucket.read(name := _blob(sha256)), sizes[sha256])
             return bool(self._checked(name, f"file {sha256[:12]}", lambda: self._blobs.add(content, sha256)))
 
-        return all(_each(one, [each for each in sizes if not self._blobs.intact(each)]))
+        return all(_each(one, [sha256 for sha256 in sizes if not self._blobs.intact(sha256)]))
 
     def offer_blob(self, sha256: str) -> Future[bool]:
         """Anyone who reads the cache can then read it."""
@@ -123,7 +127,9 @@ class Remote:
 
         A private step that read files stays here until it is offered with its `originals`.
         """
-        name, is_public, written = _name_of(record), privacy.is_public(record.declared), []
+        name = _name_of(record)
+        is_public = privacy.is_public(record.declared)
+        written = []
         with self._lock:
             if is_new:
                 self._damaged.add(name)
@@ -139,7 +145,8 @@ class Remote:
 
     def keep(self, name: str, content: bytes) -> bool:
         """Replaces the file of that name, such as `nightly/main.json`. False if it could not, or may not."""
-        path, sealed = _named(name), [digests.of_bytes(content).encode(), content]
+        path = _named(name)
+        sealed = [digests.of_bytes(content).encode(), content]
         return bool(self._writing(lambda: self._write(path, sealed)))
 
     def fetch(self, name: str) -> bytes | None:
@@ -161,10 +168,10 @@ class Remote:
         """Waits for all that was offered. True if the cache now has it."""
         with self._lock:
             uploads = list(self._uploads.values())
-        if not all(each.done() for each in uploads):
+        if not all(future.done() for future in uploads):
             with progress.activity("upload to the cache"):
-                cancellation.abandonable(lambda: [each.exception() for each in uploads])
-        return all([each.result() for each in uploads])  # noqa: C419 - Each one's fault must surface.
+                cancellation.abandonable(lambda: [future.exception() for future in uploads])
+        return all([future.result() for future in uploads])  # noqa: C419 - Each one's fault must surface.
 
     def close(self) -> None:
         """Cancels the uploads that are not done."""
@@ -219,21 +226,23 @@ class Remote:
         after: Iterable[Future[bool]] = (),
     ) -> Future[bool]:
         def upload(replace: bool) -> bool:
-            if not all(each.result() for each in after):
+            if not all(future.result() for future in after):
                 return False
             if name in self._sound and not replace:
                 return True
             return bool(self._writing(lambda: (not replace and self._bucket.has(name)) or self._write(name, content())))
 
         with self._lock:
-            earlier, replace = self._uploads.get(name), name in self._damaged
+            earlier = self._uploads.get(name)
+            replace = name in self._damaged
             if earlier is None or replace or (earlier.done() and not earlier.result()):
                 self._damaged.discard(name)
                 self._uploads[name] = pool.submit(self._background.copy().run, upload, replace)
             return self._uploads[name]
 
     def _write(self, name: str, content: Iterable[bytes]) -> bool:
-        pieces, start = compression.packed(content), bytearray()
+        pieces = compression.packed(content)
+        start = bytearray()
         for piece in pieces:
             start += piece
             if len(start) > PART:
@@ -275,7 +284,8 @@ class Remote:
         except Unusable as error:
             with self._lock:
                 is_news = self.troubles.keys().isdisjoint({"reading", doing})
-                self.troubles[doing], self._resting_until[doing] = str(error), time.monotonic() + _REST_SECONDS
+                self.troubles[doing] = str(error)
+                self._resting_until[doing] = time.monotonic() + _REST_SECONDS
             if is_news:
                 cost = "Work goes on without it" if doing == "reading" else "New results stay on this machine"
                 progress.notice(f"The cache {self.address.url} cannot be used for {doing}: {error}. {cost}.")
@@ -299,7 +309,9 @@ def connected(address: CacheAddress, blobs: Blobs) -> Iterator[Remote]:
 
 def _each(work: Callable[[T], U], items: list[T]) -> list[U]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return [each.result() for each in [pool.submit(contextvars.copy_context().run, work, item) for item in items]]
+        return [
+            future.result() for future in [pool.submit(contextvars.copy_context().run, work, item) for item in items]
+        ]
 
 
 def _blob(sha256: str) -> str:

@@ -14,7 +14,8 @@ from orchestrator.store.local import Store, read_record
 from orchestrator.store.records import Record
 
 # Every name that the store gives to something that may be removed. All else in it is somebody else's, and stays.
-_HASH, _PARTIAL = "[0-9a-f]{64}", r"\.[0-9a-f]{16}\.partial"
+_HASH = "[0-9a-f]{64}"
+_PARTIAL = r"\.[0-9a-f]{16}\.partial"
 _OURS = re.compile(
     rf"blobs/[0-9a-f]{{2}}/{_HASH}"
     rf"|(records/{_HASH}|commits/[0-9a-f]{{40}}|failures|hints|locks)/({_HASH}|{_PARTIAL})"
@@ -56,7 +57,8 @@ def check(store: Store) -> list[Problem]:
 def find_garbage(store: Store, unused_seconds: float) -> Garbage:
     """What has not been used for so long, and all that nothing else needs. The store must be held alone."""
     cutoff = time.time() - unused_seconds
-    records, paths = [], []
+    records = []
+    paths = []
     keys: set[str] = set()
     needed: set[str] = set()
     for path in store.record_files():
@@ -97,4 +99,4 @@ def _ours(store: Store, paths: list[Path]) -> list[Path]:
 
 
 def _size(path: Path) -> int:
-    return sum(each.lstat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
+    return sum(file.lstat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))

@@ -42,7 +42,8 @@ class DimensionSpec(Section):
 
     @model_validator(mode="after")
     def _is_a_range(self) -> DimensionSpec:
-        low, step = self._least, self.multiple_of
+        low = self._least
+        step = self.multiple_of
         if self.max <= low:
             raise Refusal(f"its range of {low} to {self.max} leaves nothing to vary", "Raise `max`.")
         for size in (low, self.max, *(self.sizes or ())):

@@ -270,7 +270,8 @@ def test_debug_sees_through_int8_folded_norms_and_operators_that_work_in_place(n
         experiments: {{here: {{{HERE}}}}}
         """,
     )
-    for cell in project.json("debug", "m.yaml", "--jobs", "1")["cells"]:
+    fp32, int8 = project.json("debug", "m.yaml", "--jobs", "1")["cells"]
+    for cell in (fp32, int8):
         assert (cell["first"]["operator"], cell["first"]["line"]) == ("aten::sin", "net.py:11"), cell
         assert (cell["found_by"], cell["values"][0]["backend"]) == ("intermediate values", "XnnpackBackend")
 

@@ -147,6 +147,7 @@ def test_text_is_legible_in_light_and_dark(visit, scheme):
         })"""
         )
     )
+    assert pairs
     for pair in set(map(tuple, pairs)):
         ink, paper = (luminance(each) + 0.05 for each in pair)
         assert (ink / paper if scheme == "dark" else paper / ink) >= 4.5, pair

@@ -53,7 +53,7 @@ def test_sme2_kernels_run_when_it_is_on_and_no_sme_instruction_when_it_is_off(sm
     (comparison,) = [each for each in sme2.first.comparisons if each["candidate"] == on["id"]]
     assert comparison["ratio"] == off["cost"]["median"] / on["cost"]["median"]
     assert (comparison["verdict"], comparison["differences"], comparison["notes"]) == ("better", ["SME2"], [])
-    assert all(pair["baseline"] == pair["candidate"] for pair in comparison["operators"])
+    assert {pair["baseline"] == pair["candidate"] for pair in comparison["operators"]} == {True}
 
 
 @pytest.mark.parametrize(("side", "count"), [("sme2-on", 26_005_136), ("sme2-off", 114_547_628)])

@@ -147,7 +147,9 @@ def parse_json(data: bytes, path: Path) -> Document:
     except json.JSONDecodeError as error:
         at = Location(path, error.lineno)
         _refuse_odd_space(error.doc[error.pos : error.pos + 1], at)
-        remedy = "JSON allows no comment, and no comma before a closing bracket."
+        if not error.doc.strip():
+            raise InputError("the file is empty", "Check the path.", at) from error
+        remedy = "JSON allows no comment, no Markdown fence, and no comma before a closing bracket."
         raise InputError(f"not valid JSON: {error.msg}", remedy, at) from error
     except RecursionError as error:
         raise InputError("nested too deep", "Flatten it.", Location(path)) from error

@@ -9,6 +9,7 @@ import pytest
 from orchestrator import workflows
 from orchestrator.analysis import outputs, tradeoffs
 from orchestrator.errors import InputError
+from orchestrator.executors import limits
 from orchestrator.formats.pte import Value
 from orchestrator.manifest import values
 from orchestrator.plan.selection import select
@@ -132,6 +133,16 @@ def test_a_sources_headers_come_with_it_and_nothing_else_does(project):
 )
 def test_a_size_is_read_as_people_write_it(typed, size):
     assert values.size(typed) == size
+
+
+def test_the_memory_limit_is_read_like_any_size_but_needs_its_unit(monkeypatch):
+    for typed, size in {"8G": 8 << 30, "512m": 512 << 20, "1.5 GiB": 3 << 29, "8 GB": 8 * 10**9}.items():
+        monkeypatch.setenv("ORCHESTRATOR_MEMORY", typed)
+        assert limits.memory() == size
+    for typed in ("8192", "0G", "lots"):
+        monkeypatch.setenv("ORCHESTRATOR_MEMORY", typed)
+        with pytest.raises(InputError, match=f"ORCHESTRATOR_MEMORY cannot be '{typed}'"):
+            limits.memory()
 
 
 def test_a_decimal_comma_is_not_taken_for_a_thousands_separator():

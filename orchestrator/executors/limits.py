@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from orchestrator.engine import seal
 from orchestrator.errors import InputError
+from orchestrator.manifest import values
+from orchestrator.manifest.document import Refusal
 
 if TYPE_CHECKING:
     from orchestrator.engine.connection import Engine
     from orchestrator.graph.slots import Slots
 
 _BYTES_PER_JOB = 2 << 30
+_LEAST_MEMORY = 1 << 20  # A smaller number has lost its unit.
 
 
 class DefaultJobs(int):
@@ -24,9 +27,10 @@ def memory() -> int | None:
     """Bytes for one step, or None to leave it to the engine's size."""
     if not (typed := os.environ.get("ORCHESTRATOR_MEMORY", "").strip()):
         return None
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) *([mg])i?b?", typed, re.IGNORECASE)) or not float(found[1]):
-        raise InputError(f"ORCHESTRATOR_MEMORY cannot be '{typed}'", "Write a size such as 8G or 512M.")
-    return int(float(found[1]) * {"m": 2**20, "g": 2**30}[found[2].lower()])
+    with suppress(Refusal):
+        if (size := values.size(typed)) >= _LEAST_MEMORY:
+            return size
+    raise InputError(f"ORCHESTRATOR_MEMORY cannot be '{typed}'", "Write a size such as 8G or 512M.")
 
 
 def jobs(asked: int | None) -> int:

@@ -70,7 +70,7 @@ def contents(image: str) -> Contents:
 
 
 def architecture_of(machine: str) -> Architecture | None:
-    names = (each for each, other in MACHINES.items() if machine.lower() in (each, other))
+    names = (architecture for architecture, other in MACHINES.items() if machine.lower() in (architecture, other))
     return next(names, None)
 
 

@@ -34,9 +34,10 @@ class Extras:
 
 
 def of(manifest: Manifest, model: str, export: str) -> Extras:
-    spec, lowering = manifest.spec.models[model], manifest.spec.exports.get(export)
+    spec = manifest.spec.models[model]
+    lowering = manifest.spec.exports.get(export)
     if isinstance(manifest.models[model], GivenModel) or lowering is None:
-        for key in (each for each in _OF_A_MODEL if getattr(spec, each)):
+        for key in (key for key in _OF_A_MODEL if getattr(spec, key)):
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", manifest.at("models", model, key))
         return Extras()
     if isinstance(found := manifest.models[model], SourceModel) and (config := found.llm_config):
@@ -48,20 +49,22 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
             "Use int8 or int8-dynamic, or give the model as a function.",
             manifest.at("exports", export),
         )
-    for key in (each for each in ("methods", "dynamic") if getattr(spec, each)):
+    for key in (key for key in ("methods", "dynamic") if getattr(spec, key)):
         if lacking := lowering.backend_lacking(key):
             raise InputError(
                 f"model '{model}' has `{key}`, which backend '{lacking}' does not take",
                 f"Leave the model out of export '{export}' with `models`.",
                 manifest.at("exports", export, "backend"),
             )
-    finder, own, its = _Finder(manifest, model), ("models", model), ("exports", export)
+    finder = _Finder(manifest, model)
+    own = ("models", model)
+    its = ("exports", export)
     planner = lowering.memory_planner
     request: dict[str, Any] = {
         "calibration": spec.calibration and finder.samples(spec.calibration, *own, "calibration"),
         "evaluation": spec.evaluation and finder.samples(spec.evaluation, *own, "evaluation"),
         "methods": {name: finder.function(text, *own, "methods", name) for name, text in spec.methods.items()},
-        "dynamic": {name: each.request for name, each in spec.dynamic.items()},
+        "dynamic": {name: dimension.request for name, dimension in spec.dynamic.items()},
         "passes": [finder.function(text, *its, "passes", index) for index, text in enumerate(lowering.passes or ())],
         "memory_planner": finder.function(planner, *its, "memory_planner") if ":" in planner else planner,
     }
@@ -73,7 +76,8 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
         del request["memory_planner"]
     if len(lowering.backends) > 1 or lowering.backends[0] not in BACKENDS:
         request["delegates"] = [
-            each if each in BACKENDS else finder.function(each, *its, "backend") for each in lowering.backends
+            backend if backend in BACKENDS else finder.function(backend, *its, "backend")
+            for backend in lowering.backends
         ]
     metric = Function(**finder.function(spec.metric, *own, "metric")) if spec.metric else None
     return Extras({key: value for key, value in request.items() if value}, tuple(finder.files), metric, spec.min_score)
@@ -83,7 +87,9 @@ class _Finder:
     """An export sees the model's root and nothing else, so all must lie in there."""
 
     def __init__(self, manifest: Manifest, model: str) -> None:
-        self._manifest, self._name, self._model = manifest, model, manifest.models[model]
+        self._manifest = manifest
+        self._name = model
+        self._model = manifest.models[model]
         self._folder = manifest.path.parent.resolve()
         self.files: list[str] = []
 
@@ -96,14 +102,15 @@ class _Finder:
         """A function's, or those of a file, a folder or a glob."""
         if text.rpartition(":")[0].endswith(".py") or text.endswith(".py"):
             return self.function(text, *keys)
-        at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
+        at = self._manifest.at(*keys)
+        path = self._folder / places.expanded(text)
         if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
             matches = [*path.iterdir()] if path.is_dir() else [path]
         else:
             names = glob.glob(str(places.expanded(text)), root_dir=self._folder, recursive=True)  # noqa: PTH207
-            matches = [self._folder / each for each in names]
+            matches = [self._folder / name for name in names]
         # A Mac leaves `._NAME` beside each file that it copies.
-        found = sorted(each for each in matches if each.suffix.lower() in _SAMPLES and not each.name.startswith("."))
+        found = sorted(file for file in matches if file.suffix.lower() in _SAMPLES and not file.name.startswith("."))
         if not found:
             raise InputError(
                 f"the {keys[-1]} set is empty: '{text}' has no .npy, .npz or .pt file",
@@ -113,7 +120,8 @@ class _Finder:
         return {"files": [self._inside(each.resolve(), at) for each in found]}
 
     def folder(self, backend: Backend, text: str, *keys: Key) -> str:
-        at, path = self._manifest.at(*keys), self._folder / places.expanded(text)
+        at = self._manifest.at(*keys)
+        path = self._folder / places.expanded(text)
         try:
             backend.check_folder(text, path)
         except InputError as error:

@@ -28,7 +28,8 @@ _GUEST_IMPORT = re.compile(r"^ *from orchestrator\.guest([\w.]*) import (\([^)]*
 
 class InputFiles:
     def __init__(self, blobs: Blobs, registries: Registries) -> None:
-        self.blobs, self._registries = blobs, registries
+        self.blobs = blobs
+        self._registries = registries
         self._hashes: dict[Path, str] = {}
         self._sources: dict[str, Path | Package | bytes] = {}
 
@@ -60,7 +61,7 @@ class InputFiles:
         return package.sha256
 
     def packages_among(self, hashes: Iterable[str]) -> tuple[Package, ...]:
-        return tuple(source for each in hashes if isinstance(source := self._sources.get(each), Package))
+        return tuple(source for sha256 in hashes if isinstance(source := self._sources.get(sha256), Package))
 
     def json(self, value: Any) -> str:
         return self.text(json.dumps(value, indent=1, sort_keys=True))
@@ -74,8 +75,8 @@ class InputFiles:
 
     def provide(self, hashes: Iterable[str], purpose: str) -> None:
         """Hashes of no known source are earlier steps' outputs, which the store has already."""
-        sources = {each: self._sources[each] for each in hashes if each in self._sources}
-        self._registries.fetch([each for each in sources.values() if isinstance(each, Package)], purpose)
+        sources = {sha256: self._sources[sha256] for sha256 in hashes if sha256 in self._sources}
+        self._registries.fetch([source for source in sources.values() if isinstance(source, Package)], purpose)
         for sha256, source in sources.items():
             if isinstance(source, Package) or self.blobs.intact(sha256):
                 continue
@@ -95,8 +96,10 @@ def image_requirements(image: str, host: Architecture) -> list[Requirement]:
 
 class Catalogue:
     def __init__(self, lock: Lock, host: Architecture, input_files: InputFiles) -> None:
-        self.host, self.input_files = host, input_files
-        self._lock, self._adding = lock, threading.Lock()
+        self.host = host
+        self.input_files = input_files
+        self._lock = lock
+        self._adding = threading.Lock()
         self._recipes: dict[object, Recipe] = {}
 
     def packages(self, requirement: Requirement) -> tuple[Package, ...]:
@@ -125,7 +128,8 @@ class Catalogue:
         """`commit` is for an image that holds ExecuTorch itself."""
         if requirement not in self._recipes:
             assert requirement.image
-            declared, packages = contents(requirement.image), self.packages(requirement)
+            declared = contents(requirement.image)
+            packages = self.packages(requirement)
             declared = declared.model_copy(update={"imports": [*declared.imports, *requirement.proves]})
             parents = {"base": self.recipe(requirement.base)} if requirement.base else {}
             parents |= {
@@ -135,12 +139,12 @@ class Catalogue:
             if globs := declared.shared:
                 globs = globs if versions["torch"].endswith("+cpu") else [*globs, *declared.shared_cuda]
                 lower = [
-                    each
-                    for each in packages
-                    if each.registry == "debian" or any(fnmatchcase(each.name, glob) for glob in globs)
+                    package
+                    for package in packages
+                    if package.registry == "debian" or any(fnmatchcase(package.name, glob) for glob in globs)
                 ]
                 parents["torch"] = self._new("torch", requirement, lower, parents, versions=_versions(lower))
-                packages = tuple(each for each in packages if each not in lower)
+                packages = tuple(package for package in packages if package not in lower)
             self._recipes[requirement] = self._new(
                 requirement.image,
                 requirement,
@@ -150,13 +154,14 @@ class Catalogue:
                 declared.guests,
                 contents=declared,
                 versions=versions,
-                archives={each.name: each for each in packages if each.registry == "vendor"},
+                archives={package.name: package for package in packages if package.registry == "vendor"},
             )
         return self._recipes[requirement]
 
     def with_ndk(self, toolchain: Requirement, ndk: Requirement) -> Recipe:
         if (toolchain, ndk) not in self._recipes:
-            parent, packages = self.recipe(toolchain), self.packages(ndk)
+            parent = self.recipe(toolchain)
+            packages = self.packages(ndk)
             self._recipes[toolchain, ndk] = self._new(
                 "ndk", toolchain, packages, {"base": parent}, parent=parent, ndk=packages[0]
             )

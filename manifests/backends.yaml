@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# What would each backend take? Exports for hardware that need not be here. Core ML's needs an x86-64 host.
+# Which operators does each backend take? These exports need no device. Core ML needs an x86-64 host.
 revisions: [v1.4.1, v1.5.1]
 
 models:
@@ -11,7 +11,7 @@ exports:
   vulkan: {backend: [vulkan, xnnpack]}
   mps: {backend: mps}
   vgf: {backend: vgf}
-  # Qualcomm's SDK is yours to download:
+  # Download Qualcomm's SDK yourself:
   # qnn: {backend: qnn, precision: int8, soc: SM8750, qnn_sdk: qairt/2.37.0.250724}
 
 experiments:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# This cell fails on purpose. `orchestrator debug manifests/debug.yaml` names the operator that its pass spoils.
+# This cell fails on purpose. `orchestrator debug manifests/debug.yaml` names the operator that its pass breaks.
 revisions: [v1.5.1]
 
 models:

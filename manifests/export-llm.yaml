@@ -12,6 +12,6 @@ exports:
   fp32: {backend: xnnpack}
 
 experiments:
-  # Whichever of these two is not this host's is skipped.
+  # Only the experiment for this host's architecture runs. The other is skipped.
   x86-64: &story {preset: linux-x86_64, target: container, optional: true, prompt: Once upon a time, max_new_tokens: 48}
   arm64: {<<: *story, preset: linux-arm64}

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# A release against upstream's main, built natively and timed on a Mac: this host, or the one in ORCHESTRATOR_MAC.
+# A release compared with upstream's main, built natively and timed on a Mac: this host, or the one in ORCHESTRATOR_MAC.
 revisions: [v1.5.1, main]
 
 models:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# Which export is worth having? Size, cost and error side by side, on the model's own data and metric.
+# Which export is best? Size, cost and error side by side, on the model's own data and metric.
 revisions: [v1.5.1]
 
 models:

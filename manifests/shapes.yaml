@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# One program with two methods, each checked at several lengths. Its weights lie apart, or it is bundled with its cases.
+# A model with two methods, each checked at several lengths: with its weights in a .ptd, and as a bundled program.
 revisions: [v1.5.1]
 
 models:

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=manifest.schema.json
 #
-# A runner with only what its programs need, two memory planners, and budgets that keep them small.
+# A runner with only what its .pte files need, two memory planners, and budgets that keep them small.
 revisions: [v1.5.1]
 
 models:

@@ -15,7 +15,7 @@ exports:
 experiments:
   sme2-on: {preset: linux-arm64, target: qemu}
   sme2-off: {preset: linux-arm64-sme2-off, target: qemu}
-  # Milliseconds on a phone, from the same Linux runners. Without a phone they are skipped, at no cost.
+  # The same Linux runners, timed on an Android phone with no NDK. Without a phone they are skipped.
   # android.yaml and mac.yaml build the platforms' own runners from source, which takes far longer.
   phone-on: {preset: linux-arm64, target: adb, exports: fp32, optional: true}
   phone-off: {preset: linux-arm64-sme2-off, target: adb, exports: fp32, optional: true}

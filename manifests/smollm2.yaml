@@ -15,7 +15,7 @@ exports:
   int4: {backend: xnnpack, precision: int4, group_size: 32, tolerance: 0.6}
 
 experiments:
-  # Whichever of these two is not this host's is skipped.
+  # Only the experiment for this host's architecture runs. The other is skipped.
   x86-64: &chat
     preset: linux-x86_64
     target: container

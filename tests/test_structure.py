@@ -1,17 +1,22 @@
-"""The shape of the package: its layers, its public surface and what `--help` loads."""
+"""The shape of the package: its layers, its public surface, what `--help` loads, and the manual that describes it."""
 
 import dataclasses
+import importlib
 import inspect
+import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from orchestrator import results, workflows
-from orchestrator.manifest.schema import ExperimentSpec, ExportSpec
+from orchestrator.cli import cli
+from orchestrator.manifest.schema import ExperimentSpec, ExportSpec, json_schema
 from orchestrator.manifest.schema.fields import effects
-from orchestrator.results import bisection
+from orchestrator.targets import TARGETS
 from tests.support import REPO
 
 
@@ -75,13 +80,82 @@ def test_the_public_functions_keep_their_arguments():
         assert common | arguments <= set(inspect.signature(getattr(workflows, name)).parameters), name
 
 
-def test_every_field_of_the_results_is_in_the_manual():
-    manual = (REPO / "docs/results.md").read_text()
-    kinds = (results.CellResult, results.Cost, results.Operator, results.Comparison, results.StepResult)
-    assert [f.name for kind in kinds for f in dataclasses.fields(kind) if f"`{f.name}`" not in manual] == []
+def section(page, heading):
+    """The text under a second-level heading."""
+    return (REPO / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
-def test_every_field_of_a_bisect_is_in_the_manual():
-    manual = (REPO / "docs/bisect.md").read_text()
-    kinds = (bisection.Bisection, bisection.Tested, bisection.Crossing, bisection.Pairing)
-    assert [f.name for kind in kinds for f in dataclasses.fields(kind) if f"`{f.name}`" not in manual] == []
+def test_every_field_of_the_results_is_in_the_json_reference():
+    reference = (REPO / "docs/json.md").read_text() + section("manifest.md", "Gates and budgets")
+    names = [module.name for module in pkgutil.iter_modules(results.__path__, "orchestrator.results.")]
+    modules = [results, *map(importlib.import_module, names)]
+    kinds = {kind for module in modules for kind in vars(module).values() if dataclasses.is_dataclass(kind)}
+    fields = {field.name for kind in kinds for field in dataclasses.fields(kind)}
+    assert {"median", "suspects", "reproducible"} <= fields
+    assert {name for name in fields if f"`{name}`" not in reference} == set()
+
+
+def test_every_manifest_key_and_target_is_in_its_section_of_the_manifest_reference():
+    schema = json_schema()
+    keys = {name: set(definition["properties"]) for name, definition in schema["$defs"].items()}
+    expected = {
+        "Top level": set(schema["properties"]) | keys.pop("CompareSpec"),
+        "Models": keys.pop("ModelSpec") | keys.pop("WeightsSpec") | keys.pop("DimensionSpec"),
+        "Exports": keys.pop("ExportSpec"),
+        "Experiments": keys.pop("ExperimentSpec") | keys.pop("ProgramSpec"),
+        "Targets": keys.pop("TargetSpec") | set(TARGETS),
+        "Gates and budgets": keys.pop("GateSpec") | keys.pop("ManifestGateSpec") | keys.pop("Budgets"),
+        "Pins": keys.pop("Pins"),
+    }
+    assert keys == {}
+    for heading, names in expected.items():
+        assert names - set(re.findall(r"`([\w-]+)[`:]", section("manifest.md", heading))) == set(), heading
+
+
+def commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def test_the_command_reference_has_every_command_and_flag_and_no_other():
+    table = (REPO / "docs/commands.md").read_text().partition("\n## ")[0]
+    usages = [usage for cell in re.findall(r"(?m)^\| (`.*?`) \| ", table) for usage in cell.split("`")[1::2]]
+    shared = set(re.findall(r"--[\w-]+", section("commands.md", "Shared options")))
+    documented = set()
+    every_flag = set()
+    for name, command in commands(cli):
+        own = [usage for usage in usages if f"{usage} ".startswith(f"{name} ")]
+        listed = set(re.findall(r"--[\w-]+", " ".join(own)))
+        flags = {flag for option in command.params for flag in option.opts + option.secondary_opts if "--" in flag}
+        assert own and listed <= flags <= listed | shared, name
+        documented.update(own)
+        every_flag |= flags
+    assert documented == set(usages) and shared <= every_flag
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_in_the_manual_resolves():
+    links = [
+        (page, link)
+        for page in (*REPO.glob("*.md"), *REPO.glob("docs/*.md"))
+        for link in re.findall(r"\]\((?!https://)(.*?)\)", prose(page))
+    ]
+    broken = []
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page.name}: {link}")
+    assert links and broken == []

@@ -1,4 +1,4 @@
-"""Passes over the Edge graph. The outputs are still held against the eager model's, so a wrong pass fails its cell."""
+"""Passes over the Edge graph. The outputs are still compared with the eager model's, so a wrong pass fails its cell."""
 
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
@@ -12,7 +12,7 @@ class SquareByMultiplying(ExportPass):
 
 
 class SineBySmallAngles(ExportPass):
-    """Wrong on purpose, for debug.yaml: it takes tanh for sin, which holds only near zero."""
+    """Wrong on purpose, for debug.yaml: it replaces sin with tanh, which is close only near zero."""
 
     def call_operator(self, op, args, kwargs, meta):
         return super().call_operator(

@@ -1,9 +1,9 @@
-# Runs the matrix on three machines, and holds each pull request against its base branch's last good results.
+# Runs the matrix on three machines, and compares each pull request with its base branch's last good results.
 #
 # Repository variables:
 #   ORCHESTRATOR_INSTALL   what pip installs orchestrator from, such as git+URL@COMMIT
 #   ORCHESTRATOR_CACHE     the shared cache, such as s3://BUCKET/PREFIX
-#   AWS_REGION, and AWS_ENDPOINT_URL for a server that is only like S3
+#   AWS_REGION, and AWS_ENDPOINT_URL for an S3-compatible server
 # Secrets: CACHE_WRITE_ID and CACHE_WRITE_KEY; and for pull requests CACHE_READ_ID and CACHE_READ_KEY.
 # A fork's pull request gets no secret, so it needs a cache that anyone may read.
 name: orchestrator

@@ -1,11 +1,11 @@
-# Runs the matrix on three machines, and holds each merge request against its target branch's last good results.
+# Runs the matrix on three machines, and compares each merge request with its target branch's last good results.
 # A pipeline schedule starts the nightly job, which follows ExecuTorch's main and bisects a regression.
 # The runners must be privileged, since each job starts an engine of its own.
 #
 # CI/CD variables:
 #   ORCHESTRATOR_INSTALL   what pip installs orchestrator from, such as git+URL@COMMIT
 #   ORCHESTRATOR_CACHE     the shared cache, such as s3://BUCKET/PREFIX
-#   AWS_REGION, and AWS_ENDPOINT_URL for a server that is only like S3
+#   AWS_REGION, and AWS_ENDPOINT_URL for an S3-compatible server
 #   CACHE_READ_ID, CACHE_READ_KEY
 #   CACHE_WRITE_ID, CACHE_WRITE_KEY   protected, so that a merge request never has them
 
@@ -13,7 +13,7 @@
   image: python:3.12-bookworm
   variables:
     MANIFEST: manifest.yaml
-    # An engine's files must lie on a volume.
+    # An engine's files must be on a volume.
     ORCHESTRATOR_HOME: $CI_BUILDS_DIR/orchestrator-$CI_CONCURRENT_ID
   before_script:
     - pip install "${ORCHESTRATOR_INSTALL:?Set this CI/CD variable.}"

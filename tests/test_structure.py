@@ -123,12 +123,12 @@ def commands(group, prefix=""):
 def test_the_command_reference_has_every_command_and_flag_and_no_other():
     table = (REPO / "docs/commands.md").read_text().partition("\n## ")[0]
     usages = [usage for cell in re.findall(r"(?m)^\| (`.*?`) \| ", table) for usage in cell.split("`")[1::2]]
-    shared = set(re.findall(r"--[\w-]+", section("commands.md", "Shared options")))
+    shared = set(re.findall(r"--\w[\w-]*", section("commands.md", "Shared options")))
     documented = set()
     every_flag = set()
     for name, command in commands(cli):
         own = [usage for usage in usages if f"{usage} ".startswith(f"{name} ")]
-        listed = set(re.findall(r"--[\w-]+", " ".join(own)))
+        listed = set(re.findall(r"--\w[\w-]*", " ".join(own)))
         flags = {flag for option in command.params for flag in option.opts + option.secondary_opts if "--" in flag}
         assert own and listed <= flags <= listed | shared, name
         documented.update(own)

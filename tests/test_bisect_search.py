@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.bisection import differences, questions, search
+from orchestrator.bisection import questions, search
+from orchestrator.bisection.bisector import operator_changes
 from orchestrator.bisection.questions import Question, Reading, cause, likeness, side
-from orchestrator.bisection.search import Ancestry, Concerns
+from orchestrator.bisection.search import Ancestry, ReadPaths
 from orchestrator.errors import InputError
 from orchestrator.results import Change, Operator
 
@@ -115,13 +116,13 @@ class TestBranches:
 
     def test_a_merge_base_that_is_bad_leads_to_the_fix_that_the_bad_end_lacks(self):
         answer, _ = bisector(self.PARENTS, 7, 4, lambda commit: "good" if commit in (6, 7) else "bad")
-        assert answer == search.Answer(suspects=(6,), confirmed_by=(5,), reverse=True)
+        assert answer == search.Conclusion(suspects=(6,), confirmed_by=(5,), reverse=True)
 
     def test_a_branch_from_before_an_old_fix_is_not_blamed_for_a_new_fault(self):
         """The fault of 0 is mended by 1. The branch 2, 3 left before that and is merged by 4. Then 6 breaks it."""
         parents = {0: (), 1: (0,), 2: (0,), 3: (2,), 4: (1, 3), 5: (4,), 6: (5,)}
         answer, _ = bisector(parents, 1, 6, lambda commit: "good" if commit in (1, 4, 5) else "bad", relevant={2, 3})
-        assert answer == search.Answer(suspects=(6,), confirmed_by=(5,), reverse=False)
+        assert answer == search.Conclusion(suspects=(6,), confirmed_by=(5,), reverse=False)
 
 
 class TestCost:
@@ -150,7 +151,7 @@ class TestCost:
         reads = {"a.c": "content 1", "ops": "listing 2", "include/new": "absent", "docs": "folder"}
         changes = {"a.c": True, "b.c": True, "ops/old.md": True, "ops/new.c": False, "include/new/x.h": False}
         changes |= {"docs/new.md": False, "third-party/x": True}
-        found = Concerns(reads.items(), ["third-party/x"]).among(changes)
+        found = ReadPaths(reads.items(), ["third-party/x"]).among(changes)
         assert found == ["a.c", "ops/new.c", "include/new/x.h", "third-party/x"]
 
 
@@ -205,7 +206,7 @@ class TestVerdicts:
         unit = "emulated instructions"
         before = value(1, kernels=["aten::mean.out"], delegates={"X": 2}, costs={"a": 900, "mean": 90}, cost_unit=unit)
         after = value(2, kernels=[], delegates={"X": 1}, costs={"a": 900}, cost_unit=unit)
-        assert differences.operators(before, after, timed_in_turns=False) == (
+        assert operator_changes(before, after, timed_in_turns=False) == (
             Change("X", "2 delegates", "1 delegate"),
             Change("aten::mean.out", "a kernel", None),
             Change("mean", "90 emulated instructions", None),

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from orchestrator import workflows
-from orchestrator.bisection import from_gate, readings
+from orchestrator.bisection import options, questions
 from orchestrator.bisection.questions import Question
 from orchestrator.ci import gating, results_file, sharding
 from orchestrator.ci.baselines import BaselineLocation
@@ -285,8 +285,8 @@ class TestBisecting:
     def settle(self, project, tmp_path, before, after):
         then = saved(tmp_path / "then", *(at("main", made, "a" * 40) for made in before))
         now = saved(tmp_path / "now", *(at("main", made, "b" * 40) for made in after))
-        return from_gate.settle(
-            from_gate.Typed(project.manifest(), None, None, None, ()), now, then, None, False, (), None
+        return options.resolve(
+            options.Given(project.manifest(), None, None, None, ()), now, then, None, False, (), None
         )
 
     def test_it_follows_a_score_and_passes_over_lost_coverage(self, project, tmp_path):
@@ -297,7 +297,7 @@ class TestBisecting:
         model = SimpleNamespace(program=SimpleNamespace(main=SimpleNamespace(operators=(), delegates=())))
         question = Question.asked("score", None)
         cells = (scored(0.9), failed(scored(0)), counted())
-        assert [readings.of_cell(question, made, model).value for made in cells] == [0.9, 0, None]
+        assert [questions.of_cell(question, made, model).value for made in cells] == [0.9, 0, None]
 
     def test_lost_coverage_alone_is_no_commits_doing(self, project, tmp_path):
         with pytest.raises(InputError, match=r"lost coverage cannot be bisected: .* raised to 0\.5"):

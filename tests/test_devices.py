@@ -107,7 +107,7 @@ def test_with_no_adb_server_there_is_no_phone_and_none_is_started(project, close
 def test_a_server_address_of_no_known_form_is_refused(monkeypatch, value):
     monkeypatch.setenv("ADB_SERVER_SOCKET", value)
     with pytest.raises(InputError, match=value):
-        devices.survey()
+        devices.list_devices()
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_sme2_is_a_whole_word_and_the_machine_is_the_one_that_runs_programs(answ
 
 
 def test_a_mac_lists_itself_tells_its_heat_and_refuses_affinity(mac):
-    (found,) = devices.survey().devices
+    (found,) = devices.list_devices().devices
     assert (found.kind, found.machine, found.sme2, found.identity["chip"]) == ("mac", "aarch64", True, "Apple M4")
     assert conditions.read(mac, "darwin") == Conditions(thermal_status=1)
     with pytest.raises(InputError, match="is a Mac"):

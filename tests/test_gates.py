@@ -9,13 +9,13 @@ import pytest
 
 from orchestrator import workflows
 from orchestrator.analysis import regressions
-from orchestrator.bisection import from_gate
+from orchestrator.bisection import options
 from orchestrator.ci import gating, results_file
 from orchestrator.ci.baselines import BaselineLocation
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.evaluate import result_files
 from orchestrator.plan.selection import select
-from orchestrator.report import folding, job_log, junit, markdown, page, summary
+from orchestrator.report import junit, listeners, markdown, page, summary
 from orchestrator.results import Artifact, Footprint, Results, Runner
 from orchestrator.results.exports import Arena
 from orchestrator.results.gate import Scope, Thresholds
@@ -271,19 +271,19 @@ class TestWhatIsTold:
     )
     def test_a_failures_log_is_folded(self, tmp_path, monkeypatch, variable, start, end):
         monkeypatch.setenv(variable, "true")
-        opening, log, closing = job_log.lines(varied(tmp_path), folding.service())
+        opening, log, closing = summary.job_log(varied(tmp_path), listeners.ci_service())
         assert opening.startswith(start) and log.endswith("the last line") and closing.startswith(end)
 
     def test_a_models_own_output_cannot_command_github(self, tmp_path, monkeypatch):
         monkeypatch.setenv("GITHUB_ACTIONS", "true")
         (log := tmp_path / "log").write_text("::endgroup::\n  ::error::mine\nsee ##[error]mine in aten::add\n")
         results = gated(tmp_path, [counted(model="100%")], [cell("100%", "on", "failed", log=str(log))])
-        *_, shown, _, mark = job_log.lines(results, folding.service())
+        *_, shown, _, mark = summary.job_log(results, listeners.ci_service())
         assert shown == ": :endgroup::\n  : :error::mine\nsee ## [error]mine in aten::add"
         assert mark == "::error title=Regression::v1.5.1/100%25/fp32/on/t1: it passed, and now fails"
 
 
-class TestTheLeadOfABisect:
+class TestBisectingFromAGate:
     OLD, NEW = "a" * 40, "b" * 40
 
     @pytest.fixture
@@ -292,13 +292,11 @@ class TestTheLeadOfABisect:
             then = saved(tmp_path / "then", *(at("main", each, self.OLD) for each in before))
             cells = (at(revision, each, commit) for each in after)
             now = saved(tmp_path / "now", *cells, manifest=str(project.manifest()))
-            return from_gate.settle(from_gate.Typed(None, None, None, metric, only), now, then, None, False, (), None)[
-                1:
-            ]
+            return options.resolve(options.Given(None, None, None, metric, only), now, then, None, False, (), None)[1:]
 
         return call
 
-    def test_it_is_the_gravest_regression_unless_another_is_chosen(self, settle):
+    def test_it_is_the_worst_regression_unless_another_is_chosen(self, settle):
         before, after = [counted(), counted(model="[b]")], [counted(1200, pte=900), counted(1100, model="[b]")]
         assert settle(before, after) == (self.OLD, self.NEW, "pte_size", ["*/net/fp32/on/t1"])
         assert settle(before, after, metric="cost")[2:] == ("cost", ["*/net/fp32/on/t1"])
@@ -315,12 +313,12 @@ class TestTheLeadOfABisect:
     def test_the_baseline_beside_the_results_serves_only_if_it_is_theirs(self, project, tmp_path):
         results = gated(tmp_path / "then", [at("main", counted(), self.OLD)], [at("main", counted(2000), self.NEW)])
         now = saved(tmp_path / "now", *results.cells, gate=results.gate)
-        arguments = (from_gate.Typed(project.manifest(), None, None, None, ()), now, None, None, False, (), None)
+        arguments = (options.Given(project.manifest(), None, None, None, ()), now, None, None, False, (), None)
         (now / gating.COPY).write_bytes((tmp_path / "then/results.json").read_bytes())
-        assert from_gate.settle(*arguments).good == self.OLD
+        assert options.resolve(*arguments).good == self.OLD
         (now / gating.COPY).write_bytes((now / "results.json").read_bytes())
         with pytest.raises(InputError, match="no baseline of these results"):
-            from_gate.settle(*arguments)
+            options.resolve(*arguments)
 
     def test_there_is_none_without_a_regression_between_two_commits(self, settle):
         with pytest.raises(InputError, match="no regression to bisect"):

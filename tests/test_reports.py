@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from orchestrator.analysis import tradeoffs
 from orchestrator.evaluate import result_files
-from orchestrator.report import grid, junit, markdown, page, sheets, summary
+from orchestrator.report import junit, listings, markdown, page, sheets, summary
 from orchestrator.report.text import printable
 from orchestrator.results import Artifact, Results
 from orchestrator.results.bisection import Compatibility, Pairing
@@ -198,7 +198,7 @@ def test_precisions_are_not_ranked_by_counts_without_saying_so(tmp_path, unit, k
     for name, text in texts.items():
         assert ("do not say which precision is faster" in text) == (unit == "instructions"), name
     for name in ("terminal", "report.html"):
-        assert ("unbeaten, by emulated instructions" in texts[name]) == (unit == "instructions")
+        assert ("best trade-off, by emulated instructions" in texts[name]) == (unit == "instructions")
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,9 @@ def test_less_than_a_full_check_shows_on_the_cell_in_every_report(tmp_path, fact
 
 def compat_grid(cell):
     pairing = Pairing(cell="net", exported_by="a", run_by="a", mismatch=False, result=cell)
-    return "\n".join(line for line, _ in grid.lines(Compatibility(pairings=(pairing,), steps=(), directory=".")))
+    return "\n".join(
+        line for line, _ in listings.of_compat(Compatibility(pairings=(pairing,), steps=(), directory="."))
+    )
 
 
 @pytest.mark.parametrize("status", ["passed", "failed"])

@@ -34,7 +34,7 @@ def compare(
     exact = before.kind == after.kind != "measured" and baseline.threads == candidate.threads == 1
     if in_turns:
         bounds = sequential.interval(
-            *(sequential.Times([*each.samples], [*each.process_medians]) for each in (before, after))
+            *(sequential.Times([*cost.samples], [*cost.process_medians]) for cost in (before, after))
         )
     else:
         bounds = _range(before, after) if exact else confidence(before, after)
@@ -77,12 +77,14 @@ def verdict(interval: tuple[float, float] | None) -> Verdict:
     low, high = interval
     if SAME[0] <= low and high <= SAME[1]:
         return "same"
-    return "better" if low > 1 else "worse" if high < 1 else "inconclusive"
+    if low > 1:
+        return "better"
+    return "worse" if high < 1 else "inconclusive"
 
 
 def match(baseline: Sequence[Operator], candidate: Sequence[Operator]) -> list[OperatorPair]:
     """By position and family, since a label changes with its kernel. Every operator appears once."""
-    sides = [[family(each.name) for each in side] for side in (baseline, candidate)]
+    sides = [[family(operator.name) for operator in side] for side in (baseline, candidate)]
     if sides[0] == sides[1]:
         return [OperatorPair(baseline=index, candidate=index) for index in range(len(baseline))]
     pairs = []

@@ -77,13 +77,13 @@ def family(name: str) -> str:
 def category(name: str) -> str:
     if name in (DELEGATE_OVERHEAD, RUNTIME_OVERHEAD):
         return OVERHEAD
-    return next((each for each, pattern in _CATEGORIES.items() if re.fullmatch(pattern, family(name))), "Other")
+    return next((kind for kind, pattern in _CATEGORIES.items() if re.fullmatch(pattern, family(name))), "Other")
 
 
 def tosa_category(name: str) -> str:
     """For an operator as vela names it, such as `DepthwiseConv2D`."""
     kinds = {"Convolution": "conv", "Data Movement": "memory|transpose", "Elementwise": "rescale|table|lut|cast"}
-    return next((each for each, pattern in kinds.items() if re.search(pattern, name.lower())), None) or category(name)
+    return next((kind for kind, pattern in kinds.items() if re.search(pattern, name.lower())), None) or category(name)
 
 
 def by_category(operators: Iterable[Operator]) -> dict[str, float]:

@@ -33,7 +33,8 @@ _LIMITS = {
     "int4": Limits(3e-1, 0.75),
 }
 # Calibration clips the rarest values by design. So in static int8, one value in this many may be off by more.
-_CLIPPED_ONE_IN, _CLIPPED_BY = 1000, 3
+_CLIPPED_ONE_IN = 1000
+_CLIPPED_BY = 3
 _MASK = -9000  # The mildest in common use is -10,000, added to a score.
 _ENOUGH_FOR_A_SCALE = 16
 _SHOWN = 16
@@ -142,17 +143,17 @@ def _check_output(
     default = _default(precision, answers[0].declared[index], expected)
     allowed = default.tolerance if tolerance is None else tolerance
     # A few values say little about an output's scale, so the cases share the largest that they show.
-    shared = max((each.magnitude for each in found if isinstance(each, _Difference)), default=0)
+    shared = max((result.magnitude for result in found if isinstance(result, _Difference)), default=0)
     if deviations is not None:
         shared = max(shared, min(float(deviations.max(initial=0)), 10 * shared))
     clips = precision == "int8" and tolerance is None
     checks = []
-    for each in found:
-        if isinstance(each, Fault):
-            checks.append(Check(None, each))
+    for result in found:
+        if isinstance(result, Fault):
+            checks.append(Check(None, result))
         else:
-            fault = _beyond(index, each, shared, allowed, slack, clips)
-            checks.append(Check(each.max_error, fault, each.signal, each.noise, allowed > default.tolerance))
+            fault = _beyond(index, result, shared, allowed, slack, clips)
+            checks.append(Check(result.max_error, fault, result.signal, result.noise, allowed > default.tolerance))
     if errors and all(check.max_error is not None for check in checks):
         share = default.share * max(1, allowed / default.tolerance)
         if part := errors.lost_part(share):
@@ -176,8 +177,8 @@ def _beyond(index: int, found: _Difference, shared: float, allowed: float, slack
 
 def sqnr(checks: Sequence[Check]) -> float | None:
     """Signal over noise in decibels, across all of them. None where it is no finite number, as with no noise."""
-    signal, noise = sum(each.signal for each in checks), sum(each.noise for each in checks)
-    is_finite = 0 < signal < math.inf and 0 < noise < math.inf and all(each.max_error is not None for each in checks)
+    signal, noise = sum(check.signal for check in checks), sum(check.noise for check in checks)
+    is_finite = 0 < signal < math.inf and 0 < noise < math.inf and all(check.max_error is not None for check in checks)
     return round(10 * (math.log10(signal) - math.log10(noise)), 2) if is_finite else None
 
 
@@ -190,7 +191,7 @@ def encoded(values: Sequence[float], declared: Value) -> bytes:
 def first_values(path: Path, declared: Value) -> tuple[float | None, ...]:
     """In the order of memory. What is no finite number is None."""
     values = np.frombuffer(path.read_bytes(), dtype)[:_SHOWN] if (dtype := _dtype(declared)) else ()
-    return tuple(float(f"{each:.7g}") if np.isfinite(each) else None for each in map(float, values))
+    return tuple(float(f"{value:.7g}") if np.isfinite(value) else None for value in map(float, values))
 
 
 def _dtype(declared: Value) -> str | None:
@@ -217,8 +218,8 @@ def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[
     # A declared shape is an upper bound where the size depends on the data.
     if len(value.shape) != len(shape) or any(bound < size for bound, size in zip(value.shape, shape, strict=True)):
         raise Unreadable(f"has shape {list(value.shape)}, and the eager model's has {list(shape)}")
-    if (size := path.stat().st_size) != (wanted := math.prod(shape) * dtype.itemsize):
-        raise Unreadable(f"has {size:,} bytes, not {wanted:,}")
+    if (size := path.stat().st_size) != (needed := math.prod(shape) * dtype.itemsize):
+        raise Unreadable(f"has {size:,} bytes, not {needed:,}")
     flat = np.fromfile(path, dtype)
     if name == "bfloat16":
         flat = (flat.astype(np.uint32) << 16).view(np.float32)
@@ -232,16 +233,17 @@ def _difference(
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
         raise Unreadable("has NaN or infinity where the eager model's does not, or the reverse")
-    wanted = np.where(finite, expected, 0).astype(np.result_type(expected.dtype, np.float64))
-    errors = np.asarray(np.abs(np.where(finite, actual, 0) - wanted))
+    reference = np.where(finite, expected, 0).astype(np.result_type(expected.dtype, np.float64))
+    errors = np.asarray(np.abs(np.where(finite, actual, 0) - reference))
     if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
         errors = np.asarray(np.maximum(errors, actual != expected))
-    magnitudes, masks = np.asarray(np.abs(wanted)), _masks(wanted)
+    magnitudes = np.asarray(np.abs(reference))
+    masks = _masks(reference)
     ordinary = finite & ~masks
     if sums:
-        sums.add(wanted, errors, ordinary)
+        sums.add(reference, errors, ordinary)
     worst = np.argmax(errors[masks] / magnitudes[masks]) if masks.any() else None
-    are_probabilities = wanted.real.min(initial=0) >= 0 and magnitudes.max(initial=0) <= 1
+    are_probabilities = reference.real.min(initial=0) >= 0 and magnitudes.max(initial=0) <= 1
     is_float = expected.dtype.kind in "fc"
     with np.errstate(over="ignore"):
         return _Difference(
@@ -261,9 +263,10 @@ def _common(errors: NDArray[Any]) -> float:
     return float(np.partition(errors, place)[place]) if errors.size else 0
 
 
-def _masks(wanted: NDArray[Any]) -> NDArray[Any]:
-    """The values that stand for minus infinity, beside which any error looks small."""
-    masked, magnitudes = np.asarray(wanted.real < _MASK), np.asarray(np.abs(wanted))
+def _masks(reference: NDArray[Any]) -> NDArray[Any]:
+    """The values that mean minus infinity, beside which any error looks small."""
+    masked = np.asarray(reference.real < _MASK)
+    magnitudes = np.asarray(np.abs(reference))
     if 0 < masked.sum() < masked.size and magnitudes[~masked].max() * 100 < magnitudes[masked].min():
         return masked
-    return np.zeros(wanted.shape, bool)
+    return np.zeros(reference.shape, bool)

@@ -38,9 +38,12 @@ class Errors:
     def __init__(self, variation: NDArray[Any]) -> None:
         shape = variation.shape
         self._variance = np.square(variation, dtype=np.float64)
-        self._errors, self._zeros = np.zeros(shape), np.zeros(shape)
-        self._sums, self._squares = np.zeros(shape), np.zeros(shape)
-        self._low, self._high = np.full(shape, np.inf), np.full(shape, -np.inf)
+        self._errors = np.zeros(shape)
+        self._zeros = np.zeros(shape)
+        self._sums = np.zeros(shape)
+        self._squares = np.zeros(shape)
+        self._low = np.full(shape, np.inf)
+        self._high = np.full(shape, -np.inf)
         self._count = 0
 
     def add(self, expected: NDArray[Any], errors: NDArray[Any], ordinary: NDArray[Any]) -> None:
@@ -52,7 +55,8 @@ class Errors:
             self._squares += np.square(values)
         self._sums += values
         self._zeros += values == 0
-        self._low, self._high = np.minimum(self._low, values), np.maximum(self._high, values)
+        self._low = np.minimum(self._low, values)
+        self._high = np.maximum(self._high, values)
         self._count += 1
 
     def lost_part(self, share: float) -> Part | None:
@@ -74,7 +78,8 @@ class Errors:
 
     def _parts(self, axis: int) -> Iterator[Part]:
         others = tuple(other for other in range(self._variance.ndim) if other != axis)
-        variances, zeros = self._variance.mean(others), self._zeros.mean(others) / self._count
+        variances = self._variance.mean(others)
+        zeros = self._zeros.mean(others) / self._count
         low, high = self._low.min(others), self._high.max(others)
 
         def part(chosen: NDArray[Any]) -> Part:

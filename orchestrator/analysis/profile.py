@@ -76,7 +76,7 @@ class Readings:
         return [None] * len(durations)
 
     def _between(self, first: int, last: int) -> Evidence:
-        names = {name for each in self._kernels[first + 1 : last + 1] for name in each}
+        names = {name for kernels in self._kernels[first + 1 : last + 1] for name in kernels}
         # KleidiAI splits some kernels into a C entry point and an assembly body. One name is enough.
         bodies = {name.replace("kai_kernel_", "kai_run_") for name in names if name.startswith("kai_kernel_")}
         sme2 = self._sme2[last] - self._sme2[first] if self._sme2 else None
@@ -118,7 +118,7 @@ class Profile:
 
     @property
     def delegated_share(self) -> float:
-        return sum(each.cost for each in self.operators if each.delegated) / self.median
+        return sum(operator.cost for operator in self.operators if operator.delegated) / self.median
 
 
 @dataclass(frozen=True)
@@ -132,28 +132,33 @@ def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
     def cost(ticks: float) -> float:
         return _in(unit, ticks)
 
-    firsts = [whole.ticks for each in processes for whole in map(operators.whole, each.trace.inferences[:1]) if whole]
+    firsts = [
+        whole.ticks for process in processes for whole in map(operators.whole, process.trace.inferences[:1]) if whole
+    ]
     loads = [
         event.ticks
-        for each in processes
-        for block in each.trace.blocks[:1]
+        for process in processes
+        for block in process.trace.blocks[:1]
         for event in block.events
         if event.name == "Program::load_method"
     ]
     measured = [_inferences(index, process, warmup) for index, process in enumerate(processes)]
-    inferences = [each for process in measured for each in process]
-    ranked = sorted(inferences, key=lambda each: each.whole.ticks)
+    inferences = [inference for process in measured for inference in process]
+    ranked = sorted(inferences, key=lambda inference: inference.whole.ticks)
     # Medians of parts do not add up. So take one inference apart: the middle one, or the mean of the middle two.
     low, high = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
     rows, other = operators.rows(low.block), operators.rows(high.block)
     if [row.name for row in rows] != [row.name for row in other]:  # Control flow took another path.
-        high, other = low, rows
+        high = low
+        other = rows
     readings = processes[low.process].readings
     evidence = readings.of_rows(rows) if readings else [None] * len(rows)
     return Profile(
         median=cost((low.whole.ticks + high.whole.ticks) / 2),
-        samples=tuple(cost(each.whole.ticks) for each in inferences),
-        process_medians=tuple(cost(statistics.median(each.whole.ticks for each in process)) for process in measured),
+        samples=tuple(cost(inference.whole.ticks) for inference in inferences),
+        process_medians=tuple(
+            cost(statistics.median(inference.whole.ticks for inference in process)) for process in measured
+        ),
         process=low.process,
         operators=tuple(
             Operator(
@@ -174,8 +179,8 @@ def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
 
 def of_log(milliseconds: Sequence[Sequence[float]], warmup: int, unit: Unit) -> Profile | None:
     """From each process's logged times, warm-up included. None if its clock did not move."""
-    processes = [[_in(unit, round(each * TICKS_PER_UNIT["ms"])) for each in times] for times in milliseconds]
-    samples = tuple(each for times in processes for each in times[warmup:])
+    processes = [[_in(unit, round(time * TICKS_PER_UNIT["ms"])) for time in times] for times in milliseconds]
+    samples = tuple(time for times in processes for time in times[warmup:])
     if not all(samples):
         return None
     return Profile(

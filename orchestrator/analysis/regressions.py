@@ -1,27 +1,102 @@
-"""Holds cells against a baseline's. It compares only like with like, and says what it left out."""
+"""Compares cells with a baseline's: figures that got worse, cells that are gone, and checks that are weaker.
+
+It compares only like with like, and says what it left out.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol
 
-from orchestrator.analysis import comparison, coverage, tables, tradeoffs
-from orchestrator.analysis.coverage import Named as Named
-from orchestrator.analysis.coverage import without_revision as without_revision
+from orchestrator.analysis import comparison
+from orchestrator.analysis.metrics import METRICS, Figure
 from orchestrator.results import CellResult
-from orchestrator.results.gate import Check, Gated, Standing, Thresholds
+from orchestrator.results.gate import Check, Gated, Scope, Standing, Thresholds
+
+# Saved baselines carry this as their only mark of such a cell, so it is stored data: do not reword it.
+UNRECORDED = "An earlier version checked its outputs, and did not record how strong the check was."
 
 
-@dataclass(frozen=True)
-class Figure:
-    """One that is `of_device` was read off real hardware: it holds there alone, and it varies."""
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
 
-    value: float
-    unit: str
-    of_device: bool = False
+    @property
+    def revision(self) -> str: ...
+
+
+def without_revision(cell: Named) -> str:
+    return cell.id.removeprefix(f"{cell.revision}/")
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    return any(name == glob or fnmatch.fnmatchcase(name, glob) for glob in globs)
+
+
+def has_result(cell: CellResult) -> bool:
+    return cell.status in ("passed", "failed")
+
+
+def left_out(baseline: Sequence[CellResult], scope: Scope) -> list[CellResult]:
+    """The baseline's cells that `--only` or `--revision` kept out of the run."""
+    known = {cell.revision for cell in baseline}
+    new_revisions = [revision for revision in scope.revisions if revision not in known]
+    declared = set(scope.declared)
+
+    def is_left_out(cell: CellResult) -> bool:
+        names = [cell.id]
+        if cell.revision not in scope.revisions:
+            if without_revision(cell) in declared:
+                return True
+            # A glob may name the revision that has taken this one's place.
+            names += [f"{revision}/{without_revision(cell)}" for revision in new_revisions]
+        return bool(scope.only) and not any(matches(name, scope.only) for name in names)
+
+    return [cell for cell in baseline if is_left_out(cell)]
+
+
+def gone(baseline: Sequence[CellResult], met: Iterable[CellResult], scope: Scope) -> list[CellResult]:
+    """The baseline's results that the run should have had a cell for. It has one for each of `met`."""
+    excused = {cell.id for cell in (*met, *left_out(baseline, scope))}
+    return [cell for cell in baseline if has_result(cell) and cell.id not in excused]
+
+
+def weakenings(before: CellResult, after: CellResult) -> Iterator[str]:
+    """Each way in which a cell that passes now had less to prove than in the baseline."""
+    if after.check == "none" and before.check != "none":
+        yield "its outputs are no longer checked"
+        return
+    if _is_looser(before, after):
+        assert after.raised_tolerance is not None
+        yield f"its `tolerance` was raised to {after.raised_tolerance:g}"
+    elif (before.check, after.check) == ("full", "weak"):
+        yield "its output check was full, and is weak now"
+    if (count := max(len(after.cases), 1)) < len(before.cases):
+        yield f"its checked cases fell from {len(before.cases):,} to {count:,}"
+    old, new = before.score, after.score
+    if old and new and old.name == new.name and old.minimum is not None:
+        if new.minimum is None:
+            yield f"its `min_score` of {old.minimum:g} was removed"
+        elif new.minimum < old.minimum:
+            yield f"its `min_score` was lowered from {old.minimum:g} to {new.minimum:g}"
+
+
+def _is_looser(before: CellResult, after: CellResult) -> bool:
+    """False where the baseline does not tell what its tolerance was."""
+    if after.raised_tolerance is None or before.check == "none" or UNRECORDED in before.weaknesses:
+        return False
+    return after.raised_tolerance > (before.raised_tolerance or 0)
+
+
+def upgraded(cell: CellResult) -> CellResult:
+    """A cell of results that were written before `check` existed. It was checked if it has an error."""
+    if cell.max_error is None:
+        return cell
+    return dataclasses.replace(cell, check="weak", weaknesses=(UNRECORDED,))
 
 
 def counterparts(cells: Iterable[Named], baseline: Sequence[CellResult]) -> dict[str, CellResult]:
@@ -32,14 +107,14 @@ def counterparts(cells: Iterable[Named], baseline: Sequence[CellResult]) -> dict
     """
     ours = {cell.id: cell for cell in cells}
     found = {cell.id: cell for cell in baseline if cell.id in ours}
-    kin: dict[str, list[CellResult]] = defaultdict(list)
+    similar: dict[str, list[CellResult]] = defaultdict(list)
     replaced: dict[str, list[CellResult]] = defaultdict(list)
     for cell in baseline:
-        kin[without_revision(cell)].append(cell)
+        similar[without_revision(cell)].append(cell)
         if cell.id not in ours:
             replaced[without_revision(cell)].append(cell)
-    for name, each in ours.items():
-        likely = replaced[without_revision(each)] or kin[without_revision(each)]
+    for name, own in ours.items():
+        likely = replaced[without_revision(own)] or similar[without_revision(own)]
         if name not in found and len(likely) == 1:
             found[name] = likely[0]
     return found
@@ -79,11 +154,11 @@ def _lost(before: CellResult, after: CellResult, reason: str) -> Check:
 
 def _losses(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[str]:
     """A cell that fails or meets an error has none, since it decides the exit status by itself."""
-    if coverage.has_result(before) and after.status == "skipped":
+    if has_result(before) and after.status == "skipped":
         yield f"it is skipped now ({after.reason})"
-    if not coverage.has_result(before) or after.status != "passed":
+    if not has_result(before) or after.status != "passed":
         return
-    yield from coverage.weakenings(before, after)
+    yield from weakenings(before, after)
     if score := before.score:
         was_judged = thresholds.score is not None or score.minimum is not None
         if was_judged and not (after.score and after.score.name == score.name):
@@ -93,14 +168,13 @@ def _losses(before: CellResult, after: CellResult, thresholds: Thresholds) -> It
     for metric, old, new in _gated(before, after, thresholds):
         if old and new and old.unit != new.unit:
             yield f"its {metric} was in {old.unit}, and is in {new.unit} now"
-        # A program may plan no memory at all, and the loss of the output check has been told.
-        elif old and not new and metric not in ("planned_memory", "max_error"):
+        elif old and not new and not METRICS[metric].is_optional:
             yield f"its {metric} is no longer known"
 
 
 def _outcome(before: CellResult, after: CellResult, is_checked_less: bool) -> tuple[Standing, str | None]:
     for cell, where in ((after, "this run"), (before, "the baseline")):
-        if not coverage.has_result(cell):
+        if not has_result(cell):
             return "not compared", f"{'it was skipped' if cell.status == 'skipped' else 'it met an error'} in {where}"
     if before.status == after.status:
         return "held", None
@@ -115,7 +189,9 @@ def _outcome(before: CellResult, after: CellResult, is_checked_less: bool) -> tu
 
 def _score(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
     """A cell that failed may have a score too."""
-    old, new, threshold = before.score, after.score, thresholds.score
+    old = before.score
+    new = after.score
+    threshold = thresholds.score
     if threshold is None or new is None:
         return
     check = Check(cell=after.id, baseline=before.id, metric="score", verdict="not compared", threshold=threshold)
@@ -134,24 +210,22 @@ def _score(before: CellResult, after: CellResult, thresholds: Thresholds) -> Ite
 def _gated(
     before: CellResult, after: CellResult, thresholds: Thresholds
 ) -> Iterator[tuple[Gated, Figure | None, Figure | None]]:
-    """Each figure that may not rise freely, as the two cells have it."""
-    # Results from before libraries were counted have only the program's size.
-    has_libraries = all(each.runner and each.runner.libraries_size is not None for each in (before, after))
-    # A runner from source keeps its symbols for our sake, and nobody ships those.
-    is_stripped = all(
-        each.runner and each.runner.route == "source" and each.runner.stripped_size for each in (before, after)
-    )
-    readers: dict[Gated, Callable[[CellResult], Figure | None]] = {
-        "pte_size": lambda cell: Figure(tradeoffs.size(cell), "bytes") if cell.pte else None,
-        "runner_size": lambda cell: _runner_size(cell, has_libraries, is_stripped),
-        "planned_memory": planned_memory,
-        "memory": memory,
-        "max_error": lambda cell: None if cell.max_error is None else Figure(cell.max_error, ""),
-        "cost": _cost,
-    }
-    for metric, read in readers.items():
-        if getattr(thresholds, metric) is not None:
-            yield metric, read(before), read(after)
+    """Each figure that may not rise freely, as the two cells have it. The score has rules of its own."""
+    cells = _with_shared_sizes(before, after), _with_shared_sizes(after, before)
+    for metric in METRICS.values():
+        if metric.gate and metric.gate != "score" and getattr(thresholds, metric.gate) is not None:
+            yield metric.gate, metric.read(cells[0]), metric.read(cells[1])
+
+
+def _with_shared_sizes(cell: CellResult, other: CellResult) -> CellResult:
+    """Drops the runner's sizes that `other` cannot match, as results from before libraries were counted cannot."""
+    if not (runner := cell.runner):
+        return cell
+    if not (other.runner and other.runner.libraries_size is not None):
+        runner = dataclasses.replace(runner, libraries_size=None)
+    if not (other.runner and other.runner.route == "source" and other.runner.stripped_size):
+        runner = dataclasses.replace(runner, stripped_size=None)
+    return dataclasses.replace(cell, runner=runner)
 
 
 def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> Iterator[Check]:
@@ -204,7 +278,7 @@ def _noise(metric: Gated, figure: Figure, before: CellResult, after: CellResult)
         return "the very same .pte and runner ran, so the difference is noise"
     if varies and metric == "cost" and before.cost and after.cost:
         is_positive = all(
-            each > 0 for cost in (before.cost, after.cost) for each in (cost.median, *cost.process_medians)
+            median > 0 for cost in (before.cost, after.cost) for median in (cost.median, *cost.process_medians)
         )
         bounds = comparison.confidence(before.cost, after.cost) if is_positive else None
         if bounds and bounds[0] <= 1 <= bounds[1]:  # One process shows no spread, so the threshold alone decides.
@@ -214,37 +288,8 @@ def _noise(metric: Gated, figure: Figure, before: CellResult, after: CellResult)
 
 def _bytes_run(cell: CellResult) -> object:
     """An image's tag covers the libraries beside the program."""
-    model = [each and each.sha256 for each in (cell.pte, cell.weights)]
+    model = [file and file.sha256 for file in (cell.pte, cell.weights)]
     return model, cell.runner and (cell.runner.sha256, cell.runner.image or cell.runner.commit)
-
-
-def _runner_size(cell: CellResult, with_libraries: bool, stripped: bool) -> Figure | None:
-    if not (runner := cell.runner) or not runner.size:
-        return None
-    if runner.footprint:
-        return Figure(runner.footprint.flash, "bytes of flash")
-    if stripped and runner.stripped_size:
-        return Figure(runner.stripped_size, "bytes")
-    return Figure(runner.size + ((runner.libraries_size or 0) if with_libraries else 0), "bytes")
-
-
-def planned_memory(cell: CellResult) -> Figure | None:
-    """Of the method that plans the most."""
-    methods: Counter[str] = Counter()
-    for arena in cell.arenas:
-        methods[arena.method] += arena.size
-    return Figure(max(methods.values()), "bytes") if methods else None
-
-
-def memory(cell: CellResult) -> Figure | None:
-    if used := cell.footprint:
-        return Figure(used.ram + used.dram, f"{used.kind} bytes")
-    return Figure(cell.peak_memory, "measured bytes", of_device=True) if cell.peak_memory else None
-
-
-def _cost(cell: CellResult) -> Figure | None:
-    cost = cell.cost
-    return Figure(cost.median, tables.measure(cost), of_device=cost.kind == "measured") if cost else None
 
 
 def _place(cell: CellResult) -> str:

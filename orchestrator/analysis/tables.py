@@ -11,7 +11,9 @@ NOT_LATENCY = (
     "Instruction counts come from an emulator. They are not latency: "
     "one vector or SME instruction does the work of many."
 )
+NOT_A_RUN = "An estimated figure comes from a model of the hardware, not from a run."
 NOT_A_RANKING = "Instruction counts do not say which precision is faster. Only a timing on the device does."
+_LONGEST_HEADING = 20
 _DIRECTIONS = {"ms": ("faster", "slower")}  # Only time is either of these.
 
 
@@ -112,6 +114,25 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     ]
 
 
+def sides(baseline: CellResult, candidate: CellResult) -> tuple[str, str, str]:
+    """What two ids share, and what is left of each."""
+    left, right = baseline.id.rsplit("/", 4), candidate.id.rsplit("/", 4)  # A revision may hold slashes.
+    if len(left) != len(right) or left == right:
+        return "", baseline.id, candidate.id
+    parts = list(zip(left, right, strict=True))
+    return (
+        "/".join(a for a, b in parts if a == b),
+        "/".join(a for a, b in parts if a != b),
+        "/".join(b for a, b in parts if a != b),
+    )
+
+
+def headings(baseline: CellResult, candidate: CellResult) -> tuple[str, str]:
+    """A short name for each side of a comparison."""
+    _, first, second = sides(baseline, candidate)
+    return (first, second) if max(len(first), len(second)) <= _LONGEST_HEADING else ("first", "second")
+
+
 def matched(
     comparison: Comparison, baseline: CellResult, candidate: CellResult
 ) -> list[tuple[Operator | None, Operator | None]]:
@@ -136,26 +157,27 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
     by_kind = [[name, *costs(*(side.get(name) for side in categories))] for name in categories[0] | categories[1]]
     by_operator = [
         [
-            *(side.name if side else "-" for side in sides),
-            *costs(*(side.cost if side else None for side in sides)),
-            amount(sides[1].sme_instructions if sides[1] else None, "instructions"),
-            " ".join(sides[1].kernels if sides[1] else ()),
+            *(side.name if side else "-" for side in (before, after)),
+            *costs(before.cost if before else None, after.cost if after else None),
+            amount(after.sme_instructions if after else None, "instructions"),
+            " ".join(after.kernels if after else ()),
         ]
-        for sides in matched(comparison, baseline, candidate)
+        for before, after in matched(comparison, baseline, candidate)
     ]
-    header = ["baseline", "candidate", quantity(unit)]
+    first, second = headings(baseline, candidate)
+    header = [first, second, quantity(unit)]
     lines = [
         *columns(
             [
-                ["baseline", _named(baseline)],
-                ["candidate", _named(candidate)],
+                [first, _named(baseline)],
+                [second, _named(candidate)],
                 ["differing in", ", ".join(comparison.differences) or "nothing that is recorded"],
                 [
                     "cost",
                     f"{measure(baseline.cost)} per inference"
                     + " (cached)" * (baseline.cost.cached or candidate.cost.cached),
                 ],
-                ["result", f"the candidate: {outcome(comparison, unit)}"],
+                ["result", f"{second} vs {first}: {outcome(comparison, unit)}"],
             ],
             "<<",
         ),
@@ -167,7 +189,7 @@ def comparison_report(comparison: Comparison, baseline: CellResult, candidate: C
         "",
         *columns(
             [
-                ["baseline's operator", "candidate's operator", *header, "candidate's SME", "candidate's kernels"],
+                [f"operator of {first}", f"operator of {second}", *header, f"SME of {second}", f"kernels of {second}"],
                 *by_operator,
                 ["total", "", *total, amount(candidate.sme_instructions, "instructions"), ""],
             ],

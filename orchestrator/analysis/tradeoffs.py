@@ -1,4 +1,4 @@
-"""Sets the exports of one model side by side, and finds those that no other beats."""
+"""Compares the exports of one model, and finds the best trade-offs of size, cost and error."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from orchestrator.analysis.metrics import model_size
 
 if TYPE_CHECKING:
     from orchestrator.results import CellResult
@@ -22,16 +24,11 @@ def rivals(cells: Sequence[CellResult]) -> list[list[CellResult]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def size(cell: CellResult) -> int:
-    """Of all that is shipped: the .pte and its weights."""
-    return sum(each.size for each in (cell.pte, cell.weights) if each)
-
-
 def marked(cells: Sequence[CellResult]) -> tuple[CellResult, ...]:
     """A cell is `unbeaten` unless a rival is as good in size, cost and error, and better in one of them."""
     unbeaten = {}
     for group in rivals(cells):
-        points = [_point(cell, all(each.score for each in group)) for cell in group]
+        points = [_point(cell, all(rival.score for rival in group)) for cell in group]
         for cell, own in zip(group, points, strict=True):
             unbeaten[cell.id] = not any(
                 other != own and all(theirs <= ours for theirs, ours in zip(other, own, strict=True))
@@ -46,6 +43,6 @@ def _point(cell: CellResult, by_score: bool) -> tuple[float, float, float]:
     """Less is better in each."""
     assert cell.cost
     if by_score and cell.score:
-        return size(cell), cell.cost.median, -cell.score.value
+        return model_size(cell), cell.cost.median, -cell.score.value
     exact = math.inf if cell.max_error == 0 else -math.inf
-    return size(cell), cell.cost.median, -(exact if cell.sqnr is None else cell.sqnr)
+    return model_size(cell), cell.cost.median, -(exact if cell.sqnr is None else cell.sqnr)

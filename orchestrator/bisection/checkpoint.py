@@ -5,6 +5,7 @@ Each entry is filed under all that it depends on, so one that has gone stale is 
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import json
 from contextlib import suppress
@@ -13,11 +14,15 @@ from typing import Any
 
 from orchestrator import __version__, digests, files
 from orchestrator.bisection.questions import Reading
+from orchestrator.errors import InfrastructureError
 from orchestrator.graph.cache import Readable
+from orchestrator.graph.scheduler import Scheduler, StepExecutor
+from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import FailureKind, Job, StepFailure
+from orchestrator.results import StepResult
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
-from orchestrator.store.records import key_of
+from orchestrator.store.records import Record, key_of
 
 
 class Checkpoint:
@@ -30,7 +35,8 @@ class Checkpoint:
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             document = json.loads(self._path.read_bytes())
             if document["checksum"] == digests.of_json(document["pages"]):
-                self._pages, self.is_resumed = document["pages"], True
+                self._pages = document["pages"]
+                self.is_resumed = True
 
     @property
     def trail(self) -> list[str]:
@@ -42,7 +48,7 @@ class Checkpoint:
 
     def reading(self, key: str) -> Reading | None:
         found = self._pages["readings"].get(key)
-        return Reading(**found | {"is_cached": True}) if found else None
+        return dataclasses.replace(Reading(**found), is_cached=True) if found else None
 
     def add_reading(self, key: str, reading: Reading) -> None:
         self._pages["readings"][key] = dataclasses.asdict(reading)
@@ -51,15 +57,15 @@ class Checkpoint:
     def failure(self, job: Job, store: Store) -> StepFailure | None:
         """That of a step which read just what this one would. So a run of broken commits costs one build."""
         readable = Readable(store, job)
-        for each in self._pages["failures"].get(key_of(job.step.declared), ()):
-            if readable.still(each["reads"]) and store.blobs.intact(each["log"]["sha256"]):
+        for entry in self._pages["failures"].get(key_of(job.step.declared), ()):
+            if readable.still(entry["reads"]) and store.blobs.intact(entry["log"]["sha256"]):
                 return StepFailure(
-                    each["message"],
-                    each["remedy"],
+                    entry["message"],
+                    entry["remedy"],
                     job.step.kind,
-                    Blob(**each["log"]),
-                    FailureKind(each.get("kind", "error")),
-                    each["reads"],
+                    Blob(sha256=entry["log"]["sha256"], size=entry["log"]["size"]),
+                    FailureKind(entry.get("kind", "error")),
+                    entry["reads"],
                 )
         return None
 
@@ -77,3 +83,38 @@ class Checkpoint:
 
     def _save(self) -> None:
         files.write_text(self._path, json.dumps({"checksum": digests.of_json(self._pages), "pages": self._pages}))
+
+
+class CheckpointScheduler(Scheduler):
+    """It remembers failures, and adds the record of each step that reads a commit to `records`."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        records: dict[str, Record],
+        store: Store,
+        executor: StepExecutor,
+        slots: Slots,
+        journal: list[StepResult],
+    ) -> None:
+        super().__init__(store, executor, slots, journal)
+        self._checkpoint = checkpoint
+        self._records = records
+
+    async def resolve(self, job: Job) -> Record:
+        if not job.reusable:
+            return await super().resolve(job)
+        if known := await asyncio.to_thread(self._checkpoint.failure, job, self._store):
+            raise known
+        try:
+            record = await super().resolve(job)
+        except StepFailure as failure:
+            lacked_memory = failure.kind == FailureKind.OUT_OF_MEMORY
+            if failure.kind == FailureKind.KILLED or (lacked_memory and job.compiles):
+                # It may be another program's doing.
+                raise InfrastructureError(failure.message, failure.remedy) from failure
+            self._checkpoint.add_failure(job, failure)
+            raise
+        if job.step.sources:
+            self._records[record.key] = record
+        return record

@@ -5,17 +5,22 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import functools
+import json
+import os
+import shlex
+import signal
+import subprocess
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator import digests
-from orchestrator.bisection import readings, script, timings
-from orchestrator.bisection.checkpoint import Checkpoint
-from orchestrator.bisection.questions import COMMAND, Question, Reading
-from orchestrator.bisection.timings import Trial
-from orchestrator.errors import Failure, InputError, SettingError
+from orchestrator import cancellation, digests, files, ownership, progress
+from orchestrator.bisection import questions, timings
+from orchestrator.bisection.checkpoint import Checkpoint, CheckpointScheduler
+from orchestrator.bisection.questions import COMMAND, PASSED, Question, Reading
+from orchestrator.bisection.timings import ProbedCell
+from orchestrator.errors import Failure, InfrastructureError, InputError, SettingError
 from orchestrator.evaluate import result_files, timing
 from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.evaluate.project import Project
@@ -24,11 +29,18 @@ from orchestrator.graph.step import StepFailure
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.plan import layout
 from orchestrator.plan.graph import Plan
+from orchestrator.results import CellResult
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Setup
 
 T = TypeVar("T")
 _NOT_TRIED = Reading(seen="not tested", is_unclear=True)
+
+_COMMAND_LOG = "command.log"
+_UNTESTABLE = 125
+_NOT_STARTED = (126, 127)
+# git would stop at these. But to die of one is the commonest way for a runner to be bad.
+_CRASHES = {128 + number for number in (signal.SIGILL, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV)}
 
 
 class Prober:
@@ -42,7 +54,7 @@ class Prober:
         self._checkpoint = checkpoint
         self._folder = folder
         self._slots = slots
-        self._command = script.identity(question.argument) if question.kind == COMMAND else None
+        self._command = _command_identity(question.argument) if question.kind == COMMAND else None
         self._commands_run = 0
         self._reference_end: timings.ReferenceEnd | None = None
 
@@ -51,14 +63,15 @@ class Prober:
         if not (self._question.is_cost and good.target.is_timed):
             first = self.read(good)
             return first, self.read(bad) if first.is_usable else _NOT_TRIED
-        if any(refusals := [self._refusal(each) for each in (good, bad)]):
-            return [each or _NOT_TRIED for each in refusals]
+        if any(refusals := [self._refusal(end) for end in (good, bad)]):
+            return [refusal or _NOT_TRIED for refusal in refusals]
         return self._evaluate([good, bad], lambda artifacts: self._time_ends(artifacts, good, bad))
 
     def read(self, setup: Setup, exported_by: Setup | None = None) -> Reading:
         if refusal := self._refusal(setup):
             return refusal
-        steps, commands = len(self.journal), self._commands_run
+        steps = len(self.journal)
+        commands = self._commands_run
         setups = [setup, *filter(None, [exported_by, self._reference_end.setup if self._reference_end else None])]
         reading = self._evaluate(setups, lambda artifacts: self._read(artifacts, setup, exported_by))
         did_nothing = commands == self._commands_run and all(step.cached for step in self.journal[steps:])
@@ -100,7 +113,7 @@ class Prober:
             self._folder,
             self._slots,
             functools.partial(self._roots, setups),
-            make_scheduler=functools.partial(timings.CheckpointScheduler, self._checkpoint, self.records),
+            make_scheduler=functools.partial(CheckpointScheduler, self._checkpoint, self.records),
         )
 
     async def _read(self, artifacts: Artifacts, setup: Setup, exported_by: Setup | None) -> Reading:
@@ -124,7 +137,9 @@ class Prober:
         self._checkpoint.add_reading(key, reading)
         return reading
 
-    async def _start(self, artifacts: Artifacts, setup: Setup, exported_by: Setup | None = None) -> Reading | Trial:
+    async def _start(
+        self, artifacts: Artifacts, setup: Setup, exported_by: Setup | None = None
+    ) -> Reading | ProbedCell:
         """The reading, if it is known without a run. Else the cell, ready to run."""
         question = self._question
         plan = self._project.plan
@@ -134,46 +149,97 @@ class Prober:
         folder = self._folder / (cell.folder if cell else plan.revision_folder(setup) / layout.run(setup))
         try:
             if question.needs == "runner" and (runner := plan.runner(setup)):
-                await artifacts.runner(runner)
-                reading = readings.of_runner(artifacts.evaluator.inputs[runner])
+                reading = questions.of_runner(question, await artifacts.runner(runner))
                 return dataclasses.replace(reading, directory=str(self._folder / runner.path.parent))
             # Before the runner, which takes far longer and is of no use without it.
             export = plan.export(exported_by or setup)
             model = await artifacts.export(export)
         except StepFailure as failure:
             self._project.store.blobs.copy(failure.log.sha256, folder / result_files.LOGS[failure.step])
-            return dataclasses.replace(readings.of_failure(question, failure.message), directory=str(folder))
+            return dataclasses.replace(questions.of_failure(question, failure.message), directory=str(folder))
         except Failure as failure:
-            return readings.of_failure(question, failure.message)
+            return questions.of_failure(question, failure.message)
         if not cell:
-            reading = readings.of_export(question, model)
+            reading = questions.of_export(question, model)
             return dataclasses.replace(reading, directory=str(self._folder / export.path.parent))
-        trial = Trial(question, cell, artifacts, model)
-        await trial.prepare()
-        has_files = trial.result.runner or not setup.experiment.preset
-        return trial if trial.is_going or (self._command and has_files) else trial.reading()
+        probed = ProbedCell(question, cell, artifacts, model)
+        await probed.prepare()
+        has_files = probed.result.runner or not setup.experiment.preset
+        return probed if probed.is_going or (self._command and has_files) else probed.reading()
 
-    async def _ask_command(self, trial: Trial, of_cell: Reading) -> Reading:
+    async def _ask_command(self, probed: ProbedCell, of_cell: Reading) -> Reading:
         self._commands_run += 1
-        etrecord = self._folder / trial.plan.export.path.with_suffix(".etrecord")
-        status = await asyncio.to_thread(script.status, self._question.argument, trial.result, etrecord)
-        return readings.of_status(status, of_cell)
+        etrecord = self._folder / probed.plan.export.path.with_suffix(".etrecord")
+        status = await asyncio.to_thread(_run_command, self._question.argument, probed.result, etrecord)
+        outcome = {0: PASSED, _UNTESTABLE: None}.get(status, "failed")
+        seen = f"the command exited with status {status}"
+        return dataclasses.replace(of_cell, seen=seen, outcome=outcome, value=None, unit=None)
 
     async def _time_ends(self, artifacts: Artifacts, *setups: Setup) -> Sequence[Reading]:
         started = [await self._start(artifacts, setup) for setup in setups]
-        trials = [end for end in started if isinstance(end, Trial)]
-        if len(trials) < len(started):
+        ends = [end for end in started if isinstance(end, ProbedCell)]
+        if len(ends) < len(started):
             return [end if isinstance(end, Reading) else _NOT_TRIED for end in started]
-        fingerprints = [trial.fingerprint for trial in trials]
+        fingerprints = [end.fingerprint for end in ends]
         keys = [digests.of_json([fingerprint, None, fingerprints]) for fingerprint in fingerprints]
         found = [reading for key in keys if (reading := self._checkpoint.reading(key))]
         if len(found) < len(keys):
-            found = await timings.time_ends(trials[0], trials[1], artifacts.evaluator.executor)
+            found = await timings.time_ends(ends[0], ends[1], artifacts.evaluator.executor)
             for key, reading in zip(keys, found, strict=True):
                 self._checkpoint.add_reading(key, reading)
         self._reference_end = timings.ReferenceEnd.of(setups, found, fingerprints)
         return found
 
-    def _key(self, trial: Trial) -> str:
+    def _key(self, probed: ProbedCell) -> str:
         """A verdict holds for any revision with the same bytes. A timing holds only beside the same ends."""
-        return digests.of_json([trial.fingerprint, self._command, self._reference_end and self._reference_end.ends])
+        return digests.of_json([probed.fingerprint, self._command, self._reference_end and self._reference_end.ends])
+
+
+def _command_identity(command: str) -> object:
+    """The command, with the content of each file that it names."""
+    words: list[str] = []
+    with suppress(ValueError):
+        words = shlex.split(command)
+    named = [word for word in words if os.path.isfile(word) and os.access(word, os.R_OK)]  # noqa: PTH113
+    return [command, str(Path.cwd()), [digests.of_file(Path(word)) for word in named]]
+
+
+def _run_command(command: str, cell: CellResult, etrecord: Path) -> int:
+    """Runs `--run` in the user's shell on this host, with the cell's files in its environment.
+
+    Returns 0, 125 for untestable, or a status that means bad. One that is no verdict is raised.
+    """
+    assert cell.directory and cell.pte
+    folder = Path(cell.directory)
+    files.write_text(folder / "cell.json", json.dumps(dataclasses.asdict(cell), indent=1) + "\n")
+    given = {
+        "PTE": cell.pte.path,
+        "ETRECORD": str(etrecord) if etrecord.exists() else "",
+        "RUNNER": cell.runner.path if cell.runner else "",
+        "DIRECTORY": cell.directory,
+        "RESULT": str(folder / "cell.json"),
+    }
+    ownership.take(folder / _COMMAND_LOG)
+    environment = os.environ | {f"ORCHESTRATOR_{name}": value for name, value in given.items()}
+    with (
+        progress.activity("run your command"),
+        (folder / _COMMAND_LOG).open("wb") as log,
+        subprocess.Popen(
+            command, shell=True, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+        ) as process,
+    ):
+
+        def stop() -> None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        with cancellation.stopped_by(stop):
+            status = process.wait()
+    status = 128 - status if status < 0 else status
+    if status in _NOT_STARTED:
+        message = f"the command could not be started at {cell.revision} (status {status})"
+        raise InputError(message, f"Check its path and its permissions. Its log is {folder / _COMMAND_LOG}.")
+    if status >= 128 and status not in _CRASHES:
+        message = f"the command stopped the bisect at {cell.revision}, with status {status}"
+        raise InfrastructureError(message, f"Its log is {folder / _COMMAND_LOG}. Run the same bisect again to go on.")
+    return status

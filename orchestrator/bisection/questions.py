@@ -1,38 +1,36 @@
-"""What a bisect looks for, what was seen of it at one revision, and which end that resembles."""
+"""What a bisect looks for, how that is read from a step or a cell, and which end a reading resembles."""
 
 from __future__ import annotations
 
+import dataclasses
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from orchestrator.analysis import tables
+from orchestrator.analysis.metrics import METRICS, MetricDefinition, Needs
 from orchestrator.analysis.operators import category, family
+from orchestrator.analysis.tables import with_unit
 from orchestrator.bisection.search import Ancestry
-from orchestrator.errors import InputError, suggest
-from orchestrator.results import Operator
+from orchestrator.errors import InfrastructureError, InputError, suggest
+from orchestrator.results import CellResult, Operator, Runner
 from orchestrator.results.bisection import Likeness, Side
+from orchestrator.steps.export import Exported
 
-Needs = Literal["export", "runner", "run"]
-
-OUTCOME, COMMAND, PASSED = "outcome", "command", "passed"
+OUTCOME = "outcome"
+COMMAND = "command"
+PASSED = "passed"
 NOTHING = 1e-9  # The time of an operator that is absent, since ratios are taken.
-_METRICS: dict[str, Needs] = {
-    "pte_size": "export",
-    "delegates": "export",
-    "runner_size": "runner",
-    "planned_memory": "run",
-    "memory": "run",
-    "max_error": "run",
-    "score": "run",
-    "cost": "run",
-}
+_METRICS = [name for name, metric in METRICS.items() if metric.bisect]
 _PARTS = ("operator", "category")
 # Sizes, lines, addresses and made-up names move from commit to commit. Statuses and error codes say what went wrong.
 _INCIDENTAL = re.compile(
     r"(status \d+\b|0x[0-9a-f]{1,2}\b)|\b0x[0-9a-f]+|\b[0-9a-f]{12,}\b|(?<![\w.])\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?"
     r"|(?<=/tmp/tmp)\w+|(?<=[a-z])_\d+\b"
 )
+
+_MEMORY_NOISE = 0.02  # A process's peak moves by some pages from run to run.
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Question:
             return cls(COMMAND, run)
         if metric is None:
             return cls(OUTCOME)
-        kind, _, name = (each.strip() for each in metric.partition(":"))
+        kind, _, name = (part.strip() for part in metric.partition(":"))
         if (kind in _METRICS and not name) or (kind in _PARTS and name):
             return cls(kind, name)
         raise InputError(f"unknown metric '{metric}'", suggest(metric, [*_METRICS, *(f"{p}:NAME" for p in _PARTS)]))
@@ -61,8 +59,13 @@ class Question:
         return f"{self.kind}:{self.argument}" if self.kind in _PARTS else self.kind
 
     @property
+    def metric(self) -> MetricDefinition:
+        """Only for a question that `is_metric`. An operator's or a category's is the cost."""
+        return METRICS["cost" if self.is_cost else self.kind]
+
+    @property
     def needs(self) -> Needs:
-        return _METRICS.get(self.kind, "run")
+        return self.metric.needs if self.is_metric else "run"
 
     @property
     def is_metric(self) -> bool:
@@ -76,7 +79,7 @@ class Question:
         """The part of an inference's cost that it asks about. None if that takes a table, and there is none."""
         if self.kind == "cost":
             return total
-        return sum(each.cost for each in operators if self._covers(each)) if operators else None
+        return sum(operator.cost for operator in operators if self._covers(operator)) if operators else None
 
     def _covers(self, operator: Operator) -> bool:
         """A family is matched too, since a label changes with its kernel."""
@@ -89,7 +92,7 @@ class Reading:
     """What one test showed: a metric's `value`, or else an `outcome`. With neither, `seen` says why not.
 
     `noise` is how far the value moves between inferences. `kernels` and `delegates` are the .pte's, if there is one.
-    `costs` has each family of operators, in `cost_unit`.
+    `costs` has each family of operators, in `cost_unit`. They vary from run to run if it `is_timed`.
     """
 
     seen: str
@@ -103,6 +106,7 @@ class Reading:
     delegates: dict[str, int] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
     cost_unit: str = ""
+    is_timed: bool = False
     notes: Sequence[str] = ()
     directory: str | None = None
 
@@ -130,7 +134,9 @@ def likeness(reading: Reading, good: Reading, bad: Reading) -> Likeness:
         return "good" if abs(reading.value - good.value) < abs(reading.value - bad.value) else "bad"
     if reading.outcome is None:
         return "untestable"
-    return "bad" if reading.outcome == bad.outcome else "good" if reading.outcome == good.outcome else "untestable"
+    if reading.outcome == bad.outcome:
+        return "bad"
+    return "good" if reading.outcome == good.outcome else "untestable"
 
 
 def side(new_export: bool | None, new_runtime: bool | None) -> Side:
@@ -186,3 +192,65 @@ def check_readings(question: Question, found: Sequence[Reading], names: Sequence
 
 def _another(reading: Reading) -> str:
     return "Choose another end." + (f" Its files are in {reading.directory}." if reading.directory else "")
+
+
+def of_failure(question: Question, reason: str) -> Reading:
+    return Reading(seen=reason, outcome=cause(reason) if question.kind == OUTCOME else None)
+
+
+def of_export(question: Question, model: Exported) -> Reading:
+    metric = question.metric
+    assert metric.of_program
+    size = model.pte.size + (model.weights.size if model.weights else 0)
+    return _with_program(of_value(metric.of_program(model.program, size), metric.unit), model)
+
+
+def of_runner(question: Question, runner: Runner) -> Reading:
+    metric = question.metric
+    assert metric.of_runner
+    figure = metric.of_runner(runner)
+    return of_value(figure.value, metric.unit) if figure else Reading(seen=metric.when_absent)
+
+
+def of_cell(question: Question, cell: CellResult, model: Exported) -> Reading:
+    """A fault of the infrastructure is raised."""
+    if cell.status == "error":
+        remedy = f"{cell.remedy or ''} The same bisect goes on from here.".strip()
+        raise InfrastructureError(f"{cell.reason} (while testing {cell.revision})", remedy)
+    costs: dict[str, float] = defaultdict(float)
+    for operator in cell.operators:
+        costs[family(operator.name)] += operator.cost
+    return dataclasses.replace(
+        _with_program(_asked_of(question, cell), model),
+        costs=dict(costs),
+        cost_unit=tables.measure(cell.cost) if cell.cost else "",
+        is_timed=bool(cell.cost and cell.cost.kind == "measured"),
+        notes=tables.notes(cell),
+        directory=cell.directory,
+    )
+
+
+def of_value(value: float, unit: str) -> Reading:
+    return Reading(seen=with_unit(value, unit), value=value, unit=unit)
+
+
+def _asked_of(question: Question, cell: CellResult) -> Reading:
+    figure = question.metric.read(cell) if question.is_metric else None
+    if cell.status != "passed" and not (figure and question.metric.survives_failure):
+        return of_failure(question, cell.reason or cell.status)
+    if not question.is_metric:
+        return Reading(seen=PASSED, outcome=PASSED)
+    if not figure:
+        return Reading(seen=question.metric.when_absent)
+    if not (question.is_cost and cell.cost):
+        noise = figure.value * _MEMORY_NOISE if figure.of_device else 0
+        return dataclasses.replace(of_value(figure.value, figure.unit), noise=noise)
+    if (share := question.share(figure.value, cell.operators)) is None:
+        return Reading(seen="its runner does not trace, so it has no operator table")
+    spread = (max(cell.cost.samples) - min(cell.cost.samples)) * share / (figure.value or 1)
+    return dataclasses.replace(of_value(share, figure.unit), noise=spread)
+
+
+def _with_program(reading: Reading, model: Exported) -> Reading:
+    method = model.program.main
+    return dataclasses.replace(reading, kernels=method.operators, delegates=dict(Counter(method.delegates)))

@@ -14,8 +14,6 @@ from orchestrator.results.bisection import Likeness
 
 Verdicts = Mapping[str, Likeness]
 _SWAPPED: dict[Likeness, Likeness] = {"good": "bad", "bad": "good"}
-
-
 _NEAR = 0.5  # A cached commit is taken if it promises this much of what the best one does.
 
 
@@ -42,7 +40,7 @@ class Ancestry:
 
     def merge_bases(self, one: str, other: str) -> list[str]:
         shared = self.ancestors(one) & self.ancestors(other)
-        return self.oldest_first(each for each in shared if shared.isdisjoint(self._children[each]))
+        return self.oldest_first(commit for commit in shared if shared.isdisjoint(self._children[commit]))
 
     def oldest_first(self, commits: Iterable[str]) -> list[str]:
         return sorted(commits, key=self.position.__getitem__)
@@ -51,7 +49,7 @@ class Ancestry:
 def _reached(starts: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str]:
     reached = set(pending := list(starts))
     while pending:
-        new = [each for each in edges[pending.pop()] if each not in reached]
+        new = [commit for commit in edges[pending.pop()] if commit not in reached]
         reached.update(new)
         pending += new
     return reached
@@ -66,7 +64,7 @@ class Open:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     """Of `suspects`, oldest first, only the last could be tested. `confirmed_by` are their other parents.
 
     With `reverse`, the ends' shared history behaves like the bad end, so this is the change that the good end has.
@@ -77,46 +75,48 @@ class Answer:
     reverse: bool
 
 
-def advance(ancestry: Ancestry, good: str, bad: str, verdicts: Verdicts) -> Open | Answer:
+def advance(ancestry: Ancestry, good: str, bad: str, verdicts: Verdicts) -> Open | Conclusion:
     """The ends are related, and have their verdicts."""
     bases = ancestry.merge_bases(good, bad)
     for base in bases:
         if base not in verdicts:
             return Open((base,), (base,))
     vouched = ancestry.ancestors(*(base for base in bases if verdicts[base] == "good"))
-    if floors := [each for each in ancestry.ancestors(good) - vouched if verdicts.get(each) == "bad"]:
+    if floors := [commit for commit in ancestry.ancestors(good) - vouched if verdicts.get(commit) == "bad"]:
         swapped = {commit: _SWAPPED.get(verdict, verdict) for commit, verdict in verdicts.items()}
         return _between(ancestry, floors, good, swapped, reverse=True)
     return _between(ancestry, bases, bad, verdicts, reverse=False)
 
 
-def _between(ancestry: Ancestry, floors: Sequence[str], top: str, verdicts: Verdicts, reverse: bool) -> Open | Answer:
+def _between(
+    ancestry: Ancestry, floors: Sequence[str], top: str, verdicts: Verdicts, reverse: bool
+) -> Open | Conclusion:
     scope = ancestry.ancestors(top) - _with_an_older_fault(ancestry, floors, verdicts)
-    earliest = ancestry.oldest_first(each for each in scope if verdicts.get(each) == "bad")[0]
+    earliest = ancestry.oldest_first(commit for commit in scope if verdicts.get(commit) == "bad")[0]
     later = ancestry.descendants(earliest)
-    cleared = ancestry.ancestors(*floors, *(each for each in scope - later if verdicts.get(each) == "good"))
+    cleared = ancestry.ancestors(*floors, *(commit for commit in scope - later if verdicts.get(commit) == "good"))
     candidates = ancestry.oldest_first(ancestry.ancestors(earliest) & scope - cleared)
-    if untested := [each for each in candidates if each not in verdicts]:
+    if untested := [commit for commit in candidates if commit not in verdicts]:
         return Open(tuple(candidates), tuple(untested))
 
     suspects, met = [earliest], {earliest}
     confirmed_by: list[str] = []
     for suspect in suspects:
-        for parent in (each for each in ancestry.parents[suspect] if each in scope and each not in met):
+        for parent in (commit for commit in ancestry.parents[suspect] if commit in scope and commit not in met):
             if parent not in verdicts:
                 return Open((parent,), (parent,))
             met.add(parent)
             (confirmed_by if verdicts[parent] == "good" else suspects).append(parent)
-    return Answer(tuple(ancestry.oldest_first(suspects)), tuple(confirmed_by), reverse)
+    return Conclusion(tuple(ancestry.oldest_first(suspects)), tuple(confirmed_by), reverse)
 
 
 def _with_an_older_fault(ancestry: Ancestry, floors: Sequence[str], verdicts: Verdicts) -> set[str]:
-    """A branch that left before a fault was mended still has it, and says nothing about the fault that is sought."""
+    """A branch that left before a fault was fixed still has it, and says nothing about the fault that is sought."""
     sound = {floor: ancestry.ancestors(floor) for floor in floors if verdicts[floor] == "good"}
     found: set[str] = set()
-    for commit in (each for each, verdict in verdicts.items() if verdict == "bad"):
-        if mended := [floor for floor, behind in sound.items() if commit in behind]:
-            found |= ancestry.descendants(commit) - ancestry.descendants(*mended)
+    for commit in (commit for commit, verdict in verdicts.items() if verdict == "bad"):
+        if fixes := [floor for floor, behind in sound.items() if commit in behind]:
+            found |= ancestry.descendants(commit) - ancestry.descendants(*fixes)
     return found
 
 
@@ -129,18 +129,19 @@ def choose(
 ) -> str:
     """The one that halves the `relevant` commits, keeps away from broken ones, and if possible costs nothing."""
     # One relevant commit outweighs all the others together.
-    weights = {each: 4 * len(state.candidates) if each in relevant else 1 for each in state.candidates}
-    total, behind = sum(weights.values()), _behind(ancestry, weights)
+    weights = {commit: 4 * len(state.candidates) if commit in relevant else 1 for commit in state.candidates}
+    total = sum(weights.values())
+    behind = _behind(ancestry, weights)
     chance = _chance_of_a_verdict(weights, verdicts)
-    promise = {each: min(behind[each], total - behind[each]) * chance(each) for each in state.untested}
-    ranked = sorted(state.untested, key=lambda each: -promise[each])
-    near = itertools.takewhile(lambda each: promise[each] >= promise[ranked[0]] * _NEAR, ranked)
+    promise = {commit: min(behind[commit], total - behind[commit]) * chance(commit) for commit in state.untested}
+    ranked = sorted(state.untested, key=lambda commit: -promise[commit])
+    near = itertools.takewhile(lambda commit: promise[commit] >= promise[ranked[0]] * _NEAR, ranked)
     return next(filter(is_cached, near), ranked[0])
 
 
 def steps_left(state: Open, relevant: Container[str]) -> int:
     """About how many more tests will need work."""
-    count = sum(each in relevant for each in state.candidates) or len(state.candidates)
+    count = sum(commit in relevant for commit in state.candidates) or len(state.candidates)
     return max(1, math.ceil(math.log2(count)))
 
 
@@ -170,11 +171,12 @@ def _chance_of_a_verdict(weights: Mapping[str, int], verdicts: Verdicts) -> Call
     return chance
 
 
-class Concerns:
+class ReadPaths:
     """`reads` holds fingerprints by path within the repository. `whole` are paths where any change counts."""
 
     def __init__(self, reads: Iterable[tuple[str, str]], whole: Iterable[str] = ()) -> None:
-        self._whole, self._listed = set(whole), set()
+        self._whole = set(whole)
+        self._listed = set()
         for path, state in reads:
             if state.startswith(LISTING):
                 self._listed.add(path)
@@ -187,4 +189,4 @@ class Concerns:
 
     def _has(self, path: PurePosixPath, is_edit: bool) -> bool:
         is_listed = not is_edit and str(path.parent) in self._listed
-        return is_listed or any(str(each) in self._whole for each in (path, *path.parents))
+        return is_listed or any(str(above) in self._whole for above in (path, *path.parents))

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from orchestrator.analysis.metrics import Needs
 from orchestrator.analysis.regressions import without_revision
-from orchestrator.bisection.questions import Needs, Question
+from orchestrator.bisection.questions import Question
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.evaluate.presence import present
 from orchestrator.manifest.presets import PYTHON
@@ -26,13 +27,12 @@ from orchestrator.steps import sdk
 from orchestrator.targets.target import Setup
 
 _SHOWN = 6
-
 _NATIVE = {"amd64": "linux-x86_64", "arm64": "linux-arm64"}
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`note` tells of a preset that stands in for the experiment's own."""
+    """`note` tells of a preset that is used in place of the experiment's own."""
 
     selection: Selection
     setup: Setup
@@ -51,7 +51,8 @@ class Subject:
         return dataclasses.replace(self.setup, cell=cell, revision=revision)
 
     def with_preset(self, preset: str, why: str) -> Subject:
-        manifest, name = self.selection.manifest, self.setup.cell.experiment
+        manifest = self.selection.manifest
+        name = self.setup.cell.experiment
         experiment = self.setup.experiment.model_copy(update={"preset": preset, "cmake": {}})
         spec = manifest.spec.model_copy(update={"experiments": {**manifest.spec.experiments, name: experiment}})
         manifest = dataclasses.replace(manifest, spec=spec)
@@ -59,7 +60,7 @@ class Subject:
         return Subject(
             dataclasses.replace(self.selection, manifest=manifest),
             dataclasses.replace(self.setup, experiment=experiment, preset=resolved),
-            f"Preset {preset} stands in for {self.setup.experiment.preset}, {why}.",
+            f"Preset {preset} is used in place of {self.setup.experiment.preset}, {why}.",
         )
 
 
@@ -125,7 +126,7 @@ def for_commits(subject: Subject, question: Question) -> Subject:
 def for_releases(subject: Subject, question: Question, good: str, bad: str) -> Subject:
     """Nothing of ExecuTorch is compiled."""
     setup = subject.setup
-    low, high = sorted(Version(published(subject, each).revision) for each in (good, bad))
+    low, high = sorted(Version(published(subject, end).revision) for end in (good, bad))
     if question.needs == "export" or not setup.experiment.preset:
         return subject
     is_wheels = bool(setup.preset and setup.preset.is_wheels)
@@ -134,8 +135,8 @@ def for_releases(subject: Subject, question: Question, good: str, bad: str) -> S
             f"--releases compiles nothing, and preset '{setup.experiment.preset}' is built from source",
             f"Leave out --releases, or use preset '{PYTHON}'.",
         )
-    between = [published(subject, each) for each in releases.published() if low <= Version(each) <= high]
-    lacking = ", ".join(each.revision for each in between if not each.sdk)
+    between = [published(subject, name) for name in releases.published() if low <= Version(name) <= high]
+    lacking = ", ".join(release.revision for release in between if not release.sdk)
     if question.needs == "runner" and (is_wheels or lacking):
         raise InputError("--releases compiles nothing, and these wheels hold no runner to measure", "Leave it out.")
     if is_wheels or not lacking:

@@ -1,8 +1,7 @@
-"""The graph and its cells, as a bisect needs them: with a memory for failures, and a series of timings."""
+"""A cell as a bisect runs it, and its timing in turns with one of the ends."""
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -12,66 +11,23 @@ from typing import Any
 from orchestrator import digests
 from orchestrator.analysis import comparison, sequential
 from orchestrator.analysis.tables import with_unit
-from orchestrator.bisection import readings
-from orchestrator.bisection.checkpoint import Checkpoint
+from orchestrator.bisection import questions
 from orchestrator.bisection.questions import COMMAND, NOTHING, Question, Reading
 from orchestrator.errors import InfrastructureError
 from orchestrator.evaluate import timing
 from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.evaluate.cell import CellRun
 from orchestrator.executors import Executor
-from orchestrator.graph.scheduler import Scheduler, StepExecutor
-from orchestrator.graph.slots import Slots
-from orchestrator.graph.step import FailureKind, Job, StepFailure
 from orchestrator.plan.graph import CellPlan
-from orchestrator.results import StepResult
 from orchestrator.steps.export import Exported
 from orchestrator.store.blobs import Blob
-from orchestrator.store.local import Store
-from orchestrator.store.records import Record
 from orchestrator.targets.processes import profile_of
 from orchestrator.targets.target import Setup
 
 Interval = tuple[float, float]
 
 
-class CheckpointScheduler(Scheduler):
-    """It remembers failures, and adds the record of each step that reads a commit to `records`."""
-
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        records: dict[str, Record],
-        store: Store,
-        executor: StepExecutor,
-        slots: Slots,
-        journal: list[StepResult],
-    ) -> None:
-        super().__init__(store, executor, slots, journal)
-        self._checkpoint = checkpoint
-        self._records = records
-
-    async def resolve(self, job: Job) -> Record:
-        if not job.reusable:
-            return await super().resolve(job)
-        if known := await asyncio.to_thread(self._checkpoint.failure, job, self._store):
-            raise known
-        try:
-            record = await super().resolve(job)
-        except StepFailure as failure:
-            lacked_memory = failure.kind == FailureKind.OUT_OF_MEMORY
-            if failure.kind == FailureKind.KILLED or (
-                lacked_memory and job.compiles
-            ):  # It may be another program's doing.
-                raise InfrastructureError(failure.message, failure.remedy) from failure
-            self._checkpoint.add_failure(job, failure)
-            raise
-        if job.step.sources:
-            self._records[record.key] = record
-        return record
-
-
-class Trial(CellRun):
+class ProbedCell(CellRun):
     """`series` has what the question asks about, for each process."""
 
     def __init__(self, question: Question, plan: CellPlan, artifacts: Artifacts, model: Exported) -> None:
@@ -81,7 +37,7 @@ class Trial(CellRun):
         self._model = model
 
     def reading(self) -> Reading:
-        return readings.of_cell(self._question, self.result, self._model)
+        return questions.of_cell(self._question, self.result, self._model)
 
     @property
     def median(self) -> float:
@@ -89,13 +45,13 @@ class Trial(CellRun):
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two prepared trials that would run the very same bytes in the same way."""
+        """Equal for two prepared cells that would run the very same bytes in the same way."""
         if not self.is_going:  # It is over already, and is like no other.
             return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
         model = self._inputs[self.plan.model]
         built = self.built
         blobs: list[Mapping[Any, Blob]] = [model.inputs, model.references, model.files, built.files if built else {}]
-        blobs += [each for case in model.cases[1:] for each in (case.inputs, case.references)]
+        blobs += [tensors for case in model.cases[1:] for tensors in (case.inputs, case.references)]
         blobs += [case.variation for case in model.cases]
         blobs += [{"weights": model.weights}] if model.weights else []
         export = self.setup.export
@@ -103,7 +59,7 @@ class Trial(CellRun):
             [
                 [model.pte.sha256, built and built.image],
                 self._question.kind == COMMAND and model.etrecord and model.etrecord.sha256,
-                [{str(name): blob.sha256 for name, blob in each.items()} for each in blobs],
+                [{str(name): blob.sha256 for name, blob in files.items()} for files in blobs],
                 [self.setup.experiment.model_dump(mode="json"), export and export.model_dump(mode="json")],
             ]
         )
@@ -138,49 +94,52 @@ class ReferenceEnd:
 
     @classmethod
     def of(cls, setups: Sequence[Setup], found: Sequence[Reading], fingerprints: Sequence[str]) -> ReferenceEnd | None:
-        values = [each.value for each in found if each.value]
+        values = [reading.value for reading in found if reading.value]
         if len(values) < len(found):
             return None
         return cls(setups[values.index(max(values))], max(values), sum(values) / 2 / max(values), fingerprints)
 
 
-async def time_ends(good: Trial, bad: Trial, executor: Executor) -> list[Reading]:
+async def time_ends(good: ProbedCell, bad: ProbedCell, executor: Executor) -> list[Reading]:
     """Their readings are alike if the timings are the same, and unclear if those settle nothing."""
     if good.fingerprint == bad.fingerprint:
         await timing.run_cells([good], executor)
         return [good.reading()] * 2
-    interval = await _race(good, bad, executor, lambda interval: comparison.verdict(interval) != "inconclusive")
-    found, verdict = [good.reading(), bad.reading()], comparison.verdict(interval)
-    if not all(each.is_usable for each in found):
+    interval = await _time_in_turns(
+        good, bad, executor, lambda interval: comparison.verdict(interval) != "inconclusive"
+    )
+    found = [good.reading(), bad.reading()]
+    verdict = comparison.verdict(interval)
+    if not all(end.is_usable for end in found):
         return found
     noise = abs(good.median - bad.median) if verdict == "same" else 0
     return [
-        _timed(reading, trial.median, is_unclear=verdict == "inconclusive", noise=noise)
-        for reading, trial in zip(found, (good, bad), strict=True)
+        _timed(reading, probed.median, is_unclear=verdict == "inconclusive", noise=noise)
+        for reading, probed in zip(found, (good, bad), strict=True)
     ]
 
 
 async def time_beside(
-    reference_end: ReferenceEnd, trial: Trial, reference: Trial | Reading, executor: Executor
+    reference_end: ReferenceEnd, probed: ProbedCell, reference: ProbedCell | Reading, executor: Executor
 ) -> Reading:
     """Its value is scaled to the ends', so that a machine which has since grown slower changes nothing."""
 
     def is_clear(interval: Interval | None) -> bool:
         return interval is not None and not interval[0] <= reference_end.midpoint <= interval[1]
 
-    if isinstance(reference, Trial):
-        interval = await _race(trial, reference, executor, is_clear)
-        if not (reading := trial.reading()).is_usable:
+    if isinstance(reference, ProbedCell):
+        interval = await _time_in_turns(probed, reference, executor, is_clear)
+        if not (reading := probed.reading()).is_usable:
             return reading
         if (again := reference.reading()).is_usable:
-            return _timed(reading, reference_end.value * trial.median / reference.median, not is_clear(interval))
+            return _timed(reading, reference_end.value * probed.median / reference.median, not is_clear(interval))
         reference = again
     message = f"{reference_end.setup.cell.revision} could be timed before, and now cannot: {reference.seen}"
     raise InfrastructureError(message, "Run the same bisect again to go on.")
 
 
-async def _race(
-    one: Trial, other: Trial, executor: Executor, is_clear: Callable[[Interval | None], bool]
+async def _time_in_turns(
+    one: ProbedCell, other: ProbedCell, executor: Executor, is_clear: Callable[[Interval | None], bool]
 ) -> Interval | None:
     """For the first one's time over the other's."""
 
@@ -188,7 +147,7 @@ async def _race(
         return sequential.interval(one.series, other.series) if one.series.samples and other.series.samples else None
 
     def is_open(_: timing.Sides) -> bool:
-        return all(each.is_going and each.series.samples for each in (one, other)) and not is_clear(interval())
+        return all(side.is_going and side.series.samples for side in (one, other)) and not is_clear(interval())
 
     await timing.time_all([one, other], [(one, other)], executor, is_open)
     return interval()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import files, places, progress
-from orchestrator.analysis import coverage, regressions
+from orchestrator.analysis import regressions
 from orchestrator.ci import results_file
 from orchestrator.errors import InfrastructureError, InputError, Location
 from orchestrator.evaluate import result_files
@@ -79,17 +79,18 @@ class BaselineLocation:
             return cls(name, None)
         if cache is None:
             raise InputError(f"{name} is in the shared cache, and none is in use", "Pass --cache URL.")
-        if not 0 < len((shelf := cls(name, cache))._name) - len(_FOLDER) <= 180:
+        location = cls(name, cache)
+        if not 0 < len(location._name) - len(_FOLDER) <= 180:
             raise InputError(f"{name[:60]} is too short or too long a name", f"Write one such as {_IN_CACHE}main.")
-        return shelf
+        return location
 
     @classmethod
     def to_fill(cls, typed: PathLike, cache: CacheAddress | None) -> BaselineLocation:
         """A file that holds anything but results is never replaced."""
-        shelf = cls.named(typed, cache)
-        if not shelf.cache:
-            shelf._results()
-        return shelf
+        location = cls.named(typed, cache)
+        if not location.cache:
+            location._results()
+        return location
 
     def check_apart_from(self, folder: Path) -> None:
         """A run replaces its own results.json whether it passes or not, so that file can keep nothing."""
@@ -133,7 +134,7 @@ class BaselineLocation:
             raise InputError(message, "Choose another --save-baseline.", Location(self.path)) from error
 
     def keep_if_good(self, results: Results, scope: Scope) -> None:
-        """The cells that `scope` left out stay as the shelf has them."""
+        """The cells that `scope` left out stay as the baseline has them."""
         if results.exit_status:
             progress.notice(f"The baseline {self.typed} stays as it was, since this run did not pass.")
             return
@@ -150,7 +151,7 @@ class BaselineLocation:
             assert store.remote
             if self.cache.read_only:
                 progress.notice(f"The baseline {self.typed} was not saved, since the cache is read-only.")
-            elif not store.remote.keep(self._name, shareable(content)):  # Later gates would pass for want of it.
+            elif not store.remote.keep(self._name, shareable(content)):  # Without it, later gates would pass.
                 why = next(iter(store.remote.troubles.values()), "the cache did not take it")
                 remedy = f"Fix the cache, and run again. The results are in {results.directory}."
                 raise InfrastructureError(f"the baseline {self.typed} was not saved: {why}", remedy)
@@ -162,7 +163,7 @@ def _updated(earlier: Results, results: Results, scope: Scope) -> Results:
     for cell in regressions.counterparts(results.cells, earlier.cells).values():
         if cell.revision not in scope.revisions:
             replaced.add(cell.id)
-    kept = {cell.id: cell for cell in coverage.left_out(earlier.cells, scope) if cell.id not in replaced}
+    kept = {cell.id: cell for cell in regressions.left_out(earlier.cells, scope) if cell.id not in replaced}
     pairs = [pair for pair in earlier.comparisons if pair.baseline in kept and pair.candidate in kept]
     return dataclasses.replace(
         results, cells=(*results.cells, *kept.values()), comparisons=(*results.comparisons, *pairs)

@@ -1,4 +1,4 @@
-"""`--baseline`: finds the results to hold a run against, and the manifest's thresholds."""
+"""`--baseline`: finds the results to compare a run with, and the manifest's thresholds."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import digests, files, progress
-from orchestrator.analysis import coverage, regressions
+from orchestrator.analysis import regressions
 from orchestrator.ci import results_file
 from orchestrator.ci.baselines import BaselineLocation
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
 from orchestrator.manifest.cells import expand
 from orchestrator.manifest.reader import Manifest
-from orchestrator.manifest.schema.limits import fraction
+from orchestrator.manifest.schema import ExperimentSpec
+from orchestrator.manifest.schema.limits import GateSpec, fraction
 from orchestrator.places import PathLike
 from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gate, Scope, Thresholds
@@ -29,7 +30,7 @@ _ALLOW = "pass --allow-no-baseline."
 
 @dataclass(frozen=True)
 class Baseline:
-    """`counterparts` are by the id of the cell that each stands for. There is no `content` if it was absent.
+    """`counterparts` are by the id of the cell that each is compared with. There is no `content` if it was absent.
 
     `gone` are its cells that the run should have had, and lacks. `waived` is the manifest's `waive_coverage`.
     `failed_file` is the file that it was read from, if those results failed a gate of their own.
@@ -74,7 +75,7 @@ class Baseline:
         )
 
     def _unless_waived(self, check: Check) -> Check:
-        if check.metric != "coverage" or not coverage.matches(check.cell, self.waived):
+        if check.metric != "coverage" or not regressions.matches(check.cell, self.waived):
             return check
         return dataclasses.replace(
             check, verdict="not compared", reason=f"`waive_coverage` accepts that {check.reason}"
@@ -83,28 +84,28 @@ class Baseline:
 
 def baseline(
     typed: PathLike,
-    cells: Collection[coverage.Named],
+    cells: Collection[regressions.Named],
     scope: Scope,
     cache: CacheAddress | None,
     may_be_absent: bool = False,
 ) -> Baseline:
     """`cells` are those of all the shards. A gate that could compare nothing is refused, unless that is allowed."""
-    shelf = BaselineLocation.named(typed, cache)
-    name, path = shelf.typed, shelf.path
-    if (content := shelf.read()) is None:
+    location = BaselineLocation.named(typed, cache)
+    name, path = location.typed, location.path
+    if (content := location.read()) is None:
         if not may_be_absent:
             raise InputError("there is no such baseline", f"Check the name. For a first run, {_ALLOW}", Location(path))
         progress.notice(f"There is no baseline {name} yet, so nothing is gated.")
         return Baseline(name, None, {})
     earlier = results_file.parse(content, path)
     found = regressions.counterparts(cells, earlier.cells)
-    if not (may_be_absent or any(map(coverage.has_result, found.values()))):
+    if not (may_be_absent or any(map(regressions.has_result, found.values()))):
         raise InputError(
             "the baseline has a result for none of these cells",
             f"Give results of the same manifest, at the same revisions or at one other. To go on, {_ALLOW}",
             Location(path),
         )
-    gone = coverage.gone(earlier.cells, found.values(), scope)
+    gone = regressions.gone(earlier.cells, found.values(), scope)
     failed_file = path.resolve() if earlier.gate and not earlier.gate.passed else None
     return Baseline(name, content, found, gone, scope.waived, failed_file)
 
@@ -115,7 +116,7 @@ def scope_of(manifest: Manifest, only: Sequence[str]) -> Scope:
     if set(manifest.revisions) != set(spec.revisions):
         named = [revision for experiment in spec.experiments.values() for revision in experiment.revisions or ()]
         widest = dataclasses.replace(manifest, revisions=tuple({*manifest.revisions, *named}))
-        declared.update(map(coverage.without_revision, expand(widest)))
+        declared.update(map(regressions.without_revision, expand(widest)))
     return Scope(
         revisions=manifest.revisions,
         only=(only,) if isinstance(only, str) else tuple(only),
@@ -126,12 +127,25 @@ def scope_of(manifest: Manifest, only: Sequence[str]) -> Scope:
 
 def thresholds(manifest: Manifest) -> dict[str, Thresholds]:
     """By experiment: its own, over the manifest's, over the defaults."""
-    found = {}
-    shared = manifest.spec.gate.model_dump(exclude_none=True, exclude={"waive_coverage"})
-    for name, experiment in manifest.spec.experiments.items():
-        typed = shared | experiment.gate.model_dump(exclude_none=True)
-        values = {key: fraction(each) if isinstance(each, str) else each for key, each in typed.items()}
-        if (target := TARGETS.get(experiment.target.kind)) and target.unit == "ms":
-            values.setdefault("cost", _WALL_TIME)
-        found[name] = Thresholds(**values)  # type: ignore[arg-type]
-    return found
+    return {name: _thresholds(experiment, manifest.spec.gate) for name, experiment in manifest.spec.experiments.items()}
+
+
+def _thresholds(experiment: ExperimentSpec, shared: GateSpec) -> Thresholds:
+    gate = shared.model_copy(update=experiment.gate.model_dump(exclude_none=True))
+    defaults = Thresholds()
+    target = TARGETS.get(experiment.target.kind)
+    is_wall_time = target and target.unit == "ms"
+
+    def limit(typed: str | None, default: float | None) -> float | None:
+        return default if typed is None else fraction(typed)
+
+    return Thresholds(
+        pte_size=limit(gate.pte_size, defaults.pte_size),
+        runner_size=limit(gate.runner_size, defaults.runner_size),
+        planned_memory=limit(gate.planned_memory, defaults.planned_memory),
+        memory=limit(gate.memory, defaults.memory),
+        max_error=limit(gate.max_error, defaults.max_error),
+        cost=limit(gate.cost, _WALL_TIME if is_wall_time else defaults.cost),
+        error_floor=defaults.error_floor if gate.error_floor is None else gate.error_floor,
+        score=limit(gate.score, defaults.score),
+    )

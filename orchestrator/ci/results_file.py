@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.analysis import coverage
+from orchestrator.analysis import regressions
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
 from orchestrator.places import PathLike
@@ -44,12 +44,12 @@ def parse(data: bytes, path: Path) -> Results:
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         raise InputError(f"these are not the results of a matrix ({cause})", _REMEDY, Location(path)) from None
     cells = {cell.id: cell for cell in results.cells}
-    sides = {name for each in results.comparisons for name in (each.baseline, each.candidate)}
+    sides = {name for pair in results.comparisons for name in (pair.baseline, pair.candidate)}
     if len(cells) < len(results.cells) or not all(name in cells and cells[name].cost for name in sides):
         raise InputError("a cell is listed twice, or a comparison lacks one of its sides", _REMEDY, Location(path))
     pairs = zip(results.cells, document["cells"], strict=True)
     return dataclasses.replace(
-        results, cells=tuple(cell if "check" in written else coverage.upgraded(cell) for cell, written in pairs)
+        results, cells=tuple(cell if "check" in written else regressions.upgraded(cell) for cell, written in pairs)
     )
 
 

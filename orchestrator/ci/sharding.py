@@ -1,7 +1,5 @@
 """`--shard`: one machine's part of a matrix. The split reads the manifest alone, so every machine finds the same.
 
-Splits cells among machines. It reads the manifest alone, so every machine comes to the same split.
-
 Cells that belong together form a group. Groups are lined up so that those with the same export, or else the same
 runner, are neighbours, and the line is cut into stretches of about equal work. The best of a few such line-ups wins.
 """
@@ -26,7 +24,11 @@ from orchestrator.results.gate import Shard
 
 Work = dict[Hashable, int]  # Steps, each with a rough guess at its seconds. Only their proportions matter.
 
-_IMAGES, _SOURCE_BUILD, _PREBUILT, _EXPORT, _RUN = 100, 600, 10, 20, 3
+_IMAGES = 100
+_SOURCE_BUILD = 600
+_PREBUILT = 10
+_EXPORT = 20
+_RUN = 3
 _LINE_UPS: Sequence[Callable[[Cell], tuple[object, ...]]] = (
     lambda cell: (cell.revision,),
     lambda cell: (cell.revision, cell.model, cell.export),
@@ -54,7 +56,7 @@ def split(
         blocks: dict[tuple[object, ...], list[int]] = defaultdict(list)
         for index, group in enumerate(groups):
             blocks[key(group[0])].append(index)
-        ordered = [blocks[each] for each in sorted(blocks)]
+        ordered = [blocks[name] for name in sorted(blocks)]
         stretches = _cut([_joined(works[index] for index in block) for block in ordered], count)
         return [[index for at in stretch for index in ordered[at]] for stretch in stretches]
 
@@ -76,13 +78,14 @@ def _groups(cells: Sequence[Cell], ties: Iterable[tuple[Cell, Cell]]) -> list[li
     for one, other in ties:
         tied[one].append(other)
         tied[other].append(one)
-    groups, seen = [], set()
+    groups = []
+    seen = set()
     for cell in cells:
         if cell not in seen:
             seen.add(cell)
             groups.append(group := [cell])
             for member in group:  # It grows as it is walked.
-                group += (fresh := [each for each in dict.fromkeys(tied[member]) if each not in seen])
+                group += (fresh := [other for other in dict.fromkeys(tied[member]) if other not in seen])
                 seen.update(fresh)
     return groups
 
@@ -133,20 +136,23 @@ def _cut(blocks: Sequence[Work], count: int) -> list[range]:
 
 def _filled(blocks: Sequence[Work], capacity: int, count: int) -> list[range]:
     """Fills each stretch in turn, while enough blocks are left for the others. A shared step counts once in each."""
-    starts, load = [0], 0
+    starts = [0]
+    load = 0
     steps: set[Hashable] = set()
     for at, block in enumerate(blocks):
         more = sum(seconds for step, seconds in block.items() if step not in steps)
         if steps and (load + more > capacity or len(blocks) - at <= count - len(starts)):
             starts.append(at)
-            steps, load, more = set(), 0, sum(block.values())
+            steps = set()
+            load = 0
+            more = sum(block.values())
         steps.update(block)
         load += more
     return [range(start, end) for start, end in zip(starts, [*starts[1:], len(blocks)], strict=True)]
 
 
 @dataclass(frozen=True)
-class Part:
+class ShardPlan:
     selection: Selection
     _shard: Shard
     _pairs: dict[tuple[str, str], int]
@@ -160,15 +166,16 @@ class Part:
         return f"shard-{self._shard.index}-of-{self._shard.count}"
 
     def record(self, comparisons: Sequence[Comparison]) -> Shard:
-        places = tuple(self._pairs[each.baseline, each.candidate] for each in comparisons)
+        places = tuple(self._pairs[pair.baseline, pair.candidate] for pair in comparisons)
         return dataclasses.replace(self._shard, comparisons=places)
 
 
-def part(whole: Selection, typed: str, only: Sequence[str] = ()) -> Part:
+def part(whole: Selection, typed: str, only: Sequence[str] = ()) -> ShardPlan:
     index, count = parse(typed)
-    manifest, places = whole.manifest, {cell: place for place, cell in enumerate(whole.cells)}
+    manifest = whole.manifest
+    places = {cell: place for place, cell in enumerate(whole.cells)}
     # Not the selection's own pairs, which lack those that this host cannot run.
-    sides = ((each.baseline, each.candidate) for each in cells.pair(manifest, cells.expand(manifest)))
+    sides = ((pair.baseline, pair.candidate) for pair in cells.pair(manifest, cells.expand(manifest)))
     pairs = [(baseline, candidate) for baseline, candidate in sides if baseline in places and candidate in places]
     parts = split(manifest, whole.cells, pairs, count)
     if not (own := set(parts[index - 1])):
@@ -178,18 +185,18 @@ def part(whole: Selection, typed: str, only: Sequence[str] = ()) -> Part:
         cells=parts[index - 1],
         setups={cell: setup for cell, setup in whole.setups.items() if cell in own},
         skipped={cell: why for cell, why in whole.skipped.items() if cell in own},
-        pairs=[each for each in whole.pairs if each.baseline in own],
+        pairs=[pair for pair in whole.pairs if pair.baseline in own],
     )
-    # `source` may hold a job's own token or path. `merge` holds the commits against each other instead.
+    # `source` may hold a job's own token or path. `merge` compares the commits instead.
     settings = manifest.spec.model_dump(mode="json", exclude={"source"})
     shard = Shard(
         index=index,
         count=count,
-        matrix=digests.of_json([settings, [[(places[cell], cell.id) for cell in each] for each in parts]]),
+        matrix=digests.of_json([settings, [[(places[cell], cell.id) for cell in group] for group in parts]]),
         total=len(places),
         cells=tuple(places[cell] for cell in selection.cells),
         comparisons=(),
         thresholds=gating.thresholds(manifest),
         scope=gating.scope_of(manifest, only),
     )
-    return Part(selection, shard, {(one.id, other.id): place for place, (one, other) in enumerate(pairs)})
+    return ShardPlan(selection, shard, {(one.id, other.id): place for place, (one, other) in enumerate(pairs)})

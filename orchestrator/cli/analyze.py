@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from orchestrator.cli import options
-from orchestrator.cli.printing import emit, say
+from orchestrator.cli.printing import emit, say, say_all
 
 _PATH = click.Path(path_type=Path)
 
@@ -21,16 +21,15 @@ _PATH = click.Path(path_type=Path)
 @click.option("--out", type=_PATH, metavar="DIR", help="Write the tables and report.html here [write nothing].")
 @options.as_json
 def analyze_command(as_json: bool, **arguments: Any) -> None:
-    """Take apart an ETDump or a folder of old runs, or compare two traces."""
+    """Break down an ETDump or a folder of old runs by operator, or compare two traces."""
     from orchestrator.commands.analyze import analyze
-    from orchestrator.report import breakdown
+    from orchestrator.report import listings
 
     analysis = analyze(**arguments)
     if as_json:
         emit(analysis.to_json())
     else:
-        for text, colour in breakdown.lines(analysis):
-            say(text, colour)
+        say_all(listings.of_analysis(analysis))
 
 
 @click.command("inspect")
@@ -53,12 +52,12 @@ def _show(facts: dict[str, Any], indent: str) -> None:
         name = indent + key.replace("_", " ")
         if isinstance(value, list) and value and isinstance(value[0], dict):
             say(f"{name}:")
-            for each in value:
-                _show(each, indent + "  ")
+            for item in value:
+                _show(item, indent + "  ")
         elif key in ("files", "settings"):
             say(f"{name}:")
-            for label, each in value.items():
-                say(f"{indent}  {label}: {each if isinstance(each, str) else json.dumps(each)}")
+            for label, item in value.items():
+                say(f"{indent}  {label}: {item if isinstance(item, str) else json.dumps(item)}")
         elif isinstance(value, dict):
             say(f"{name}:")
             for label, number in value.items():
@@ -81,19 +80,18 @@ def _show(facts: dict[str, Any], indent: str) -> None:
 @options.accept_eula
 @options.as_json
 def mlia_command(as_json: bool, **arguments: Any) -> None:
-    """Have Arm's MLIA analyse a measured run."""
+    """Analyse a measured run with Arm's MLIA."""
     from orchestrator.commands.mlia import mlia
-    from orchestrator.report import summary
+    from orchestrator.report import listings, summary
 
     advised = mlia(**arguments)
     if as_json:
         emit(advised)
         return
-    for text, colour in summary.advice(advised.advice):
-        say(text, colour)
+    say_all(listings.of_advice(advised.advice))
     if all(step.cached for step in advised.steps):
         say("This analysis came from the cache.")
-    say(f"MLIA's report and log are in {summary.short(advised.directory)}.")
+    say(f"MLIA's report and log are in {summary.short_path(advised.directory)}.")
 
 
 COMMANDS = (analyze_command, inspect_command, mlia_command)

@@ -34,10 +34,10 @@ def build_command(as_json: bool, **arguments: Any) -> int:
             say(f"{runner.preset} at {runner.commit}{_seal(runner.sealed)}", "bold")
             stripped = f" ({size(runner.stripped_size)} stripped)" if runner.stripped_size else ""
             used = runner.footprint and wording.footprint(runner.footprint)
-            say("\n".join(f"  {each}" for each in (runner.path + stripped, used, runner.image, runner.install) if each))
+            say("\n".join(f"  {line}" for line in (runner.path + stripped, used, runner.image, runner.install) if line))
         for package in builds.packages:
             say(f"{package.kind} at {package.commit}{_seal(package.sealed)}", "bold")
-            say("\n".join(f"  {each}" for each in package.paths))
+            say("\n".join(f"  {path}" for path in package.paths))
         if not builds.runners:
             say("Every cell is skipped or needs no runner, so there is nothing to build.", "yellow")
     return 0 if builds.runners else 3
@@ -119,9 +119,9 @@ def verify_command(as_json: bool, **arguments: Any) -> int:
     for step in found.steps:
         verdict, colour = ("identical", None) if step.reproducible else ("differs  ", "red")
         say(f"{verdict}  {step.kind} {step.label}", colour)
-        for each in step.differences[:_DIFFERENCES_SHOWN]:
-            for place in each.where:
-                say(f"             {each.file}{': ' * bool(each.file)}{place}")
+        for difference in step.differences[:_DIFFERENCES_SHOWN]:
+            for place in difference.where:
+                say(f"             {difference.file}{': ' * bool(difference.file)}{place}")
         if len(step.differences) > _DIFFERENCES_SHOWN:
             say(f"             and {len(step.differences) - _DIFFERENCES_SHOWN} more files, which --json lists")
     for name, why in {name: why for step in found.steps for name, why in step.unrepeatable.items()}.items():

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from orchestrator.report.folding import inert
-from orchestrator.report.listeners import unfold
-from orchestrator.report.text import printable, reader_may_leave
+from orchestrator.report.listeners import inert, unfold
+from orchestrator.report.text import Line, printable, reader_may_leave
 
 
 def say(text: str = "", colour: str | None = None) -> None:
@@ -19,6 +19,11 @@ def say(text: str = "", colour: str | None = None) -> None:
     unfold()
     with reader_may_leave(sys.stdout):
         click.secho(inert(printable(text)), bold=colour == "bold" or None, fg=None if colour == "bold" else colour)
+
+
+def say_all(lines: Iterable[Line]) -> None:
+    for text, colour in lines:
+        say(text, colour)
 
 
 def emit(document: Any) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli import options
-from orchestrator.cli.printing import emit, say
+from orchestrator.cli.printing import emit, say, say_all
 from orchestrator.report import listeners
 from orchestrator.report.text import counted
 
@@ -28,7 +28,7 @@ _save = click.option("--save-baseline", metavar="RESULTS", help="If all passes, 
 _CHANGES_SHOWN = 12
 
 
-def gate_options(command: options.F) -> options.F:
+def _gate_options(command: options.F) -> options.F:
     return _baseline(_allow_none(_save(command)))
 
 
@@ -37,9 +37,9 @@ def gate_options(command: options.F) -> options.F:
 @options.out
 @options.jobs
 @options.accept_eula
-@gate_options
+@_gate_options
 @click.option("--shard", metavar="I/N", help="Run only part I of N, for `merge` to join.")
-@click.option("--cluster", metavar="ADDRESS", help="Have the workers of this Dask scheduler execute the steps.")
+@click.option("--cluster", metavar="ADDRESS", help="Execute the steps on the workers of this Dask scheduler.")
 def matrix_command(as_json: bool, **arguments: Any) -> int:
     """Run a manifest's cells and compare them."""
     from orchestrator.commands.matrix import matrix
@@ -55,15 +55,14 @@ def show(results: Results, as_json: bool) -> int:
     if as_json:
         emit(results.to_json())
     else:
-        for text, colour in summary.lines(results):
-            say(text, colour)
+        say_all(summary.lines(results))
     return results.exit_status
 
 
 @click.command("merge")
 @click.argument("shards", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.out
-@gate_options
+@_gate_options
 @options.cache
 @options.as_json
 def merge_command(as_json: bool, **arguments: Any) -> int:
@@ -130,14 +129,13 @@ def _brief(value: str | None) -> str:
 def compat_command(as_json: bool, **arguments: Any) -> int:
     """Run each revision's export on each revision's runner."""
     from orchestrator.commands.compat import compat
-    from orchestrator.report import grid
+    from orchestrator.report import listings
 
     found = compat(**arguments)
     if as_json:
         emit(found.to_json())
     else:
-        for text, colour in grid.lines(found):
-            say(text, colour)
+        say_all(listings.of_compat(found))
     return found.exit_status
 
 
@@ -148,14 +146,13 @@ def compat_command(as_json: bool, **arguments: Any) -> int:
 def debug_command(as_json: bool, **arguments: Any) -> int:
     """Name the first operator that diverges, in each cell whose outputs are off."""
     from orchestrator.commands.debug import debug
-    from orchestrator.report import debugging
+    from orchestrator.report import listings
 
     debugged = debug(**arguments)
     if as_json:
         emit(debugged.to_json())
     else:
-        for text, colour in debugging.lines(debugged):
-            say(text, colour)
+        say_all(listings.of_debug(debugged))
     return debugged.exit_status
 
 
@@ -166,7 +163,7 @@ def debug_command(as_json: bool, **arguments: Any) -> int:
 @click.option(
     "--from", "from_results", metavar="RESULTS", help="Take the cell, the metric and both ends from a failed gate."
 )
-@click.option("--baseline", metavar="RESULTS", help="What --from is held against [what its gate was].")
+@click.option("--baseline", metavar="RESULTS", help="What --from is compared with [the baseline of its gate].")
 @click.option("--releases", is_flag=True, help="Search published wheels, and compile nothing.")
 @click.option(
     "--metric",
@@ -194,8 +191,7 @@ def bisect_command(as_json: bool, **arguments: Any) -> None:
     if as_json:
         emit(found.to_json())
     else:
-        for text, colour in bisection.lines(found):
-            say(text, colour)
+        say_all(bisection.lines(found))
 
 
 @click.command("shell")

@@ -28,7 +28,7 @@ def init_command(folder: Path, ci: str | None, manifest: Path | None, as_json: b
 
     manifest, written = init(folder, ci, manifest)
     if as_json:
-        emit({"manifest": str(manifest.resolve()), "files": [str(each.resolve()) for each in written]})
+        emit({"manifest": str(manifest.resolve()), "files": [str(path.resolve()) for path in written]})
         return
     say(f"Wrote {', '.join(map(str, written))}")
     say(f"Next: orchestrator {'lock' if ci else 'matrix'} {shlex.quote(str(manifest))}")
@@ -39,10 +39,10 @@ def init_command(folder: Path, ci: str | None, manifest: Path | None, as_json: b
 @click.command("doctor")
 @options.as_json
 def doctor_command(as_json: bool) -> int:
-    """Say what is there, what is missing, and how to mend it. Exits 3 if something is missing."""
-    from orchestrator.commands.doctor import examine
+    """Say what is there, what is missing, and how to fix it. Exits 3 if something is missing."""
+    from orchestrator.commands.doctor import doctor
 
-    checks = examine()
+    checks = doctor()
     if as_json:
         emit({"checks": checks})
     else:
@@ -58,9 +58,9 @@ def doctor_command(as_json: bool) -> int:
 @options.as_json
 def devices_command(ssh: tuple[str, ...], as_json: bool) -> None:
     """List the phones, Macs and boards within reach, and whether each has SME2."""
-    from orchestrator.commands.devices import survey
+    from orchestrator.commands.devices import list_devices
 
-    found = survey(ssh)
+    found = list_devices(ssh)
     if as_json:
         emit(found)
         return

@@ -31,14 +31,14 @@ def ls(as_json: bool) -> None:
         return
     rows = [
         [
-            " ".join(commit[:12] for commit in each.commits) or "-",
-            each.kind,
-            each.key[:12],
-            size(each.size) if each.size else "-",
-            each.used[:10],
-            each.label,
+            " ".join(commit[:12] for commit in entry.commits) or "-",
+            entry.kind,
+            entry.key[:12],
+            size(entry.size) if entry.size else "-",
+            entry.used[:10],
+            entry.label,
         ]
-        for each in entries
+        for entry in entries
     ]
     say(
         "\n".join(columns([["commit", "kind", "key", "size", "used", "made as"], *rows], "<<<><<"))
@@ -56,7 +56,12 @@ def check(repair: bool, as_json: bool) -> int:
 
     problems = store.check(repair)
     if as_json:
-        emit({"problems": [{"path": str(each.path), "what": each.what} for each in problems], "repaired": repair})
+        emit(
+            {
+                "problems": [{"path": str(problem.path), "what": problem.what} for problem in problems],
+                "repaired": repair,
+            }
+        )
     else:
         for problem in problems:
             say(f"{problem.path}: {problem.what}", "red")
@@ -75,7 +80,7 @@ def check(repair: bool, as_json: bool) -> int:
     metavar="DAYS",
     help="Remove the steps not used for this long. 0 removes them all.",
 )
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @options.as_json
 def gc(days: float, dry_run: bool, as_json: bool) -> None:
     """Remove old steps, their images, and all that nothing needs."""
@@ -167,7 +172,7 @@ def push(as_json: bool, **arguments: Any) -> None:
     if as_json:
         emit({"images": images})
     else:
-        say("\n".join(each.reference for each in images if each.reference))
+        say("\n".join(image.reference for image in images if image.reference))
 
 
 @images_command.command()
@@ -181,7 +186,7 @@ def pull(references: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         emit({"images": images})
     else:
-        say("\n".join(each.tag for each in images))
+        say("\n".join(image.tag for image in images))
 
 
 COMMANDS = (store_command, bundle_command, images_command)

@@ -10,15 +10,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import ownership
+from orchestrator import ownership, traces
 from orchestrator.analysis import comparison, tables
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import output_folders, result_files
 from orchestrator.formats import legend
 from orchestrator.places import PathLike
 from orchestrator.results import Analysis, AnalyzedCell, Comparison, LeftOut
-from orchestrator.traces import old_runs
-from orchestrator.traces.reader import reread
 
 _OFF = re.compile(r"(?<![a-z])off(?![a-z])", re.IGNORECASE)
 _ON = {"OFF": "ON", "Off": "On"}
@@ -33,14 +31,14 @@ class _Run:
 
     cell: AnalyzedCell
     place: Path
-    recorded: old_runs.Recorded | None
+    recorded: traces.RecordedCell | None
 
 
 def analyze(
     path: PathLike, candidate: PathLike | None = None, *, etrecord: PathLike | None = None, out: PathLike | None = None
 ) -> Analysis:
     """Takes one ETDump or a folder of runs, or a baseline and a candidate. It writes only if given `out`."""
-    found, left_over = old_runs.traces(_absolute(path)) if candidate is None else ([_side(path), _side(candidate)], [])
+    found, left_over = traces.find(_absolute(path)) if candidate is None else ([_side(path), _side(candidate)], [])
     runs, left_out = _runs(found, None if etrecord is None else _absolute(etrecord))
     left_out += [LeftOut(trace=str(trace), reason=_LEFT_OVER) for trace in left_over]
     if left_out and (candidate is not None or not runs):
@@ -52,7 +50,8 @@ def analyze(
     comparisons = (
         tuple(_pairs(runs)) if candidate is None else (_compare(runs[0], runs[1], _recorded_pair(runs[0], runs[1])),)
     )
-    cells, folder = [run.cell for run in runs], None if out is None else Path(os.path.realpath(out))
+    cells = [run.cell for run in runs]
+    folder = None if out is None else Path(os.path.realpath(out))
     if folder:
         cells = [dataclasses.replace(run.cell, directory=str(folder / run.place)) for run in runs]
     analysis = Analysis(
@@ -70,7 +69,7 @@ def _absolute(path: PathLike) -> Path:
 
 
 def _side(path: PathLike) -> Path:
-    (first, *others), _ = old_runs.traces(_absolute(path))
+    (first, *others), _ = traces.find(_absolute(path))
     if others:
         raise InputError(
             f"this folder holds {len(others) + 1} runs, and a side of a comparison is one",
@@ -80,12 +79,14 @@ def _side(path: PathLike) -> Path:
     return first
 
 
-def _runs(traces: Sequence[Path], etrecord: Path | None) -> tuple[list[_Run], list[LeftOut]]:
-    records, runs, left_out = old_runs.Records(), [], []
-    for trace, place in zip(traces, _places(traces), strict=True):
+def _runs(paths: Sequence[Path], etrecord: Path | None) -> tuple[list[_Run], list[LeftOut]]:
+    records = traces.RecordedCells()
+    runs = []
+    left_out = []
+    for trace, place in zip(paths, _places(paths), strict=True):
         recorded = records.of(trace)
-        name = place.as_posix() if place.name else old_runs.place(trace).name
-        cell = reread(trace, name, recorded.cell if recorded else None, etrecord)
+        name = place.as_posix() if place.name else traces.run_path(trace).name
+        cell = traces.reread(trace, name, recorded.cell if recorded else None, etrecord)
         if isinstance(cell, LeftOut):
             left_out.append(cell)
         else:
@@ -95,16 +96,16 @@ def _runs(traces: Sequence[Path], etrecord: Path | None) -> tuple[list[_Run], li
     return runs, left_out
 
 
-def _places(traces: Sequence[Path]) -> list[Path]:
+def _places(paths: Sequence[Path]) -> list[Path]:
     """All different, and as short as they can be. A run that is alone has the top of the folder."""
-    if len(traces) == 1:
+    if len(paths) == 1:
         return [Path()]
-    places = [old_runs.place(each) for each in traces]
-    top = os.path.commonpath([each.parent for each in places])
+    places = [traces.run_path(path) for path in paths]
+    top = os.path.commonpath([place.parent for place in places])
     uses = Counter(places)
     return [
-        Path(f"{each.relative_to(top)}-{number}") if uses[each] > 1 else each.relative_to(top)
-        for number, each in enumerate(places, 1)
+        Path(f"{place.relative_to(top)}-{number}") if uses[place] > 1 else place.relative_to(top)
+        for number, place in enumerate(places, 1)
     ]
 
 
@@ -112,10 +113,10 @@ def _pairs(runs: Sequence[_Run]) -> Iterator[Comparison]:
     """Those that a `matrix` compared. Runs that no results.json knows are paired by `off` and `on` in their names."""
     known = {(run.recorded.folder, run.recorded.cell.id): run for run in runs if run.recorded}
     for folder, results in {run.recorded.folder: run.recorded.results for run in runs if run.recorded}.items():
-        for each in results.comparisons:
-            baseline, candidate = known.get((folder, each.baseline)), known.get((folder, each.candidate))
+        for pair in results.comparisons:
+            baseline, candidate = known.get((folder, pair.baseline)), known.get((folder, pair.candidate))
             if baseline and candidate:
-                yield _compare(baseline, candidate, each)
+                yield _compare(baseline, candidate, pair)
     unknown = {run.place.as_posix(): run for run in runs if not run.recorded}
     for name, baseline in unknown.items():
         candidate = unknown.get(_OFF.sub(lambda off: _ON.get(off[0], "on"), name))
@@ -128,7 +129,7 @@ def _recorded_pair(baseline: _Run, candidate: _Run) -> Comparison | None:
     if not (before and after and before.folder == after.folder):
         return None
     sides = (before.cell.id, after.cell.id)
-    return next((each for each in before.results.comparisons if (each.baseline, each.candidate) == sides), None)
+    return next((pair for pair in before.results.comparisons if (pair.baseline, pair.candidate) == sides), None)
 
 
 def _measure(run: _Run) -> str:

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator import digests, files, progress, urls
-from orchestrator.bisection import answer, from_gate, questions, spans
-from orchestrator.bisection.bisector import Bisector
+from orchestrator.bisection import options, questions, ranges
+from orchestrator.bisection.bisector import Bisector, Invocation, conclude
 from orchestrator.bisection.checkpoint import Checkpoint
 from orchestrator.bisection.prober import Prober
 from orchestrator.bisection.questions import Question
@@ -24,7 +24,7 @@ from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.schema import revision_name
 from orchestrator.pins import lockfile
 from orchestrator.places import PathLike
-from orchestrator.report import bug_report, plot
+from orchestrator.report import bisection
 from orchestrator.results.bisection import Bisection
 from orchestrator.store import address
 from orchestrator.store.local import Store
@@ -56,10 +56,12 @@ def bisect(
     """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
     Question.asked(metric, run)  # A misspelt metric must not pass for one that did not regress.
     shared = address.parse(cache, cache_read_only, offline)
-    manifest, good, bad, metric, only = from_gate.settle(
-        from_gate.Typed(manifest, good, bad, metric, only), from_results, baseline, run, releases, presets, shared
+    manifest, good, bad, metric, only = options.resolve(
+        options.Given(manifest, good, bad, metric, only), from_results, baseline, run, releases, presets, shared
     )
-    question, slots, names = Question.asked(metric, run), limits.jobs(jobs), [revision_name(good), revision_name(bad)]
+    question = Question.asked(metric, run)
+    slots = limits.jobs(jobs)
+    names = [revision_name(good), revision_name(bad)]
     limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
     subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
@@ -77,18 +79,18 @@ def bisect(
             if not locked:
                 path = _own_lock(project.resolver.lock, folder, keep_commits=checkpoint.is_resumed or offline)
                 project = Project(subject.selection, project.machine, locked, offline, path)
-            span = (spans.Releases if releases else spans.Commits)(subject, project, *names)
-            questions.check_related(span.ancestry, [span.good, span.bad], names)
-            skipped = spans.skipped(span, [skip] if isinstance(skip, str) else skip)
+            history = (ranges.ReleaseRange if releases else ranges.CommitRange)(subject, project, *names)
+            questions.check_related(history.ancestry, [history.good, history.bad], names)
+            skipped = ranges.skipped(history, [skip] if isinstance(skip, str) else skip)
             if subject.note:
                 progress.notice(subject.note)
             if checkpoint.is_resumed:
                 progress.notice("This bisect was interrupted, and goes on from there.")
-            for name in (_RESULTS, bug_report.FILE, plot.FILE):  # They would pass for this bisect's.
+            for name in (_RESULTS, bisection.REPORT_FILE, bisection.PLOT_FILE):  # They would pass for this bisect's.
                 (folder / name).unlink(missing_ok=True)
-            bisector = Bisector(question, span, Prober(question, project, checkpoint, folder, slots), checkpoint)
-            asked = answer.Asked(os.fspath(manifest), [os.fspath(each) for each in presets], releases)
-            found = answer.answer(bisector, bisector.run(names, skipped), subject, asked, folder)
+            bisector = Bisector(question, history, Prober(question, project, checkpoint, folder, slots), checkpoint)
+            invocation = Invocation(os.fspath(manifest), [os.fspath(file) for file in presets], releases)
+            found = conclude(bisector, bisector.run(names, skipped), subject, invocation, folder)
             _save(found, subject)
             checkpoint.discard()
     return found
@@ -128,9 +130,10 @@ def _check_origin(subject: Subject, question: Question, store: Store) -> None:
 
 def _save(found: Bisection, subject: Subject) -> None:
     """The report is meant for a public tracker, so it quotes the manifest and not the model."""
-    folder, manifest = Path(found.directory), subject.selection.manifest.path
+    folder = Path(found.directory)
+    manifest = subject.selection.manifest.path
     quoted = {manifest.name: urls.without_secrets(manifest.read_text(errors="replace"))}
-    if picture := plot.svg(found):
-        files.write_text(folder / plot.FILE, picture)
-    files.write_text(folder / bug_report.FILE, bug_report.render(found, quoted))
+    if picture := bisection.plot(found):
+        files.write_text(folder / bisection.PLOT_FILE, picture)
+    files.write_text(folder / bisection.REPORT_FILE, bisection.bug_report(found, quoted))
     files.write_text(folder / _RESULTS, json.dumps(found.to_json(), indent=1) + "\n")

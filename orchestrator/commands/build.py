@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator.analysis import budgets
+from orchestrator.analysis import metrics
 from orchestrator.errors import Failure, InputError, suggest
 from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.evaluate.evaluator import Evaluator
@@ -79,8 +79,8 @@ async def _runner(plan: Plan, setup: Setup, artifacts: Artifacts) -> Runner:
     built = await _with_log(
         artifacts.whole_runner(node, plan.libraries(node)), node.path.with_name("build.log"), artifacts
     )
-    if reason := budgets.breach_by_runner(built, setup.budgets):
-        raise Failure(f"{setup.cell.revision}/{setup.cell.experiment}: {reason}", budgets.REMEDY)
+    if reason := metrics.runner_over_budget(built, setup.budgets):
+        raise Failure(f"{setup.cell.revision}/{setup.cell.experiment}: {reason}", metrics.BUDGET_REMEDY)
     return built
 
 

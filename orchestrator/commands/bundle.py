@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator import digests, places, progress
 from orchestrator.errors import InputError, Location, from_os_error
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import open_project
+from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging import dockerfile
 from orchestrator.imaging.recipes import Recipe
+from orchestrator.manifest.assets import Folder
+from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.places import PathLike
-from orchestrator.plan.selection import select
+from orchestrator.plan.selection import Selection, select
 from orchestrator.results.sharing import Bundle
-from orchestrator.sharing import bundle_files
-from orchestrator.sharing.collection import collect, distinct
+from orchestrator.sharing.collection import Collection, collect, distinct
 from orchestrator.sources import packs
 from orchestrator.sources.mirror import Mirror
-from orchestrator.store import address, bundles
+from orchestrator.steps import provenance
+from orchestrator.store import address, bundles, privacy
+from orchestrator.store.blobs import Blobs
 from orchestrator.store.local import open_store
+from orchestrator.store.records import Record
+
+_ALWAYS = (".pte", ".ptd", "tokenizer.json", provenance.SUFFIX)
+_OF_A_RUNNER = "root/runner/"
+_TENSORS = (".bin", ".npy", "label.pt")
 
 
 def create_bundle(
@@ -51,12 +59,13 @@ def create_bundle(
     `with_samples` adds the inputs, labels and reference outputs, and `with_etrecord` the ETRecord, which quotes source.
     """
     _check_choices(pair, with_samples or with_etrecord, include)
-    selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
+    selection = present(select(manifest, only, revisions, presets), "build", accept_eula)
+    slots = limits.jobs(jobs)
     path = _destination(Path(file))
 
     def taken(recipe: Recipe) -> list[Recipe]:
         layered = [] if pair else dockerfile.stack(recipe)
-        return [each for each in layered if restricted or dockerfile.may_be_passed_on(each)]
+        return [layer for layer in layered if restricted or dockerfile.may_be_passed_on(layer)]
 
     with (
         open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project,
@@ -70,17 +79,16 @@ def create_bundle(
         def write() -> Bundle:
             left_out: dict[str, Path] = {}
             if pair:
-                index = bundle_files.of_pairs(collected, scratch, project.store.blobs, with_samples, with_etrecord)
+                index = _index_of_pairs(collected, scratch, project.store.blobs, with_samples, with_etrecord)
             else:
-                index, left_out = bundle_files.of_project(
+                index, left_out = _index_of_project(
                     project, select(manifest, (), revisions, presets), collected, include
                 )
-                bundle_files.add_tools(
-                    index, project, collected, distinct(e for each in collected.images for e in taken(each))
-                )
+                _add_tools(index, project, collected, distinct(e for image in collected.images for e in taken(image)))
                 secrets = set(map(digests.of_file, left_out.values()))
                 index.more = [sha256 for sha256 in index.more if sha256 not in secrets]
-            index.origins, index.left_out = bundle_files.origins(project, collected), list(left_out)
+            index.origins = _origins(project, collected)
+            index.left_out = list(left_out)
             bundles.write(index, project.store.blobs, path)
             return _summary(index, path, Path())
 
@@ -103,8 +111,8 @@ def load_bundle(file: PathLike, *, out: PathLike | None = None) -> Bundle:
             for sha256, commits in index.origins.items():
                 for commit in commits:
                     store.add_origin(sha256, commit)
-            for name, each in index.files.items():
-                store.blobs.copy(each.sha256, folder / name, each.executable)
+            for name, entry in index.files.items():
+                store.blobs.copy(entry.sha256, folder / name, entry.executable)
     except OSError as error:
         raise from_os_error(error) from error
     return _summary(index, path, folder)
@@ -132,13 +140,13 @@ def _destination(path: Path) -> Path:
     return path
 
 
-def _check_room(wanted: Mapping[str, bundles.File], folder: Path) -> None:
-    for name, file in wanted.items():
+def _check_room(planned: Mapping[str, bundles.File], folder: Path) -> None:
+    for name, file in planned.items():
         at = Location(path := folder / name)
         if path.resolve() != path:
             raise InputError("a link lies on the way to this file", "Load the bundle into another --out.", at)
-        above = [each for each in path.parents if each.is_relative_to(folder)]
-        if any(each.is_file() or each.relative_to(folder).as_posix() in wanted for each in above):
+        above = [parent for parent in path.parents if parent.is_relative_to(folder)]
+        if any(parent.is_file() or parent.relative_to(folder).as_posix() in planned for parent in above):
             raise InputError("a file lies where its folder should be", "Load the bundle into another --out.", at)
         if path.exists() and not (path.is_file() and digests.of_file(path) == file.sha256):
             raise InputError("the bundle has another file of this name", "Move it, or choose another --out.", at)
@@ -154,3 +162,120 @@ def _summary(index: bundles.Index, path: Path, folder: Path) -> Bundle:
         steps=len(index.steps),
         commits=tuple(sorted({step.commit for step in index.steps if step.commit})),
     )
+
+
+def _index_of_pairs(
+    collected: Collection, folder: Path, blobs: Blobs, with_samples: bool, with_etrecord: bool
+) -> bundles.Index:
+    """`folder` is the output folder that `collect` filled. Of each step there is only a summary, for `inspect`."""
+    endings = list(_ALWAYS)
+    if with_samples:
+        endings.append(".bpte")
+    if with_etrecord:
+        endings.append(".etrecord")
+    runners = {sha256 for _, record in collected.steps for sha256 in _runner_files(record)}
+    found = bundles.Index()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and (path.name.endswith(tuple(endings)) or digests.of_file(path) in runners):
+            file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+            found.files[path.relative_to(folder).as_posix()] = file
+    taken = {file.sha256 for file in found.files.values()}
+    for job, record in collected.steps:
+        outputs = {name: blob for name, blob in record.outputs.items() if blob.sha256 in taken}
+        found.steps.append(bundles.Step(text=privacy.summary(record, outputs).dumps(), commit=job.commit))
+    for pte, record in collected.exports.items() if with_samples else ():
+        samples = pte.relative_to(folder).with_suffix(".samples")
+        for name, blob in record.outputs.items():
+            if name.endswith(_TENSORS) and not name.startswith("compiler/"):
+                found.files[(samples / name).as_posix()] = bundles.File(sha256=blob.sha256)
+    return found
+
+
+def _runner_files(record: Record) -> list[str]:
+    """One that has samples linked in is not among them."""
+    outputs = privacy.public_outputs(record)
+    return [blob.sha256 for name, blob in outputs.items() if name.startswith(_OF_A_RUNNER)]
+
+
+def _origins(project: Project, collected: Collection) -> dict[str, list[str]]:
+    given = [model.path for model in project.selection.manifest.models.values() if isinstance(model, GivenModel)]
+    exported = [record.outputs["model.pte"].sha256 for record in collected.exports.values()]
+    return {sha256: project.store.origins(sha256) for sha256 in (*map(digests.of_file, given), *exported)}
+
+
+def _index_of_project(
+    project: Project, whole: Selection, collected: Collection, include: Sequence[PathLike]
+) -> tuple[bundles.Index, dict[str, Path]]:
+    """With the files that are left out. Of the models' folders, only what an export read is looked at."""
+    manifest = project.selection.manifest
+    blobs = project.store.blobs
+    own, lock = (file.parent.resolve() / file.name for file in (manifest.path, project.resolver.lock_path))
+    named = _normal([own, *([lock] if lock.exists() else []), *_named_files(whole), *_included(include)])
+    read = {job: _normal(job.tree.root / name for name in record.files) for job, record in collected.steps if job.tree}
+    found = _normal(_files_in_named_folders(whole)).union(*read.values())
+    top = Path(os.path.commonpath([file.parent for file in named | found]))
+    secret = {path for path in found - named if privacy.is_secret(path, own.parent)}
+    index = bundles.Index(manifest=own.relative_to(top).as_posix())
+    for path in sorted((named | found) - secret):
+        file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+        index.files[path.relative_to(top).as_posix()] = file
+    for job, record in collected.steps:
+        if secret.isdisjoint(read.get(job, ())):  # Otherwise its log and its other outputs may repeat the secret.
+            index.steps.append(bundles.Step(text=record.dumps(), commit=job.commit))
+    return index, {path.relative_to(top).as_posix(): path for path in sorted(secret)}
+
+
+def _normal(paths: Iterable[Path]) -> set[Path]:
+    return {Path(os.path.normpath(path)) for path in paths}
+
+
+def _included(typed: Sequence[PathLike]) -> Iterator[Path]:
+    """A folder means all the files in it."""
+    for path in (Path(name).parent.resolve() / Path(name).name for name in typed):
+        yield from filter(Path.is_file, [path, *path.rglob("*")])
+
+
+def _named_files(whole: Selection) -> Iterator[Path]:
+    """A manifest cannot be read without them, whichever cells are selected."""
+    yield from whole.manifest.presets.user_files
+    for model in whole.manifest.models.values():
+        if isinstance(model, GivenModel):
+            yield from filter(None, [model.path, model.weights])
+        elif isinstance(model, SourceModel):
+            yield from (model.root / reference.file for reference in (model.source, model.inputs) if reference)
+        yield from filter(None, [model.assets.tokenizer])
+    for setup in whole.setups.values():
+        yield from setup.own_code.files.values()
+        if isinstance(setup.model, SourceModel):
+            yield from filter(Path.is_file, (setup.model.root / name for name in setup.extras.files))
+
+
+def _files_in_named_folders(whole: Selection) -> Iterator[Path]:
+    for model in whole.manifest.models.values():
+        if isinstance(weights := model.assets.weights, Folder):
+            yield from (weights.path / name for name in weights.files)
+    for setup in whole.setups.values():
+        if setup.hardware:
+            yield from (*setup.hardware.app.values(), *setup.hardware.overlays.values())
+
+
+def _add_tools(index: bundles.Index, project: Project, collected: Collection, recipes: list[Recipe]) -> None:
+    """What it takes to do the steps again, for a model that is changed there."""
+    from orchestrator.imaging import transfer
+
+    store = project.store
+    mirror = project.resolver.history.mirror
+    for recipe in recipes:
+        index.more.append(transfer.layer(recipe, project.machine.engine(), store))
+        record = transfer.adopt(recipe, project.machine.engine(), store)
+        assert record
+        index.steps.append(bundles.Step(text=record.dumps(), commit=recipe.commit))
+    for job, _ in collected.steps:
+        project.resolver.input_files.provide(job.step.inputs.values(), f"{job.step.kind} {job.label}")
+        index.more += job.step.inputs.values()
+    for commit in sorted(
+        {*mirror.consulted, *(source for job, _ in collected.steps for source in job.step.sources.values())}
+    ):
+        with store.scratch() as scratch:
+            tree, pack = packs.write(mirror, commit, scratch)
+            index.sources[commit] = bundles.Source(tree=tree, pack=store.blobs.add_file(pack).sha256)

@@ -1,4 +1,4 @@
-"""Lists the devices within reach, with no engine."""
+"""`devices`: lists the devices within reach, with no engine."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from orchestrator.errors import InfrastructureError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attached:
+class ListedDevice:
     """A device whose `state` is `ready` has said what it is. Any other has a `reason` and a `remedy` instead."""
 
     kind: str
@@ -33,14 +33,14 @@ class Attached:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DeviceList:
     """`notes` say why adb listed nothing."""
 
-    devices: tuple[Attached, ...]
+    devices: tuple[ListedDevice, ...]
     notes: tuple[str, ...]
 
 
-def survey(ssh: Sequence[str] = ()) -> Survey:
+def list_devices(ssh: Sequence[str] = ()) -> DeviceList:
     notes = []
     try:
         if not (phones := adb.configured().devices()):
@@ -52,14 +52,22 @@ def survey(ssh: Sequence[str] = ()) -> Survey:
     if platform.system() == "Darwin":
         found.append(_examine("mac", "this host", lambda: LocalLink(places.home())))
     found += [_examine("ssh", name, partial(SshLink, name)) for name in dict.fromkeys(ssh)]
-    return Survey(tuple(found), tuple(notes))
+    return DeviceList(tuple(found), tuple(notes))
 
 
-def _examine(kind: str, name: str, connect: Callable[[], Link]) -> Attached:
+def _examine(kind: str, name: str, connect: Callable[[], Link]) -> ListedDevice:
     try:
         with closing(connect()) as link:
             device = identity.identify(link, kind)
     except InfrastructureError as error:
         state = error.state if isinstance(error, Unusable) else "absent" if isinstance(error, Absent) else "error"
-        return Attached(kind=kind, name=name, state=state, reason=error.message, remedy=error.remedy)
-    return Attached(state="ready", **vars(device))
+        return ListedDevice(kind=kind, name=name, state=state, reason=error.message, remedy=error.remedy)
+    return ListedDevice(
+        kind=device.kind,
+        name=device.name,
+        state="ready",
+        system=device.system,
+        machine=device.machine,
+        sme2=device.sme2,
+        identity=device.identity,
+    )

@@ -31,20 +31,20 @@ _ROOM = 8 * 10**9  # What the images of one revision need while they are being b
 
 
 @dataclass(frozen=True)
-class Check:
+class HostCheck:
     name: str
     status: Status
     detail: str
     remedy: str | None = None
 
 
-def examine() -> list[Check]:
+def doctor() -> list[HostCheck]:
     with OnDemand(places.home()) as connect:
         return _checks(connect)
 
 
-def _checks(connect: OnDemand) -> list[Check]:
-    probes: dict[str, Callable[[], Check | None]] = {
+def _checks(connect: OnDemand) -> list[HostCheck]:
+    probes: dict[str, Callable[[], HostCheck | None]] = {
         "host": _host,
         "store": _store,
         "engine": lambda: _engine(connect()),
@@ -53,7 +53,7 @@ def _checks(connect: OnDemand) -> list[Check]:
         "git": _git,
         "debian": _debian,
         "wheels": _wheels,
-        "conda": lambda: Check("conda", "ok", redact(conda.channel())),
+        "conda": lambda: HostCheck("conda", "ok", redact(conda.channel())),
     }
     checks = []
     for name, probe in probes.items():
@@ -62,45 +62,47 @@ def _checks(connect: OnDemand) -> list[Check]:
                 checks.append(check)
         except (OrchestratorError, OSError) as caught:
             error = from_os_error(caught) if isinstance(caught, OSError) else caught
-            checks.append(Check(name, "missing", error.message, error.remedy))
+            checks.append(HostCheck(name, "missing", error.message, error.remedy))
     return checks
 
 
-def _host() -> Check:
+def _host() -> HostCheck:
     detail = f"{platform.system()} on {host_architecture()}, Python {platform.python_version()}"
     kernel = platform.release().lower()
     if "microsoft" not in kernel:
-        return Check("host", "ok", detail)
+        return HostCheck("host", "ok", detail)
     if "wsl2" not in kernel and "microsoft-standard" not in kernel:
         remedy = "It cannot run containers. In PowerShell: wsl --set-version DISTRIBUTION 2"
-        return Check("host", "missing", f"{detail}, under WSL 1", remedy)
-    if slow := [each for each in (places.home(), Path.cwd()) if re.match(r"/mnt/[a-z](/|$)", str(each))]:
+        return HostCheck("host", "missing", f"{detail}, under WSL 1", remedy)
+    if slow := [path for path in (places.home(), Path.cwd()) if re.match(r"/mnt/[a-z](/|$)", str(path))]:
         remedy = "Such a drive is slow, and may lose links and modes. Work under your Linux home folder."
-        return Check("host", "warning", f"{detail}, under WSL 2, with {slow[0]} on a Windows drive", remedy)
-    return Check("host", "ok", f"{detail}, under WSL 2")
+        return HostCheck("host", "warning", f"{detail}, under WSL 2, with {slow[0]} on a Windows drive", remedy)
+    return HostCheck("host", "ok", f"{detail}, under WSL 2")
 
 
-def _git() -> Check:
+def _git() -> HostCheck:
     if not shutil.which("git"):
-        return Check("git", "warning", "not installed", "Install it to work from source. Releases' wheels need none.")
-    return Check("git", "ok", git.text(Path(), "--version"))
+        return HostCheck(
+            "git", "warning", "not installed", "Install it to work from source. Releases' wheels need none."
+        )
+    return HostCheck("git", "ok", git.text(Path(), "--version"))
 
 
-def _store() -> Check:
+def _store() -> HostCheck:
     with open_store(places.home()) as store:
         free = shutil.disk_usage(store.folder).free
     detail = f"{places.home()}, with {free / 1e9:.0f} GB free"
     if free < _ROOM:
-        return Check(
+        return HostCheck(
             "store",
             "warning",
             detail,
             "A first run needs about 8 GB. Run `orchestrator store gc`, or move ORCHESTRATOR_HOME.",
         )
-    return Check("store", "ok", detail)
+    return HostCheck("store", "ok", detail)
 
 
-def _if_connected(connect: OnDemand, probe: Callable[[Engine], Check]) -> Check | None:
+def _if_connected(connect: OnDemand, probe: Callable[[Engine], HostCheck]) -> HostCheck | None:
     """The engine's own check says why there is none."""
     try:
         engine = connect()
@@ -109,53 +111,55 @@ def _if_connected(connect: OnDemand, probe: Callable[[Engine], Check]) -> Check 
     return probe(engine)
 
 
-def _size(engine: Engine) -> Check:
+def _size(engine: Engine) -> HostCheck:
     jobs = counted(limits.jobs_on(engine), "job")
     detail = (
         f"the engine has {counted(engine.cores, 'CPU')} and {seal.memory_in_words(engine.memory)}, for {jobs} at a time"
     )
     if engine.memory < seal.SMALL:
-        return Check("size", "warning", detail, seal.MEMORY_REMEDY)
-    return Check("size", "ok", detail)
+        return HostCheck("size", "warning", detail, seal.MEMORY_REMEDY)
+    return HostCheck("size", "ok", detail)
 
 
-def _emulation(engine: Engine) -> Check:
+def _emulation(engine: Engine) -> HostCheck:
     from orchestrator.engine import emulation
 
     if engine.architecture != host_architecture():
         detail = f"this Python is for {host_architecture()} and the engine is {engine.architecture}, so all is emulated"
         status: Status = "warning" if emulation.can_run(engine, host_architecture()) else "missing"
-        return Check("emulation", status, detail, "Use a Python and an engine for one architecture.")
+        return HostCheck("emulation", status, detail, "Use a Python and an engine for one architecture.")
     if engine.architecture == "amd64":
-        return Check("emulation", "ok", "none is needed")
+        return HostCheck("emulation", "ok", "none is needed")
     if emulation.can_run(engine, "amd64"):
-        return Check("emulation", "ok", "the engine runs amd64 programs, such as the Android NDK")
+        return HostCheck("emulation", "ok", "the engine runs amd64 programs, such as the Android NDK")
     detail = "the engine runs no amd64 programs. Only builds with the Android NDK need that"
-    return Check("emulation", "warning", detail, emulation.REMEDY)
+    return HostCheck("emulation", "warning", detail, emulation.REMEDY)
 
 
-def _engine(engine: Engine) -> Check:
+def _engine(engine: Engine) -> HostCheck:
     detail = f"{'rootless ' * engine.rootless}{engine.name} {engine.version} ({engine.address.origin})"
     if not engine.enforces_memory:
-        return Check(
+        return HostCheck(
             "engine",
             "warning",
             f"{detail} does not enforce memory limits",
             "Boot with cgroup v2, or use an engine that runs as root.",
         )
-    return Check("engine", "ok", detail)
+    return HostCheck("engine", "ok", detail)
 
 
-def _debian() -> Check:
+def _debian() -> HostCheck:
     if mirrors := apt_settings.configured_mirrors():
-        return Check("debian", "ok", redact(" ".join(mirrors)))
+        return HostCheck("debian", "ok", redact(" ".join(mirrors)))
     remedy = "Where that image cannot be pulled, set ORCHESTRATOR_DEBIAN_MIRROR."
-    return Check("debian", "warning", "no mirror is configured, so the official Debian image's will be used", remedy)
+    return HostCheck(
+        "debian", "warning", "no mirror is configured, so the official Debian image's will be used", remedy
+    )
 
 
-def _wheels() -> Check:
+def _wheels() -> HostCheck:
     settings = wheels.pip_settings()
-    places_ = [*settings.find_links, *settings.indexes, *filter(None, [settings.torch_index])]
-    if not places_:
-        return Check("wheels", "missing", "pip's settings name no index and no folder", "See `pip config debug`.")
-    return Check("wheels", "ok", redact(" ".join(places_)))
+    sources = [*settings.find_links, *settings.indexes, *filter(None, [settings.torch_index])]
+    if not sources:
+        return HostCheck("wheels", "missing", "pip's settings name no index and no folder", "See `pip config debug`.")
+    return HostCheck("wheels", "ok", redact(" ".join(sources)))

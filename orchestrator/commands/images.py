@@ -47,28 +47,29 @@ def push_images(
         )
     if offline:
         raise InputError("a push needs the network", "Leave out --offline.")
-    selection, slots = present(select(manifest, only, revisions, presets), "build"), limits.jobs(jobs)
+    selection = present(select(manifest, only, revisions, presets), "build")
+    slots = limits.jobs(jobs)
     with (
         open_project(selection, locked, offline, address.parse(cache, cache_read_only)) as project,
         project.store.scratch() as scratch,
     ):
         collected = collect(project, scratch, slots, lambda recipe: [*filter(dockerfile.may_be_passed_on, [recipe])])
         return drive(
-            lambda: asyncio.to_thread(tuple, (_push(each, place, project) for each in collected.images)), threads=1
+            lambda: asyncio.to_thread(tuple, (_push(recipe, place, project) for recipe in collected.images)), threads=1
         )
 
 
 def pull_images(references: Sequence[str]) -> tuple[Image, ...]:
     """Takes what `push_images` gave, and names each image as the other commands will look for it."""
-    wanted = references.split() if isinstance(references, str) else [each.strip() for each in references]
-    if not all(re.fullmatch(rf"{_PLACE}@sha256:[0-9a-f]{{64}}", each) for each in wanted):
+    names = references.split() if isinstance(references, str) else [reference.strip() for reference in references]
+    if not all(re.fullmatch(rf"{_PLACE}@sha256:[0-9a-f]{{64}}", name) for name in names):
         raise InputError(
             "an image is pulled by digest, since a tag can be moved",
             "Give HOST/PATH@sha256:..., as the push printed it.",
         )
     try:
         with OnDemand(places.home()) as engine:
-            return drive(lambda: asyncio.to_thread(tuple, (_pull(each, engine) for each in wanted)), threads=1)
+            return drive(lambda: asyncio.to_thread(tuple, (_pull(name, engine) for name in names)), threads=1)
     except OSError as error:
         raise from_os_error(error) from error
 
@@ -80,9 +81,11 @@ def _push(recipe: Recipe, place: str, project: Project) -> Image:
     if not dockerfile.may_be_passed_on(recipe):
         progress.notice(f"The image {recipe.name} is not pushed, since its licence forbids passing it on.")
         return Image(tag=recipe.tag, id=None, reference=None)
-    engine, repository = project.machine.engine(), f"{place}/{recipe.slug}"
+    engine = project.machine.engine()
+    repository = f"{place}/{recipe.slug}"
     with progress.activity(f"push image {recipe.name}"):
-        record, digest = transfer.adopt(recipe, engine, project.store), images.push(engine, recipe.tag, repository)
+        record = transfer.adopt(recipe, engine, project.store)
+        digest = images.push(engine, recipe.tag, repository)
     return Image(tag=recipe.tag, id=repack.id_of(record) if record else None, reference=f"{repository}@{digest}")
 
 

@@ -27,7 +27,9 @@ def init(folder: Path, ci: str | None = None, manifest: Path | None = None) -> t
         raise InputError("--manifest goes with --ci", "Pass --ci github or --ci gitlab.")
     if manifest and not manifest.is_file():
         raise InputError("there is no such manifest", "Check the path.", Location(manifest))
-    manifest, starter, texts = manifest or folder / _MANIFEST, places.shipped("starter"), {}
+    manifest = manifest or folder / _MANIFEST
+    starter = places.shipped("starter")
+    texts = {}
     if not (ci and manifest.is_file()):
         texts = {folder / name: (starter / name).read_text() for name in (_MANIFEST, "model.py")}
         texts[folder / "manifest.schema.json"] = json.dumps(json_schema(), indent=1) + "\n"
@@ -48,13 +50,14 @@ def init(folder: Path, ci: str | None = None, manifest: Path | None = None) -> t
 def _workflows(ci: str, folder: Path, manifest: Path) -> dict[Path, str]:
     if ci not in _WORKFLOWS:
         raise InputError(f"there are no workflows for '{ci}'", suggest(ci, _WORKFLOWS))
-    top, place = folder.resolve(), manifest.parent.resolve() / manifest.name
+    top = folder.resolve()
+    place = manifest.parent.resolve() / manifest.name
     if not place.is_relative_to(top):
         raise InputError(f"this lies outside {folder}", "Run `init` on the top of the repository.", Location(manifest))
     # Both services expand what follows a $, even in quotes.
     if "$" in (name := f"./{place.relative_to(top)}") or not name.isprintable():
         raise InputError("a workflow cannot name this file", "Rename it, with no $.", Location(manifest))
-    repository = next((each for each in (top, *top.parents) if (each / ".git").exists()), top)
+    repository = next((parent for parent in (top, *top.parents) if (parent / ".git").exists()), top)
     if repository != top:
         progress.notice(
             f"Workflows count only at the top of a repository. Run `init --ci {ci} --manifest` in {repository}."

@@ -43,10 +43,12 @@ def _facts(path: Path, store: Store) -> dict[str, Any]:
 def _history(store: Store, sha256: str) -> dict[str, Any]:
     """`made_by` ends with what made the .pte and the runner that those steps took."""
     makers = store.makers(sha256)
-    taken = {each for record, _ in makers for name, each in record.declared.get("inputs", {}).items() if name in _PAIR}
-    steps = [*makers, *(maker for each in sorted(taken) for maker in store.makers(each))]
+    taken = {
+        sha256 for record, _ in makers for name, sha256 in record.declared.get("inputs", {}).items() if name in _PAIR
+    }
+    steps = [*makers, *(maker for needed in sorted(taken) for maker in store.makers(needed))]
     if steps:
-        return {"made_by": [_step(*each) for each in steps]}
+        return {"made_by": [_step(*step) for step in steps]}
     users = [f"{record.kind} {record.label}" for record in store.mentioning(sha256) if sha256 in record.needs]
     return {"used_by": users} if users else {}
 

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from orchestrator import files, progress
 from orchestrator.analysis import tradeoffs
@@ -24,12 +24,13 @@ from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address
 
 T = TypeVar("T")
+File = TypeVar("File", Artifact, Runner)
 _SHOWN = 10
 _IMAGES = "images"
 
 
 @dataclass(frozen=True)
-class _Found:
+class _ShardResults:
     path: Path
     results: Results
     shard: Shard
@@ -47,64 +48,67 @@ def merge(
 ) -> Results:
     """Each of `shards` is a results.json, its folder, or a folder of such folders. All of one matrix must be there."""
     typed = [shards] if isinstance(shards, str | os.PathLike) else shards
-    parts = _complete([each for name in typed for each in _shards_at(Path(name))])
-    first, cells = parts[0], _in_order((each.shard.cells, each.results.cells) for each in parts)
+    parts = _complete([part for name in typed for part in _shards_at(Path(name))])
+    first = parts[0]
+    cells = _in_order((part.shard.cells, part.results.cells) for part in parts)
     shared = address.parse(cache, cache_read_only)
-    keeping = BaselineLocation.to_fill(save_baseline, shared) if save_baseline is not None else None
+    destination = BaselineLocation.to_fill(save_baseline, shared) if save_baseline is not None else None
     scope = first.shard.scope
     against = gating.baseline(baseline, cells, scope, shared, allow_no_baseline) if baseline is not None else None
     gate = against.gate(cells, first.shard.thresholds) if against else _joined_gate(parts, cells)
     folder = made_folder(Path("out", Path(first.results.manifest or "merged").stem), out)
-    if folder in {each.path.parent.resolve() for each in parts}:
+    if folder in {part.path.parent.resolve() for part in parts}:
         raise InputError("this is a shard's own folder", "Choose another --out.", Location(folder))
-    if keeping:
-        keeping.check_apart_from(folder)
+    if destination:
+        destination.check_apart_from(folder)
     if against:
         against.check_apart_from(folder)
-    moved = [(each.shard.cells, [_moved(cell, each, folder) for cell in each.results.cells]) for each in parts]
-    for each in parts:
-        _copy_files(each, folder)
+    moved = [(part.shard.cells, [_moved(cell, part, folder) for cell in part.results.cells]) for part in parts]
+    for part in parts:
+        _copy_files(part, folder)
     if against:
         against.copy_to(folder)
     results = Results(
         cells=tradeoffs.marked(_in_order(moved)),
-        comparisons=_in_order((each.shard.comparisons, each.results.comparisons) for each in parts),
-        steps=summarise(step for each in parts for step in each.results.steps),
+        comparisons=_in_order((part.shard.comparisons, part.results.comparisons) for part in parts),
+        steps=summarise(step for part in parts for step in part.results.steps),
         directory=str(folder),
         manifest=first.results.manifest,
         gate=gate,
     )
     result_files.save_results(results)
-    if keeping:
-        keeping.keep_if_good(results, scope)
+    if destination:
+        destination.keep_if_good(results, scope)
     return results
 
 
-def _shards_at(path: Path) -> Iterator[_Found]:
+def _shards_at(path: Path) -> Iterator[_ShardResults]:
     """In a folder, results that are no shard's are passed over: they may be those of an earlier merge."""
     paths = (
         [*path.glob(result_files.RESULTS), *sorted(path.glob(f"*/{result_files.RESULTS}"))] if path.is_dir() else [path]
     )
-    found = [(each, results_file.read(each)) for each in paths]
+    found = [(file, results_file.read(file)) for file in paths]
     if not any(results.shard for _, results in found):
         raise InputError("no shard's results are here", "Give what `matrix --shard I/N` wrote.", Location(path))
-    return (_Found(each, results, results.shard) for each, results in found if results.shard)
+    return (_ShardResults(file, results, results.shard) for file, results in found if results.shard)
 
 
-def _complete(found: Sequence[_Found]) -> list[_Found]:
+def _complete(found: Sequence[_ShardResults]) -> list[_ShardResults]:
     """In order. Refuses shards that are not exactly those of one matrix."""
     if not found:
         raise InputError("there is nothing to merge", "Name the shards' results.")
-    first, commits = found[0], dict[str, str]()
-    parts: dict[int, _Found] = {}
-    for each in found:
-        shard, at = each.shard, Location(each.path)
+    first = found[0]
+    commits = dict[str, str]()
+    parts: dict[int, _ShardResults] = {}
+    for part in found:
+        shard = part.shard
+        at = Location(part.path)
         if (shard.matrix, shard.count) != (first.shard.matrix, first.shard.count):
             remedy = "Run every shard with the same manifest, --only, --revision and N."
             raise InputError(f"this is a shard of another matrix than {first.path}", remedy, at)
-        if not (other := parts.setdefault(shard.index, each)).path.samefile(each.path):
+        if not (other := parts.setdefault(shard.index, part)).path.samefile(part.path):
             raise InputError(f"shard {shard.index} is in {other.path} too", "Give each shard once.", at)
-        for cell in each.results.cells:
+        for cell in part.results.cells:
             if cell.commit and (known := commits.setdefault(cell.revision, cell.commit)) != cell.commit:
                 message = f"{cell.revision} is commit {cell.commit[:12]} here, and {known[:12]} in another shard"
                 raise InputError(message, "Run `orchestrator lock` once, and give every shard that lock.", at)
@@ -116,15 +120,16 @@ def _complete(found: Sequence[_Found]) -> list[_Found]:
             f"shard {names} of {count} is missing" if lacking == 1 else f"shards {names} of {count} are missing",
             f"Run `orchestrator matrix` with --shard {missing[0]}/{count}, and give its results too.",
         )
-    for each in parts.values():
-        _check_whole(each)
-    if len({place for each in parts.values() for place in each.shard.cells}) != first.shard.total:
+    for part in parts.values():
+        _check_whole(part)
+    if len({place for part in parts.values() for place in part.shard.cells}) != first.shard.total:
         raise InputError(f"the shards do not add up to {first.shard.total} cells", "Run them again.")
     return [parts[index] for index in sorted(parts)]
 
 
-def _check_whole(part: _Found) -> None:
-    shard, results = part.shard, part.results
+def _check_whole(part: _ShardResults) -> None:
+    shard = part.shard
+    results = part.results
     counts_agree = (len(shard.cells), len(shard.comparisons)) == (len(results.cells), len(results.comparisons))
     if not (counts_agree and all(cell.experiment in shard.thresholds for cell in results.cells)):
         raise InputError("this shard has been edited or damaged", "Run it again.", Location(part.path))
@@ -135,10 +140,10 @@ def _in_order(parts: Iterable[tuple[Sequence[int], Sequence[T]]]) -> tuple[T, ..
     return tuple(placed[place] for place in sorted(placed))
 
 
-def _joined_gate(parts: Sequence[_Found], cells: Sequence[CellResult]) -> Gate | None:
-    gates = [each.results.gate for each in parts]
+def _joined_gate(parts: Sequence[_ShardResults], cells: Sequence[CellResult]) -> Gate | None:
+    gates = [part.results.gate for part in parts]
     if len({gate and (gate.sha256,) for gate in gates}) > 1:
-        raise InputError("the shards were not all held against one baseline", "Pass --baseline, to gate them afresh.")
+        raise InputError("the shards were not all compared with one baseline", "Pass --baseline, to gate them afresh.")
     if gates[0] is None:
         return None
     places = {cell.id: place for place, cell in enumerate(cells)}
@@ -147,7 +152,7 @@ def _joined_gate(parts: Sequence[_Found], cells: Sequence[CellResult]) -> Gate |
     return dataclasses.replace(gates[0], passed=all(gate.passed for gate in gates if gate), checks=tuple(checks))
 
 
-def _moved(cell: CellResult, part: _Found, folder: Path) -> CellResult:
+def _moved(cell: CellResult, part: _ShardResults, folder: Path) -> CellResult:
     """With its paths in `folder`. Reports read and write at these paths, so none may lead out of it."""
     old = part.results.directory
 
@@ -157,28 +162,30 @@ def _moved(cell: CellResult, part: _Found, folder: Path) -> CellResult:
             raise InputError(f"{path} lies outside the shard's folder", "Run the shard again.", Location(part.path))
         return str(folder / inside.relative_to(old))
 
-    held: dict[str, Any] = {
-        name: dataclasses.replace(each, path=moved(each.path))
-        for name, each in vars(cell).items()
-        if isinstance(each, Artifact | Runner) and each.path
-    }
+    def with_path(file: File | None) -> File | None:
+        return dataclasses.replace(file, path=moved(file.path)) if file and file.path else file
+
     return dataclasses.replace(
         cell,
         directory=moved(cell.directory or "") if cell.cost else cell.directory and moved(cell.directory),
         log=cell.log and moved(cell.log),
         remedy=cell.remedy and cell.remedy.replace(f"{old}/", f"{folder}/"),
-        **held,
+        pte=with_path(cell.pte),
+        weights=with_path(cell.weights),
+        bundle=with_path(cell.bundle),
+        runner=with_path(cell.runner),
     )
 
 
-def _copy_files(part: _Found, folder: Path) -> None:
+def _copy_files(part: _ShardResults, folder: Path) -> None:
     """The folder of each of its revisions and that of its images, with no links."""
-    here, old = part.path.parent, part.results.directory
+    here = part.path.parent
+    old = part.results.directory
     own = [Path(os.path.normpath(cell.directory)).relative_to(old) for cell in part.results.cells if cell.directory]
-    for each in own:
-        result_files.clear_cell(folder / each)
+    for place in own:
+        result_files.clear_cell(folder / place)
     provenance = [_IMAGES] if (here / _IMAGES).is_dir() else []
-    for top in [*sorted({each.parts[0] for each in own if each.parts}), *provenance]:
+    for top in [*sorted({place.parts[0] for place in own if place.parts}), *provenance]:
         if (here / top).is_symlink() or not (here / top).is_dir():
             progress.notice(f"Shard {part.shard.index} came without its folder {top}, so its traces and logs are lost.")
             continue

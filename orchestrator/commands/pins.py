@@ -27,7 +27,7 @@ def pins(revision: str, *, source: PathLike | None = None, offline: bool = False
     def read(history: History) -> Pinned:
         history.reach = "resolve"
         tree = history.tree_of(name, meant, url)
-        found = {each: value for each in pinned.NAMES if (value := pinned.pin(tree, each))}
+        found = {key: value for key in pinned.NAMES if (value := pinned.pin(tree, key))}
         try:
             if "xnnpack" in found and (download := pinned.kleidiai(tree.submodule(pinned.XNNPACK))):
                 found["kleidiai"] = download.version

@@ -13,7 +13,7 @@ from orchestrator.store.local import open_store
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class StoredStep:
     kind: str
     key: str
     label: str
@@ -23,11 +23,11 @@ class Entry:
     outputs: dict[str, str]
 
 
-def listing() -> list[Entry]:
+def listing() -> list[StoredStep]:
     with open_store(places.home()) as store:
         commits = store.commits_by_key()
         entries = [
-            Entry(
+            StoredStep(
                 kind=record.kind,
                 key=record.key,
                 label=record.label,
@@ -40,7 +40,7 @@ def listing() -> list[Entry]:
             )
             for record in store.records()
         ]
-    return sorted(entries, key=lambda each: (each.commits, each.kind, each.label))
+    return sorted(entries, key=lambda entry: (entry.commits, entry.kind, entry.label))
 
 
 def check(repair: bool) -> list[upkeep.Problem]:

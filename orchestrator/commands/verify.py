@@ -32,7 +32,8 @@ from orchestrator.store import address
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.records import Record
 
-_RESULTS, _DIFFERENCES = "verify.json", "differences"
+_RESULTS = "verify.json"
+_DIFFERENCES = "differences"
 _ETRECORD = "model.etrecord"
 _UNREPEATABLE = {
     "log": "not compared: it holds times",
@@ -57,17 +58,18 @@ def verify(
     images: bool = True,
 ) -> Verification:
     """The first build is the one that `matrix` would use, from the store or the cache. The second is never stored."""
-    selection, slots = present(select(manifest, only, revisions, presets), "build", accept_eula), limits.jobs(jobs)
+    selection = present(select(manifest, only, revisions, presets), "build", accept_eula)
+    slots = limits.jobs(jobs)
     with open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project:
         folder = own_folder(out, selection, "verify")
         files.remove(folder / _RESULTS)
         files.remove(folder / _DIFFERENCES)
         first = collect(project, folder, slots, Recipe.lineage if images else lambda _: [], accept_eula)
-        recipes = distinct(each for recipe in first.images for each in recipe.lineage()) if images else []
+        recipes = distinct(layer for recipe in first.images for layer in recipe.lineage()) if images else []
 
         async def again() -> list[Verified]:
             second = SecondBuild(project, Slots(slots, limits.shared_memory()), folder / _DIFFERENCES)
-            return await asyncio.gather(*map(second.image, recipes), *(second.step(*each) for each in first.steps))
+            return await asyncio.gather(*map(second.image, recipes), *(second.step(*step) for step in first.steps))
 
         verification = Verification(steps=tuple(drive(again, slots + SPARE_THREADS)), directory=str(folder))
         files.write_text(folder / _RESULTS, json.dumps(dataclasses.asdict(verification), indent=1) + "\n")
@@ -78,7 +80,10 @@ class SecondBuild:
     """Each part is built on the first build of those below it, so a difference shows only where it arises."""
 
     def __init__(self, project: Project, slots: Slots, folder: Path) -> None:
-        self._project, self._store, self._slots, self._folder = project, project.store, slots, folder
+        self._project = project
+        self._store = project.store
+        self._slots = slots
+        self._folder = folder
         self._executor = LocalExecutor(project.machine, project.resolver.catalogue, slots, [])
 
     async def image(self, recipe: Recipe) -> Verified:
@@ -132,7 +137,8 @@ class SecondBuild:
     def _compare_image(self, recipe: Recipe) -> list[Difference]:
         from orchestrator.imaging import builder, transfer
 
-        engine, store = self._project.machine.engine(), self._store
+        engine = self._project.machine.engine()
+        store = self._store
         with (
             locks.host_shared(),
             progress.activity(f"image {recipe.name} again"),
@@ -170,8 +176,8 @@ class SecondBuild:
 def _places(name: str, first: str, second: str, blobs: Blobs) -> list[str]:
     if name != _ETRECORD:
         return differences.places(blobs.path(first), blobs.path(second))
-    was, now = (read_etrecord(blobs.path(each)) for each in (first, second))
-    return [f"the instructions of method {each}" for each in was | now if was.get(each) != now.get(each)]
+    was, now = (read_etrecord(blobs.path(sha256)) for sha256 in (first, second))
+    return [f"the instructions of method {method}" for method in was | now if was.get(method) != now.get(method)]
 
 
 def _only_in(first: bool) -> str:

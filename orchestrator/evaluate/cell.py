@@ -11,7 +11,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from orchestrator.analysis import budgets
+from orchestrator.analysis import metrics
 from orchestrator.devices.bench import Bench
 from orchestrator.errors import Failure, OrchestratorError, from_os_error
 from orchestrator.evaluate import output_check, result_files
@@ -219,8 +219,8 @@ class CellRun:
         )
 
     def _check_budgets(self, is_over: bool = False) -> None:
-        if self.result.reason is None and (reason := budgets.breach(self.result, self.setup.budgets, is_over)):
-            raise Failure(reason, budgets.REMEDY)
+        if self.result.reason is None and (reason := metrics.over_budget(self.result, self.setup.budgets, is_over)):
+            raise Failure(reason, metrics.BUDGET_REMEDY)
 
     def _save(self) -> None:
         self.is_going = False

@@ -1,20 +1,21 @@
-"""A bisect's answer in words, for the terminal and the bug report alike."""
+"""A bisect's answer: as lines for the terminal, as a plot, and as a bug report in Markdown that needs no other file."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 
+from orchestrator import __version__
 from orchestrator.analysis import tables
-from orchestrator.report import plot
-from orchestrator.report.text import counted, printable
+from orchestrator.report.markdown import bullets, fenced, inert, section, table
+from orchestrator.report.page import percent
+from orchestrator.report.text import Line, counted, printable
 from orchestrator.results import Change
 from orchestrator.results.bisection import Bisection, Crossing, Side, Tested
 
-Line = tuple[str, str | None]
-
-REPORT = "bug-report.md"
+REPORT_FILE = "bug-report.md"
 _MOST_FILES = 20
 _SIDES: dict[Side, str] = {
     "export": "The export changed.",
@@ -24,22 +25,31 @@ _SIDES: dict[Side, str] = {
     "unknown": "Crossing the export and the runtime does not tell which of them changed.",
 }
 
+PLOT_FILE = "plot.svg"
+_BAR = 20
+_ROW = 22
+_TOP = 56
+_LEFT = 130
+_WIDTH = 330
 
-def short(revision: str) -> str:
+_LONGEST_FILE = 10_000
+
+
+def short_revision(revision: str) -> str:
     return revision[:12] if re.fullmatch(r"[0-9a-f]{40}", revision) else revision
 
 
 def blamed(found: Bisection) -> Iterator[str]:
-    for each in found.blamed:
-        about = ", ".join(filter(None, [each.author, each.date]))
-        yield f"{each.commit or ''} {each.title or each.revision}".strip() + f" ({about})" * bool(about)
+    for revision in found.blamed:
+        about = ", ".join(filter(None, [revision.author, revision.date]))
+        yield f"{revision.commit or ''} {revision.title or revision.revision}".strip() + f" ({about})" * bool(about)
 
 
 def headline(found: Bisection) -> str:
     noun = "release" if found.narrow else "commit"
     what = f"first {noun} that behaves like the {'good' if found.reverse else 'bad'} end"
     if found.first:
-        return f"{short(found.first)} is the {what}"
+        return f"{short_revision(found.first)} is the {what}"
     return f"One of {counted(len(found.suspects), noun)} is the {what}"
 
 
@@ -53,9 +63,9 @@ def explanation(found: Bisection) -> Iterator[str]:
 
 def boundary(found: Bisection) -> list[list[str]]:
     """What was seen just before the change, and just after."""
-    tested = {each.revision: each for each in found.tested}
+    tested = {test.revision: test for test in found.tested}
     sides = {"Before": found.parent, "After": found.blamed[-1].revision}
-    return [[label, short(name), seen(tested[name])] for label, name in sides.items() if name]
+    return [[label, short_revision(name), seen(tested[name])] for label, name in sides.items() if name]
 
 
 def seen(test: Tested | Crossing) -> str:
@@ -63,12 +73,18 @@ def seen(test: Tested | Crossing) -> str:
 
 
 def crossings(found: Bisection) -> list[list[str]]:
-    return [[short(each.exported_by), short(each.run_by), each.verdict, seen(each)] for each in found.crossings]
+    return [
+        [short_revision(crossing.exported_by), short_revision(crossing.run_by), crossing.verdict, seen(crossing)]
+        for crossing in found.crossings
+    ]
 
 
 def changes(found: Bisection) -> dict[str, list[list[str]]]:
     def rows(some: Sequence[Change]) -> list[list[str]]:
-        return [[each.input, short(each.before or "none"), short(each.after or "none")] for each in some]
+        return [
+            [change.input, short_revision(change.before or "none"), short_revision(change.after or "none")]
+            for change in some
+        ]
 
     kinds = {"Pins": found.pins, "Submodules": found.submodules, "Operators": found.operators}
     return {title: rows(some) for title, some in kinds.items() if some}
@@ -81,19 +97,24 @@ def files(found: Bisection) -> list[str]:
 
 def history(found: Bisection) -> list[list[str]]:
     """The tests in the history's order. If there is a metric, its bars make a plot."""
-    tested = plot.in_order(found)
+    tested = _in_order(found)
     return [
-        [short(each.revision), each.verdict, *filter(None, [bar]), seen(each) + f" [{each.role}]" * bool(each.role)]
-        for each, bar in zip(tested, plot.bars(tested), strict=True)
+        [
+            short_revision(test.revision),
+            test.verdict,
+            *filter(None, [bar]),
+            seen(test) + f" [{test.role}]" * bool(test.role),
+        ]
+        for test, bar in zip(tested, _bars(tested), strict=True)
     ]
 
 
 def caveats(found: Bisection) -> list[str]:
-    said = " ".join([found.unit or "", *(each.after or "" for each in found.operators)])
+    units = " ".join([found.unit or "", *(change.after or "" for change in found.operators)])
     applies = {
-        tables.NOT_LATENCY: "emulated" in said,
-        "An estimated figure comes from a model of the hardware, not from a run.": "estimated" in said,
-        "Each time was taken in turns with the slower end, and is scaled to that end's.": "measured" in said,
+        tables.NOT_LATENCY: "emulated instructions" in units,
+        tables.NOT_A_RUN: "estimated" in units,
+        "Each time was taken in turns with the slower end, and is scaled to that end's.": "measured ms" in units,
     }
     return [*found.notes, *(text for text, needed in applies.items() if needed)]
 
@@ -110,7 +131,7 @@ def lines(found: Bisection) -> Iterator[Line]:
         yield from _block(title, [[name, before, "->", after] for name, before, after in rows])
     yield from _block("Changed files that a step read", [[name] for name in files(found)])
     yield from ((text, "yellow") for text in caveats(found))
-    yield f"A bug report is in {Path(found.directory, REPORT)}", None
+    yield f"A bug report is in {Path(found.directory, REPORT_FILE)}", None
     if found.narrow:
         yield "To narrow this to a commit:", None
         yield f"  {found.narrow}", "bold"
@@ -122,3 +143,89 @@ def _block(title: str, rows: Sequence[Sequence[str]]) -> Iterator[Line]:
         plain = [[printable(text).replace("\n", " ") for text in row] for row in rows]
         yield from ((f"  {line}", None) for line in tables.columns(plain, "<" * len(rows[0])))
         yield "", None
+
+
+def _in_order(found: Bisection) -> list[Tested]:
+    return sorted(found.tested, key=lambda test: test.position)
+
+
+def _bars(tested: Sequence[Tested]) -> list[str]:
+    """They run from the least value to the greatest, and are empty if there is no metric."""
+    if not (places := _places(tested)):
+        return [""] * len(tested)
+    return [" " if at is None else "█" * (1 + round(at * (_BAR - 1) / 100)) for at in places]
+
+
+def plot(found: Bisection) -> str | None:
+    """One row a revision, oldest first, so that names and figures need no turning."""
+    import jinja2
+
+    if not (places := _places(tested := _in_order(found))):
+        return None
+    blamed = {revision.revision for revision in found.blamed}
+    rows = [
+        {
+            "test": test,
+            "x": None if at is None else round(_LEFT + at * _WIDTH / 100, 1),
+            "y": _TOP + index * _ROW,
+            "is_blamed": test.revision in blamed,
+        }
+        for index, (test, at) in enumerate(zip(tested, places, strict=True))
+    ]
+    template = resources.files("orchestrator.report").joinpath("assets/plot.svg.j2").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+    )
+    layout = {"left": _LEFT, "right": _LEFT + _WIDTH, "height": _TOP + len(rows) * _ROW, "row": _ROW}
+    return environment.from_string(template).render(found=found, rows=rows, **layout) + "\n"
+
+
+def _places(tested: Sequence[Tested]) -> list[float | None]:
+    if not (values := [test.value for test in tested if test.value is not None]):
+        return []
+    low, span = min(values), max(values) - min(values)
+    return [None if test.value is None else percent(test.value - low, span) for test in tested]
+
+
+def bug_report(found: Bisection, quoted: Mapping[str, str]) -> str:
+    """`quoted` has the files that the commands need, by name."""
+    crossed = crossings(found)
+    tested = history(found)
+    blocks = [
+        f"# {inert(found.question)} of {inert(found.cell)}: {headline(found)}",
+        *bullets(list(blamed(found))),
+        " ".join(explanation(found)),
+        table(["", "Revision", "Seen"], boundary(found), "<<<"),
+        *section("Deliberate mismatches", _tables(["Export of", "Runner of", "Behaves like", "Seen"], crossed)),
+        *(
+            block
+            for title, rows in changes(found).items()
+            for block in section(title, _tables(["Name", "Before", "After"], rows))
+        ),
+        *section("Changed files that a step read", bullets(files(found))),
+        *section("Revisions tested", [fenced("\n".join(tables.columns(tested, "<" * len(tested[0]))), "text")]),
+        *section("Notes", bullets(caveats(found))),
+        *section("To reproduce", list(_reproduction(found, quoted))),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _reproduction(found: Bisection, quoted: Mapping[str, str]) -> Iterator[str]:
+    yield f"With orchestrator {__version__}:"
+    yield fenced("\n".join(found.commands), "sh")
+    if found.narrow:
+        yield "To narrow it to a commit:"
+        yield fenced(found.narrow, "sh")
+    for name, text in quoted.items():
+        if len(text) > _LONGEST_FILE:
+            yield f"{inert(name)} is too long to quote."
+        else:
+            yield f"{inert(name)}:"
+            yield fenced(text.expandtabs().strip("\n"), "python" if name.endswith(".py") else "yaml")
+
+
+def _tables(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    return [table(header, rows, "<" * len(header))] if rows else []

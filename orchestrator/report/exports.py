@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrator.analysis import tables, tradeoffs
+from orchestrator.analysis.metrics import model_size
 from orchestrator.report.text import counted
 from orchestrator.results import CellResult
 from orchestrator.results.exports import PlannedTensor, Share
@@ -15,7 +16,7 @@ _MOST_OPERATORS = 8
 
 
 @dataclass(frozen=True)
-class Table:
+class ExportTable:
     """The first row is the header. `align` has `<` or `>` for each column. One that is `brief` suits a terminal."""
 
     title: str
@@ -25,7 +26,7 @@ class Table:
     note: str = ""
 
 
-def all_of(cells: Sequence[CellResult]) -> list[Table]:
+def all_of(cells: Sequence[CellResult]) -> list[ExportTable]:
     programs = list({cell.pte.path: cell for cell in reversed(cells) if cell.pte}.values())[::-1]
     return [
         *map(_tradeoffs, tradeoffs.rivals(cells)),
@@ -40,7 +41,7 @@ def _program(cell: CellResult) -> str:
     return f"{cell.revision}/{cell.model}/{cell.export}"
 
 
-def _tradeoffs(group: Sequence[CellResult]) -> Table:
+def _tradeoffs(group: Sequence[CellResult]) -> ExportTable:
     first = group[0]
     assert first.cost
     metric = first.score.name if first.score else None
@@ -50,52 +51,59 @@ def _tradeoffs(group: Sequence[CellResult]) -> Table:
         rows.append(
             [
                 cell.export,
-                f"{tradeoffs.size(cell):,}",
+                f"{model_size(cell):,}",
                 tables.amount(cell.cost.median, cell.cost.unit) + " (cached)" * cell.cost.cached,
-                "exact" if cell.max_error == 0 else "-" if cell.sqnr is None else f"{cell.sqnr:.1f} dB",
+                _sqnr(cell),
                 *([f"{cell.score.value:.4g}" if cell.score else "-"] if metric else []),
-                "; ".join(filter(None, (unbeaten(cell), tables.qualifier(cell)))),
+                "; ".join(filter(None, (_recommendation(cell), tables.qualifier(cell)))),
             ]
         )
     if first.score and first.score.eager is not None:
         rows.append(["(the eager model)", "", "", "", f"{first.score.eager:.4g}", ""])
     title = f"Exports of {first.revision}/{first.model} on {first.experiment}/t{first.threads}"
     note = tables.NOT_A_RANKING if first.cost.unit == "instructions" else ""
-    return Table(title, rows, "<>>>" + ">" * bool(metric) + "<", note=note)
+    return ExportTable(title, rows, "<>>>" + ">" * bool(metric) + "<", note=note)
 
 
-def unbeaten(cell: CellResult) -> str:
-    """The mark of an export that no other beats. Unless the cost is a time, it says what was counted."""
+def _sqnr(cell: CellResult) -> str:
+    if cell.max_error == 0:
+        return "exact"
+    return "-" if cell.sqnr is None else f"{cell.sqnr:.1f} dB"
+
+
+def _recommendation(cell: CellResult) -> str:
+    """For an export that no other improves on. Unless the cost is a time, it says what was counted."""
     if not (cell.unbeaten and cell.cost):
         return ""
-    return "unbeaten" if cell.cost.unit == "ms" else f"unbeaten, by {tables.measure(cell.cost)}"
+    return "best trade-off" if cell.cost.unit == "ms" else f"best trade-off, by {tables.measure(cell.cost)}"
 
 
-def _cases(cell: CellResult) -> Table:
-    shown = sorted(cell.cases, key=lambda each: each.fault is None)[:_MOST_CASES]
+def _cases(cell: CellResult) -> ExportTable:
+    shown = sorted(cell.cases, key=lambda case: case.fault is None)[:_MOST_CASES]
     rows = [
-        [each.method, each.name, "-" if each.max_error is None else f"{each.max_error:.2g}", each.fault or "passed"]
-        for each in shown
+        [case.method, case.name, "-" if case.max_error is None else f"{case.max_error:.2g}", case.fault or "passed"]
+        for case in shown
     ]
     if rest := len(cell.cases) - len(shown):
         rows.append(["", f"{rest:,} more in results.json", "", ""])
     is_brief = any(case.fault for case in cell.cases)  # That every case passed is no news.
     title = f"{cell.id} was checked on {counted(len(cell.cases), 'case')}"
-    return Table(title, [["method", "inputs", "max error", ""], *rows], "<<><", is_brief)
+    return ExportTable(title, [["method", "inputs", "max error", ""], *rows], "<<><", is_brief)
 
 
-def _delegation(cell: CellResult) -> Table:
+def _delegation(cell: CellResult) -> ExportTable:
     rows = [
         [
-            each.backend or "fell back",
-            str(each.partitions or "-"),
-            f"{sum(each.operators.values()):,}",
-            _operators(each),
+            share.backend or "fell back",
+            str(share.partitions or "-"),
+            f"{sum(share.operators.values()):,}",
+            _operators(share),
         ]
-        for each in cell.delegation
+        for share in cell.delegation
     ]
-    is_brief = len(cell.delegation) > 1 or cell.target == "export"
-    return Table(
+    was_only_exported = cell.status == "passed" and not (cell.runner or cell.log)
+    is_brief = len(cell.delegation) > 1 or was_only_exported
+    return ExportTable(
         f"What ran where in {_program(cell)}", [["backend", "partitions", "operators", ""], *rows], "<>><", is_brief
     )
 
@@ -106,27 +114,28 @@ def _operators(share: Share) -> str:
     return ", ".join(names) + f" and {len(ranked) - len(names)} more kinds" * (len(ranked) > len(names))
 
 
-def _memory(programs: Sequence[CellResult]) -> Iterator[Table]:
+def _memory(programs: Sequence[CellResult]) -> Iterator[ExportTable]:
     rows = [
         [_program(cell), arena.method, str(arena.id), f"{arena.size:,}", "; ".join(map(_tensor, arena.largest[:3]))]
         for cell in programs
         for arena in cell.arenas
     ]
     if rows:
-        is_brief = any("planned_memory" in (cell.reason or "") for cell in programs)
+        # A cell that failed with no log was refused before its run, as one over its budget is.
+        is_brief = any(cell.status == "failed" and not cell.log for cell in programs)
         header = ["program", "method", "arena", "bytes", "largest tensors"]
-        yield Table("Planned memory", [header, *rows], "<<>><", is_brief)
+        yield ExportTable("Planned memory", [header, *rows], "<<>><", is_brief)
 
 
 def _tensor(tensor: PlannedTensor) -> str:
     return f"{tensor.size:,} {tensor.dtype}{list(tensor.shape)} ({tensor.origin})"
 
 
-def _savings(cells: Sequence[CellResult]) -> Iterator[Table]:
+def _savings(cells: Sequence[CellResult]) -> Iterator[ExportTable]:
     rows = {
         runner.path: [f"{cell.revision}/{cell.experiment}", f"{runner.stripped_size:,}", f"{runner.saved_size:,}"]
         for cell in cells
         if (runner := cell.runner) and runner.saved_size is not None and runner.stripped_size
     }
     if rows:
-        yield Table("Selective builds", [["runner", "stripped bytes", "bytes saved"], *rows.values()], "<>>")
+        yield ExportTable("Selective builds", [["runner", "stripped bytes", "bytes saved"], *rows.values()], "<>>")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from orchestrator.analysis.metrics import METRICS
 from orchestrator.analysis.tables import with_unit
 from orchestrator.report.text import counted
 from orchestrator.results import Results
@@ -18,7 +19,7 @@ _ACCEPT = "To accept a loss of coverage, list the cell in the gate's `waive_cove
 def headline(gate: Gate) -> str:
     if gate.sha256 is None:
         return f"Nothing was gated: there is no baseline {gate.baseline} yet."
-    verdicts = Counter(each.verdict for each in gate.checks)
+    verdicts = Counter(check.verdict for check in gate.checks)
     if set(verdicts) <= {"not compared"}:
         return f"Nothing was gated: no cell could be compared with {gate.baseline}."
     counts = ", ".join(f"{verdicts[verdict]:,} {word}" for verdict, word in _COUNTED.items() if verdicts[verdict])
@@ -30,12 +31,14 @@ def rows(results: Results) -> list[tuple[str, ...]]:
     """For each check that moved, the regressions first, under HEADER."""
     assert results.gate
     cached = {cell.id for cell in results.cells if cell.cost and cell.cost.cached}
-    moved = [*results.gate.regressions, *(each for each in results.gate.checks if each.verdict == "improved")]
+    moved = [*results.gate.regressions, *(check for check in results.gate.checks if check.verdict == "improved")]
     found: list[tuple[str, ...]] = []
-    for each in moved:
-        before, after = _values(each)
-        after += " (cached)" * (each.metric == "cost" and each.cell in cached)
-        found.append((each.cell, each.metric, before, after, f"{_change(each)} {each.verdict}".strip(), _allowed(each)))
+    for check in moved:
+        before, after = _values(check)
+        after += " (cached)" * (check.metric == "cost" and check.cell in cached)
+        found.append(
+            (check.cell, check.metric, before, after, f"{_change(check)} {check.verdict}".strip(), _allowed(check))
+        )
     return found
 
 
@@ -46,7 +49,7 @@ def regression(check: Check) -> str:
     if check.metric == "coverage":
         return f"{check.cell}: {check.reason}"
     change = f"{_change(check)}, " * bool(check.before)
-    moved = "fell" if check.metric == "score" else "rose"
+    moved = "fell" if METRICS[check.metric].higher_is_better else "rose"
     return f"{check.cell}: {check.metric} {moved} from {before} to {after} ({change}where {_allowed(check)} is allowed)"
 
 
@@ -94,5 +97,5 @@ def _change(check: Check) -> str:
 def _allowed(check: Check) -> str:
     if check.threshold is None:
         return "-"
-    sign = "-" if check.metric == "score" else "+"
+    sign = "-" if METRICS[check.metric].higher_is_better else "+"
     return f"{sign}{check.threshold * 100:g}%"

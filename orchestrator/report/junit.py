@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from orchestrator.analysis import tables
-from orchestrator.report import gate, logs, wording
+from orchestrator.report import gate, wording
 from orchestrator.report.text import printable
 from orchestrator.results import CellResult, Results
 from orchestrator.results.gate import Gate
@@ -19,11 +19,11 @@ _LOG_LINES = 60
 def render(results: Results) -> str:
     cells = {cell.id: cell for cell in results.cells}
     ratios: dict[str, list[str]] = defaultdict(list)
-    for each in results.comparisons:
-        costs = [cost for side in (each.baseline, each.candidate) if (cost := cells[side].cost)]
-        ratios[each.candidate] += [
-            f"{tables.outcome(each, costs[0].unit)} vs {each.baseline}, in {wording.label(*costs)}",
-            *tables.comparison_notes(each, costs[0].unit),
+    for pair in results.comparisons:
+        costs = [cost for side in (pair.baseline, pair.candidate) if (cost := cells[side].cost)]
+        ratios[pair.candidate] += [
+            f"{tables.outcome(pair, costs[0].unit)} vs {pair.baseline}, in {wording.label(*costs)}",
+            *tables.comparison_notes(pair, costs[0].unit),
         ]
     revisions: dict[str, list[CellResult]] = defaultdict(list)
     for cell in results.cells:
@@ -50,7 +50,7 @@ def _case(suite: Element, cell: CellResult, ratios: Sequence[str]) -> None:
         if value is not None:
             _add(properties, "property", name=name, value=str(value))
     if cell.status != "passed":
-        details = (cell.reason, cell.remedy, logs.tail(cell, _LOG_LINES))
+        details = (cell.reason, cell.remedy, wording.log_tail(cell, _LOG_LINES))
         _add(case, _TAGS[cell.status], "\n\n".join(filter(None, details)), message=cell.reason or cell.status)
     kernels = [f"Kernels: {', '.join(cell.kernels)}"] if cell.kernels else []
     origin = (f"{name}: {value}" for name, value in wording.origin(cell))
@@ -58,18 +58,18 @@ def _case(suite: Element, cell: CellResult, ratios: Sequence[str]) -> None:
     _add(case, "system-out", "\n".join([*lines, *kernels, *origin]))
 
 
-def _gate(root: Element, held: Gate) -> None:
+def _gate(root: Element, outcome: Gate) -> None:
     """A failed test for each regression, or else one that passed. A cell that failed has its own."""
-    risen = [each for each in held.regressions if each.metric != "outcome"]
+    risen = [check for check in outcome.regressions if check.metric != "outcome"]
     counts = {"tests": len(risen) or 1, "failures": len(risen), "errors": 0, "skipped": 0}
     suite = _add(root, "testsuite", name="gate", **{name: str(count) for name, count in counts.items()})
     for name, count in counts.items():
         root.set(name, str(int(root.attrib[name]) + count))
-    for each in risen:
-        case = _add(suite, "testcase", classname="gate", name=f"{each.cell} {each.metric}")
-        _add(case, "failure", gate.regression(each), message=gate.regression(each))
+    for check in risen:
+        case = _add(suite, "testcase", classname="gate", name=f"{check.cell} {check.metric}")
+        _add(case, "failure", gate.regression(check), message=gate.regression(check))
     if not risen:
-        _add(_add(suite, "testcase", classname="gate", name="figures"), "system-out", gate.headline(held))
+        _add(_add(suite, "testcase", classname="gate", name="figures"), "system-out", gate.headline(outcome))
 
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, object]]:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from orchestrator import progress
 from orchestrator.progress import Activity
-from orchestrator.report import folding
 from orchestrator.report.text import printable, reader_may_leave, size
 
 if TYPE_CHECKING:
@@ -22,9 +24,57 @@ if TYPE_CHECKING:
     from orchestrator.results import Results
 
 
-def _ended(activity: Activity) -> str:
+class CiService(Protocol):
+    """How a CI service folds part of a log."""
+
+    def start(self, title: str) -> str: ...
+
+    def end(self) -> str: ...
+
+
+class GitHub:
+    def start(self, title: str) -> str:
+        return f"::group::{_data(title)}"
+
+    def end(self) -> str:
+        return "::endgroup::"
+
+    def error(self, title: str, text: str) -> str:
+        return f"::error title={title}::{_data(text)}"
+
+
+class GitLab:
+    _numbers = itertools.count(1)
+
+    def start(self, title: str) -> str:
+        self._name = f"orchestrator_{os.getpid()}_{next(self._numbers)}"
+        header = " ".join(printable(title).splitlines())
+        return f"\x1b[0Ksection_start:{time.time():.0f}:{self._name}[collapsed=true]\r\x1b[0K{header}"
+
+    def end(self) -> str:
+        return f"\x1b[0Ksection_end:{time.time():.0f}:{self._name}\r\x1b[0K"
+
+
+def ci_service() -> CiService | None:
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        return GitHub()
+    return GitLab() if os.environ.get("GITLAB_CI") == "true" else None
+
+
+def inert(text: str) -> str:
+    """GitHub obeys commands in whatever a job prints, and a model's messages and logs are printed."""
+    if not isinstance(ci_service(), GitHub):
+        return text
+    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", text).replace("##[", "## [")
+
+
+def _data(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A")
+
+
+def _finished(activity: Activity) -> str:
     amount = f"{size(activity.done_bytes)}, " if activity.done_bytes else ""
-    return f"{'ended' if activity.failed else 'done':5}  {printable(activity.label)} ({amount}{activity.seconds:.1f} s)"
+    return f"{'failed' if activity.failed else 'done':6} {printable(activity.label)} ({amount}{activity.seconds:.1f} s)"
 
 
 class _Lines(progress.Listener):
@@ -35,7 +85,7 @@ class _Lines(progress.Listener):
         self._say(f"start  {printable(activity.label)}")
 
     def finished(self, activity: Activity) -> None:
-        self._say(_ended(activity))
+        self._say(_finished(activity))
 
     def notice(self, text: str) -> None:
         self._say(f"note   {printable(text)}")
@@ -48,12 +98,13 @@ class _Lines(progress.Listener):
 class _Folded(_Lines):
     """Steps run side by side, so they share a fold. It ends for a notice, which must be seen, and for the answer."""
 
-    def __init__(self, service: folding.Service) -> None:
+    def __init__(self, service: CiService) -> None:
         super().__init__()
-        self._service, self._is_open = service, False
+        self._service = service
+        self._is_open = False
 
     def notice(self, text: str) -> None:
-        self.unfold(folding.inert(f"note   {printable(text)}"))
+        self.unfold(inert(f"note   {printable(text)}"))
 
     def unfold(self, *lines: str) -> None:
         with self._lock:
@@ -62,7 +113,7 @@ class _Folded(_Lines):
 
     def _say(self, line: str) -> None:
         with self._lock:
-            _print(*([] if self._is_open else [self._service.start("Steps")]), folding.inert(line))
+            _print(*([] if self._is_open else [self._service.start("Steps")]), inert(line))
             self._is_open = True
 
 
@@ -93,7 +144,7 @@ class _Live(progress.Listener):
     def finished(self, activity: Activity) -> None:
         with self._lock:
             self._active.remove(activity)
-            self._say(_ended(activity), "red" if activity.failed else "dim")
+            self._say(_finished(activity), "red" if activity.failed else "dim")
             if not self._active:  # The terminal is free again, for a shell or for the results.
                 self.live.stop()
 
@@ -109,12 +160,12 @@ class _Live(progress.Listener):
         from rich.text import Text
 
         table = Table.grid(padding=(0, 1))
-        for each in list(self._active):
-            row: list[RenderableType] = [self._spinner, Text(printable(each.label)), f"{each.seconds:.0f} s"]
-            if each.total_bytes:
+        for activity in list(self._active):
+            row: list[RenderableType] = [self._spinner, Text(printable(activity.label)), f"{activity.seconds:.0f} s"]
+            if activity.total_bytes:
                 row += [
-                    ProgressBar(each.total_bytes, each.done_bytes, 20),
-                    f"{size(each.done_bytes)} of {size(each.total_bytes)}",
+                    ProgressBar(activity.total_bytes, activity.done_bytes, 20),
+                    f"{size(activity.done_bytes)} of {size(activity.total_bytes)}",
                 ]
             table.add_row(*row)
         return table
@@ -125,8 +176,14 @@ _folded: ContextVar[_Folded | None] = ContextVar("folded", default=None)
 
 @contextmanager
 def shown() -> Iterator[None]:
-    service = folding.service()
-    listener = _Folded(service) if service else _Live() if sys.stderr.isatty() else _Lines()
+    service = ci_service()
+    listener: progress.Listener
+    if service:
+        listener = _Folded(service)
+    elif sys.stderr.isatty():
+        listener = _Live()
+    else:
+        listener = _Lines()
     token = _folded.set(listener if isinstance(listener, _Folded) else None)
     try:
         with progress.reported_to(listener):
@@ -146,10 +203,10 @@ def unfold(*lines: str) -> None:
 
 def tell_ci(results: Results) -> None:
     """Folds the failures' logs into the job's own. The summary of a shard is left to `merge`."""
-    from orchestrator.report import job_log, markdown
+    from orchestrator.report import markdown, summary
 
-    if service := folding.service():
-        unfold(*job_log.lines(results, service))
+    if service := ci_service():
+        unfold(*summary.job_log(results, service))
     if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and not results.shard:
         try:
             with Path(page).open("a", encoding="utf-8") as file:

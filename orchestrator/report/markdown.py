@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import gate, generations, logs, wording
+from orchestrator.report import gate, wording
 from orchestrator.report.text import counted, printable, size
 from orchestrator.results import CellResult, Results
 
@@ -34,7 +34,8 @@ def brief(results: Results) -> str:
     faults += [f"{cell.id} {tables.status(cell)}" for cell in qualified]
     head = [f"## ExecuTorch: {verdict}", _tally(results), *_gate(results, _BRIEF_ROWS), *_some(faults, _BRIEF_ROWS)]
     folded = "\n\n".join(["<details><summary>All results</summary>", *_details(results), "</details>"])
-    room, kept = _COMMENT_BYTES, []
+    room = _COMMENT_BYTES
+    kept = []
     for block in (*head, folded):
         if (needed := len(block.encode())) > room:
             kept.append("The rest is too long for this page. It is in summary.md.")
@@ -75,7 +76,8 @@ def _details(results: Results) -> list[str]:
             bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.embedded(c)]),
         ),
         *section(
-            "Generated text", bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in generations.facts(c)])
+            "Generated text",
+            bullets([f"{c.id}: {name}: {text}" for c in cells for name, text in wording.generation(c)]),
         ),
         *section("Cells that did not pass", list(_failures(cells))),
         *section("Sources", bullets(list(dict.fromkeys(line for cell in cells for line in _sources(cell))))),
@@ -85,15 +87,15 @@ def _details(results: Results) -> list[str]:
 def _comparisons(results: Results) -> Iterator[str]:
     cells = {cell.id: cell for cell in results.cells}
     rows, notes = [], []
-    for each in results.comparisons:
-        before, after = cells[each.baseline], cells[each.candidate]
+    for pair in results.comparisons:
+        before, after = cells[pair.baseline], cells[pair.candidate]
         assert before.cost and after.cost
         rows.append(
-            [before.id, after.id, tables.outcome(each, after.cost.unit), wording.label(before.cost, after.cost)]
+            [after.id, before.id, tables.outcome(pair, after.cost.unit), wording.label(before.cost, after.cost)]
         )
-        notes += [f"{after.id}: {note}" for note in tables.comparison_notes(each, after.cost.unit)]
+        notes += [f"{after.id}: {note}" for note in tables.comparison_notes(pair, after.cost.unit)]
     if rows:
-        yield table(["Baseline", "Candidate", "The candidate", "In"], rows, "<<<<")
+        yield table(["Cell", "Compared with", "Result", "In"], rows, "<<<<")
     yield from bullets(notes)
 
 
@@ -129,10 +131,9 @@ def _failures(cells: Sequence[CellResult]) -> Iterator[str]:
     for group in wording.causes(cells):
         first = group[0]
         yield f"**{first.status}:** {inert(', '.join(cell.id for cell in group))}"
-        yield from (inert(each) for each in (first.reason, first.remedy) if each)
-        if log := logs.tail(first, _LOG_LINES):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", log))])
-            yield f"{fence}text\n{log}\n{fence}"
+        yield from (inert(text) for text in (first.reason, first.remedy) if text)
+        if log := wording.log_tail(first, _LOG_LINES):
+            yield fenced(log, "text")
 
 
 def _sources(cell: CellResult) -> Iterator[str]:
@@ -163,3 +164,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> s
 def inert(text: str) -> str:
     line = printable(text).replace("\n", " ").strip()
     return line if line == "-" else _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
+
+
+def fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text)}\n{fence}"

@@ -1,11 +1,15 @@
-"""Results as one HTML page that needs nothing else: no network, and no script but for sorting."""
+"""Results as one HTML page that needs nothing else: no network, and no script but for sorting.
+
+Every position in a chart is a percentage, so that it fits any width with no script.
+"""
 
 from __future__ import annotations
 
 import base64
 import functools
 import hashlib
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,17 +19,89 @@ from typing import TYPE_CHECKING
 from orchestrator import __version__
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report import charts, exports, gate, generations, logs, text, wording
+from orchestrator.report import exports, gate, text, wording
 from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
 
 if TYPE_CHECKING:
     import jinja2
 
-_LONGEST_HEADING = 20
+
+_BINS = 60
 
 
 @dataclass(frozen=True)
-class _Side:
+class RatioAxis:
+    """Logarithmic, so that half and double lie equally far from 1."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, comparisons: Sequence[Comparison]) -> RatioAxis:
+        values = (value for pair in comparisons for value in (pair.ratio, *(pair.interval or ())))
+        # One wild interval must not squeeze all the others into a line. It runs off the edge instead.
+        ratios = [1, *(pair.ratio for pair in comparisons if 0 < pair.ratio < math.inf)]
+        ends = [math.log(min(max(value, min(ratios) / 2), max(ratios) * 2)) for value in (1, *values)]
+        margin = max((max(ends) - min(ends)) / 12, 0.04)
+        return cls(min(ends) - margin, max(ends) + margin)
+
+    def at(self, ratio: float) -> float:
+        return percent(math.log(ratio) - self.low, self.high - self.low) if ratio > 0 else 0
+
+    @property
+    def ticks(self) -> list[float]:
+        """1, and the round ratios that leave room for their labels."""
+        found = [1.0]
+        for ratio in (2, 0.5, 10, 0.1, 4, 0.25, 100, 0.01, 1.5, 0.75, 1.2, 0.8, 1.1, 0.9, 1.05, 0.95, 1.02, 0.98):
+            if 4 < self.at(ratio) < 96 and all(abs(self.at(ratio) - self.at(tick)) > 14 for tick in found):
+                found.append(ratio)
+        return sorted(found)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """`bars` holds each one's left edge and height; `processes` and `median` are positions."""
+
+    bars: list[tuple[float, float]]
+    processes: list[float]
+    median: float
+    width: float = 100 / _BINS
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """The samples of each side, on one axis from `low` to `high`."""
+
+    low: float
+    high: float
+    sides: list[Histogram]
+
+
+def distributions(costs: Sequence[Cost]) -> Distributions | None:
+    """None if no side's samples vary."""
+    if not any(len(set(cost.samples)) > 1 for cost in costs):
+        return None
+    values = [value for cost in costs for value in (cost.median, *cost.samples)]
+    low, high = min(values), max(values)
+
+    def at(value: float) -> float:
+        return percent(value - low, high - low)
+
+    def histogram(cost: Cost) -> Histogram:
+        counts = Counter(min(int(at(sample) * _BINS / 100), _BINS - 1) for sample in cost.samples)
+        tallest = max(counts.values(), default=1)
+        bars = [(percent(index, _BINS), max(percent(count, tallest), 4)) for index, count in sorted(counts.items())]
+        return Histogram(bars, [at(median) for median in cost.process_medians], at(cost.median))
+
+    return Distributions(low, high, [histogram(cost) for cost in costs])
+
+
+def percent(part: float, whole: float) -> float:
+    return round(min(max(100 * part / whole, 0), 100), 2) if whole else 0
+
+
+@dataclass(frozen=True)
+class _StudySide:
     name: str
     cell: CellResult
     cost: Cost
@@ -37,7 +113,7 @@ class _Study:
     """A comparison, or a cell that is in none. Each of `rows` holds one operator as each side has it."""
 
     title: str
-    sides: list[_Side]
+    sides: list[_StudySide]
     rows: Sequence[Sequence[Operator | None]]
     comparison: Comparison | None = None
     change: str = ""
@@ -76,11 +152,11 @@ def render(results: Results) -> str:
         results=results,
         programs=programs,
         numbers={cell.id: number for number, cell in enumerate(results.cells)},
-        texts={cell.id: facts for cell in results.cells if (facts := generations.facts(cell))},
+        texts={cell.id: facts for cell in results.cells if (facts := wording.generation(cell))},
         embedded={cell.id: facts for cell in results.cells if (facts := wording.embedded(cell))},
         exports=exports.all_of(results.cells),
         studies=list(_studies(results)),
-        axis=charts.RatioAxis.around(results.comparisons),
+        axis=RatioAxis.around(results.comparisons),
         style=_asset("style.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -89,21 +165,21 @@ def render(results: Results) -> str:
 
 def _studies(results: Results) -> Iterator[_Study]:
     cells = {cell.id: cell for cell in results.cells}
-    for each in results.comparisons:
-        baseline, candidate = cells[each.baseline], cells[each.candidate]
-        shared, before, after = wording.sides(baseline, candidate)
-        names = (before, after) if max(len(before), len(after)) <= _LONGEST_HEADING else ("baseline", "candidate")
+    for pair in results.comparisons:
+        baseline, candidate = cells[pair.baseline], cells[pair.candidate]
+        shared, before, after = tables.sides(baseline, candidate)
+        names = tables.headings(baseline, candidate)
         sides = [_side(names[0], baseline), _side(names[1], candidate)]
-        yield _Study(shared or after, sides, tables.matched(each, baseline, candidate), each, f"{before} → {after}")
-    compared = {name for each in results.comparisons for name in (each.baseline, each.candidate)}
+        yield _Study(shared or after, sides, tables.matched(pair, baseline, candidate), pair, f"{before} → {after}")
+    compared = {name for pair in results.comparisons for name in (pair.baseline, pair.candidate)}
     for cell in results.cells:
         if cell.cost and cell.id not in compared:
             yield _Study(cell.id, [_side("cost", cell)], [[operator] for operator in cell.operators])
 
 
-def _side(name: str, cell: CellResult) -> _Side:
+def _side(name: str, cell: CellResult) -> _StudySide:
     assert cell.cost
-    return _Side(name, cell, cell.cost, by_category(cell.operators))
+    return _StudySide(name, cell, cell.cost, by_category(cell.operators))
 
 
 def _asset(name: str) -> str:
@@ -137,6 +213,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    environment.globals.update(charts=charts, logs=logs, tables=tables, text=text, wording=wording, version=__version__)
-    environment.globals.update(gate=gate)
+    environment.globals.update(gate=gate, tables=tables, text=text, wording=wording, version=__version__)
+    environment.globals.update(distributions=distributions, percent=percent)
     return environment.get_template("page.html.j2")

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from orchestrator.analysis import tables, tradeoffs
+from orchestrator.analysis import tables
+from orchestrator.analysis.metrics import model_size
 from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import printable
 
@@ -29,14 +30,14 @@ _MATRIX = (
 
 
 def matrix(results: Results) -> str:
-    """A row for each cell, and another for each further baseline that it is held against."""
+    """A row for each cell, and another for each further cell that it is compared with."""
     cells = {cell.id: cell for cell in results.cells}
     against: dict[str, list[Comparison]] = defaultdict(list)
     for comparison in results.comparisons:
         against[comparison.candidate].append(comparison)
     rows = []
     for cell in results.cells:
-        for extra in [_compared(each, cell, cells[each.baseline]) for each in against[cell.id]] or [{}]:
+        for extra in [_compared(pair, cell, cells[pair.baseline]) for pair in against[cell.id]] or [{}]:
             row = _cell(cell) | extra
             rows.append([row.get(name) for name in _MATRIX])
     return _table(_MATRIX, rows)
@@ -59,20 +60,20 @@ def operator_stats(operators: Sequence[Operator], cost: Cost) -> str:
         (
             [
                 index,
-                each.name,
-                each.category,
-                each.delegated,
-                *_share(each.cost, cost),
-                each.sme_instructions,
-                " ".join(each.kernels),
+                operator.name,
+                operator.category,
+                operator.delegated,
+                *_share(operator.cost, cost),
+                operator.sme_instructions,
+                " ".join(operator.kernels),
             ]
-            for index, each in enumerate(operators)
+            for index, operator in enumerate(operators)
         ),
     )
 
 
 def category_stats(operators: Sequence[Operator], cost: Cost) -> str:
-    counts = Counter(each.category for each in operators)
+    counts = Counter(operator.category for operator in operators)
     return _table(
         ["category", "operators", "cost", "unit", "kind", "share"],
         ([name, counts[name], *_share(total, cost)] for name, total in by_category(operators).items()),
@@ -84,9 +85,17 @@ def source_operators(cell: AnalyzedCell) -> str:
     return _table(
         ["instruction", "backend", "first", "last", "source", "module", "line"],
         (
-            [call.instruction, call.backend, call.operators[0], call.operators[-1], each.name, each.module, each.line]
+            [
+                call.instruction,
+                call.backend,
+                call.operators[0],
+                call.operators[-1],
+                source.name,
+                source.module,
+                source.line,
+            ]
             for call in cell.calls
-            for each in call.sources
+            for source in call.sources
         ),
     )
 
@@ -98,7 +107,7 @@ def _share(part: float, whole: Cost) -> list[object]:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *([_inert(each) for each in row] for row in rows)])
+    csv.writer(text, lineterminator="\n").writerows([header, *([_inert(value) for value in row] for row in rows)])
     return text.getvalue()
 
 
@@ -119,7 +128,7 @@ def _cell(cell: CellResult) -> dict[str, object]:
     if cell.device:
         row |= {"device": cell.device.name, "device_sme2": cell.device.sme2}
     if cell.pte:
-        row |= {"pte_sha256": cell.pte.sha256, "model_size": tradeoffs.size(cell)}
+        row |= {"pte_sha256": cell.pte.sha256, "model_size": model_size(cell)}
     row |= {"sqnr": cell.sqnr, "score": cell.score and cell.score.value, "unbeaten": cell.unbeaten}
     row |= {"check": cell.check, "weaknesses": " ".join(cell.weaknesses), "raised_tolerance": cell.raised_tolerance}
     if score := cell.score:

@@ -1,20 +1,22 @@
-"""A matrix's results as lines of text: one table, then all that needs saying about it."""
+"""A matrix's results as lines of text: one table and its notes for a terminal, and folded logs for a CI job."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import exports, gate, generations, wording
-from orchestrator.report.text import counted, size
-from orchestrator.results import Advice, CellResult, Comparison, Results
-
-Line = tuple[str, str | None]  # Text, and its colour in a terminal.
+from orchestrator.report import exports, gate, listeners, wording
+from orchestrator.report.text import Line, counted, size
+from orchestrator.results import CellResult, Comparison, Results
 
 COLOURS = {"failed": "red", "error": "red", "skipped": "yellow", "qualified": "yellow"}
 _TOP_OPERATORS = 4
+
+_LOG_LINES = 200
+_FOLDS = 50
+_ANNOTATIONS = 10  # GitHub shows no more of one step's.
 
 
 def lines(results: Results) -> Iterator[Line]:
@@ -25,8 +27,8 @@ def lines(results: Results) -> Iterator[Line]:
         yield "", None
         yield from _operators(comparison, cells[comparison.baseline], cells[comparison.candidate])
     yield from _kernels(results.cells)
-    yield from _embedded(results.cells)
-    yield from _generations(results.cells)
+    yield from _facts(results.cells, wording.embedded)
+    yield from _facts(results.cells, wording.generation)
     yield from _exports(results.cells)
     yield from _failures(results.cells)
     yield from _gate(results)
@@ -39,7 +41,7 @@ def lines(results: Results) -> Iterator[Line]:
     cached = sum(step.cached for step in results.steps)
     steps = f"{cached} of {counted(len(results.steps), 'step')} came from the cache"
     yield f"{wording.tally(results.cells)}. {steps}.", None
-    yield f"Open {short(results.directory)}/report.html. Traces, tables and results.json are beside it.", None
+    yield f"Open {short_path(results.directory)}/report.html. Traces, tables and results.json are beside it.", None
 
 
 def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Iterator[Line]:
@@ -77,7 +79,7 @@ def table(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> Ite
 def _compared(cells: Sequence[CellResult], comparisons: Sequence[Comparison]) -> list[str]:
     """A column with its heading, which names the other side if all the comparisons have the same."""
     by_id = {cell.id: cell for cell in cells}
-    others = [wording.sides(by_id[pair.baseline], by_id[pair.candidate])[1] for pair in comparisons]
+    others = [tables.sides(by_id[pair.baseline], by_id[pair.candidate])[1] for pair in comparisons]
     is_shared = len(set(others)) == 1
     against: dict[str, list[str]] = defaultdict(list)
     for pair, other in zip(comparisons, others, strict=True):
@@ -93,7 +95,7 @@ def _timings(cells: Sequence[CellResult]) -> Iterator[Line]:
     rows = [
         [
             cell.id,
-            *(tables.amount(each, cost.unit) for each in (cost.load, cost.first, cost.median, cost.p90)),
+            *(tables.amount(value, cost.unit) for value in (cost.load, cost.first, cost.median, cost.p90)),
             wording.label(cost),
             "-" if cell.peak_memory is None else size(cell.peak_memory),
         ]
@@ -115,52 +117,29 @@ def _kernels(cells: Sequence[CellResult]) -> Iterator[Line]:
             yield from ((f"  {kernel}", None) for kernel in cell.kernels)
 
 
-def _embedded(cells: Sequence[CellResult]) -> Iterator[Line]:
+def _facts(cells: Sequence[CellResult], facts_of: Callable[[CellResult], list[tuple[str, str]]]) -> Iterator[Line]:
     for cell in cells:
-        if facts := wording.embedded(cell):
-            yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
-
-
-def _generations(cells: Sequence[CellResult]) -> Iterator[Line]:
-    for cell in cells:
-        if facts := generations.facts(cell):
+        if facts := facts_of(cell):
             yield from (("", None), (cell.id, "bold"), *((f"  {name}: {text}", None) for name, text in facts))
 
 
 def _exports(cells: Sequence[CellResult]) -> Iterator[Line]:
-    for each in exports.all_of(cells):
-        if each.brief:
-            yield from (("", None), (each.title, "bold"))
-            yield from ((f"  {line}", None) for line in tables.columns(each.rows, each.align))
-            if each.note:
-                yield f"  {each.note}", "yellow"
-
-
-def advice(results: Sequence[Advice]) -> Iterator[Line]:
-    for each in results:
-        head, *findings = (f"{name}: {text}" for name, text in wording.advice([each]))
-        yield head, "bold"
-        rows = [
-            [
-                f"  {one.of or ''}",
-                one.name,
-                "unavailable" if one.value is None else f"{one.value:,}",
-                f"{each.kind} {one.unit}",
-            ]
-            for one in each.metrics
-        ]
-        yield from ((line, None) for line in tables.columns(rows, "<<><"))
-        yield from ((f"  {line}", "yellow") for line in findings)
+    for export_table in exports.all_of(cells):
+        if export_table.brief:
+            yield from (("", None), (export_table.title, "bold"))
+            yield from ((f"  {line}", None) for line in tables.columns(export_table.rows, export_table.align))
+            if export_table.note:
+                yield f"  {export_table.note}", "yellow"
 
 
 def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResult) -> Iterator[Line]:
-    """The costliest operators of the baseline, and what became of them. The rest add up to one line."""
+    """The costliest operators, on both sides. The rest add up to one line."""
     assert baseline.cost and candidate.cost
     unit = baseline.cost.unit
     pairs = sorted(
         tables.matched(comparison, baseline, candidate), key=lambda sides: -max(side.cost for side in sides if side)
     )
-    shared, *names = wording.sides(baseline, candidate)
+    shared, *names = tables.sides(baseline, candidate)
     rows = [[shared, *names, tables.quantity(unit), f"kernel of {names[1]}" * bool(candidate.kernels)]]
 
     def row(name: str, before: float | None, after: float | None, kernels: Sequence[str] = ()) -> list[str]:
@@ -187,7 +166,7 @@ def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResu
     if not pairs:
         rows.append(row("total", baseline.cost.median, candidate.cost.median))
     if rest := pairs[_TOP_OPERATORS:]:
-        totals = [sum(each.cost for each in side if each) for side in zip(*rest, strict=True)]
+        totals = [sum(operator.cost for operator in side if operator) for side in zip(*rest, strict=True)]
         rows.append(row(f"{len(rest)} more in comparison_report.txt", totals[0], totals[1]))
     header, *body = tables.columns(rows, "<>>><")
     yield header, "bold"
@@ -224,5 +203,15 @@ def _revisions(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, str]]:
     return ((revision, commit, " and ".join(sorted(used))) for (revision, commit), used in torches.items())
 
 
-def short(folder: str) -> str:
+def short_path(folder: str) -> str:
     return min(folder, os.path.relpath(folder), key=len)
+
+
+def job_log(results: Results, service: listeners.CiService) -> Iterator[str]:
+    """The log of each cause of failure in a fold, and on GitHub a mark for each regression."""
+    for first, *_ in wording.causes(results.cells)[:_FOLDS]:
+        if log := wording.log_tail(first, _LOG_LINES):
+            yield from (service.start(f"The log of {first.id}"), listeners.inert(log), service.end())
+    if results.gate and isinstance(service, listeners.GitHub):
+        for check in results.gate.regressions[:_ANNOTATIONS]:
+            yield service.error("Regression", gate.regression(check))

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
+Line = tuple[str, str | None]  # Text, and its colour in a terminal.
+
 
 @contextmanager
 def reader_may_leave(stream: TextIO) -> Iterator[None]:
@@ -21,7 +23,7 @@ def printable(text: str) -> str:
     """A model's own message may hold escape codes, which must not reach the terminal as such."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def size(count: float) -> str:

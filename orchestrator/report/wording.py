@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report.text import counted, size
+from orchestrator.report.text import counted, printable, size
 from orchestrator.results import Advice, AnalyzedCell, CellResult, Comparison, Cost, Device, Footprint
+from orchestrator.results.exports import Generation
 
 _PASSES = {"full": "passed", "weak": "passed with a weak check", "none": "passed unchecked"}
 _ROUTES = {"sdk": "on the release's C++ SDK", "source": "from source", "python": "the wheel's Python runtime"}
+
+_LOG_BYTES = 16_000
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 def label(*costs: Cost) -> str:
     """What must stand beside figures taken from these costs."""
     measures = " and ".join(dict.fromkeys(map(tables.measure, costs)))
     cached = {cost.cached for cost in costs}
-    return measures + ("" if True not in cached else ", cached" if len(cached) == 1 else ", one side cached")
+    if True not in cached:
+        return measures
+    return measures + (", cached" if len(cached) == 1 else ", one side cached")
 
 
 def figure(cell: CellResult) -> str:
@@ -43,9 +53,10 @@ def embedded(cell: CellResult) -> list[tuple[str, str]]:
     """What only a cell for a microcontroller or an NPU has to say."""
     lines = [("Memory", footprint(cell.footprint))] if cell.footprint else []
     for index, values in enumerate(cell.outputs):
-        shown = ", ".join("not finite" if each is None else repr(float(f"{each:.4g}")) for each in values[:8])
+        shown = ", ".join("not finite" if value is None else repr(float(f"{value:.4g}")) for value in values[:8])
         lines.append((f"Output {index}", shown + ", ..." * (len(values) > 8)))
-    stayed = Counter((each.name, each.reason) for each in cell.on_cpu if cell.target != "tosa-reference")
+    has_no_cpu = cell.outputs and not cell.runner  # A tool computed the outputs, on no processor of the target's.
+    stayed = Counter((operator.name, operator.reason) for operator in (() if has_no_cpu else cell.on_cpu))
     lines += [
         ("On the CPU", f"{name}{f' ({count} times)' * (count > 1)}. {why}") for (name, why), count in stayed.items()
     ]
@@ -54,9 +65,9 @@ def embedded(cell: CellResult) -> list[tuple[str, str]]:
 
 def advice(results: Iterable[Advice]) -> list[tuple[str, str]]:
     lines = []
-    for each in results:
-        lines.append((f"MLIA on {each.topic}", f"{each.status}, {each.kind} by {each.producer}"))
-        lines += [(f"MLIA's {found.severity}", found.message) for found in each.findings]
+    for result in results:
+        lines.append((f"MLIA on {result.topic}", f"{result.status}, {result.kind} by {result.producer}"))
+        lines += [(f"MLIA's {found.severity}", found.message) for found in result.findings]
     return lines
 
 
@@ -99,9 +110,7 @@ def caveats(cells: Iterable[CellResult]) -> list[str]:
     costs = [cell.cost for cell in cells if cell.cost]
     applies = {
         tables.NOT_LATENCY: any(cost.unit == "instructions" for cost in costs),
-        "An estimated figure comes from a model of the hardware, not from a run.": any(
-            cost.kind == "estimated" for cost in costs
-        ),
+        tables.NOT_A_RUN: any(cost.kind == "estimated" for cost in costs),
     }
     return [text for text, needed in applies.items() if needed]
 
@@ -110,19 +119,6 @@ def footnotes(cells: Iterable[CellResult]) -> dict[str, int]:
     """Each of the cells' notes once, with its number."""
     notes = dict.fromkeys(note for cell in cells for note in tables.notes(cell))
     return {note: number for number, note in enumerate(notes, 1)}
-
-
-def sides(baseline: CellResult, candidate: CellResult) -> tuple[str, str, str]:
-    """What two ids share, and what is left of each."""
-    left, right = baseline.id.rsplit("/", 4), candidate.id.rsplit("/", 4)  # A revision may hold slashes.
-    if len(left) != len(right) or left == right:
-        return "", baseline.id, candidate.id
-    parts = list(zip(left, right, strict=True))
-    return (
-        "/".join(a for a, b in parts if a == b),
-        "/".join(a for a, b in parts if a != b),
-        "/".join(b for a, b in parts if a != b),
-    )
 
 
 def remaining(cell: CellResult) -> str | None:
@@ -138,7 +134,7 @@ def remaining(cell: CellResult) -> str | None:
         f"Of {figure(cell)}: {', '.join(categories)}.",
         f"The costliest is row {position}, {top.name}, at {top.cost / total:.0%}.",
     ]
-    if with_sme := sum(each.cost for each in cell.operators if each.sme_instructions):
+    if with_sme := sum(operator.cost for operator in cell.operators if operator.sme_instructions):
         sentences.append(f"Work that uses no SME instruction takes {1 - with_sme / total:.0%}.")
     if cell.delegated_share is not None and cell.delegated_share < 0.95:
         sentences.append(f"{1 - cell.delegated_share:.0%} lies outside any delegate.")
@@ -163,8 +159,8 @@ def kernel_traces(cells: Iterable[CellResult]) -> dict[str, list[CellResult]]:
     return found
 
 
-def device(each: Device) -> str:
-    return f"{each.name} ({each.kind}, {each.system} on {each.machine}, {'with' if each.sme2 else 'without'} SME2)"
+def device(used: Device) -> str:
+    return f"{used.name} ({used.kind}, {used.system} on {used.machine}, {'with' if used.sme2 else 'without'} SME2)"
 
 
 def origin(cell: CellResult) -> list[tuple[str, str]]:
@@ -195,11 +191,11 @@ def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
         yield "Device", device(cell.device)
         yield "Device's identity", "; ".join(f"{name}: {value}" for name, value in cell.device.identity.items())
     states = cell.conditions
-    yield "Temperature", _span([each.celsius for each in states], " °C")
-    yield "Thermal status", _span([each.thermal_status for each in states], "")
-    yield "Clock speed", _span([each.megahertz for each in states], " MHz")
-    yield "Clock limit", _span([each.megahertz_limit for each in states], " MHz")
-    if waited := sum(each.waited_seconds for each in states):
+    yield "Temperature", _span([state.celsius for state in states], " °C")
+    yield "Thermal status", _span([state.thermal_status for state in states], "")
+    yield "Clock speed", _span([state.megahertz for state in states], " MHz")
+    yield "Clock limit", _span([state.megahertz_limit for state in states], " MHz")
+    if waited := sum(state.waited_seconds for state in states):
         yield "Waited to cool", f"{waited:,.0f} s"
     if cell.score:
         yield "Metric", f"{tables.score(cell)}, on {counted(cell.score.samples, 'sample')}"
@@ -210,6 +206,55 @@ def _measurement(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 
 def _span(readings: Iterable[float | None], unit: str) -> str | None:
-    if not (known := [each for each in readings if each is not None]):
+    if not (known := [reading for reading in readings if reading is not None]):
         return None
-    return " to ".join(dict.fromkeys(f"{round(each, 1):,g}" for each in (min(known), max(known)))) + unit
+    return " to ".join(dict.fromkeys(f"{round(end, 1):,g}" for end in (min(known), max(known)))) + unit
+
+
+def log_tail(cell: CellResult, lines: int) -> str:
+    """Empty if there is no log to read: a report is still due without one."""
+    if not cell.log:
+        return ""
+    try:
+        with Path(cell.log).open("rb") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            found = _COLOUR.sub("", file.read().decode(errors="replace")).splitlines()
+    except OSError:
+        return ""
+    cut = ["[...]"] if start or len(found) > lines else []
+    return printable("\n".join([*cut, *found[-lines:]]).expandtabs())
+
+
+def generation(cell: CellResult) -> list[tuple[str, str]]:
+    if not (said := cell.generation):
+        return []
+    lines = [
+        ("Prompt", f"{_quoted(said.prompt)} ({counted(said.prompt_tokens, 'token')})"),
+        ("Text", f"{_quoted(said.text)} ({counted(len(said.tokens), 'token')})"),
+        *_eager_text(said),
+    ]
+    if cell.pte:
+        error = "" if cell.max_error is None else f", with logits off by {cell.max_error:.2g} at most"
+        lines.append(("Program", size(cell.pte.size) + error + f" (SQNR {cell.sqnr or 0:.1f} dB)" * bool(cell.sqnr)))
+    if cost := cell.cost:
+        rate = f", or {said.tokens_per_second:,.1f} tokens per second" if said.tokens_per_second else ""
+        for name, value, more in (("First token", said.first_token, ""), ("Each further one", said.per_token, rate)):
+            if value is not None:
+                lines.append((name, f"{tables.amount(value, cost.unit)} {label(cost)}{more}"))
+    return lines
+
+
+def _eager_text(said: Generation) -> list[tuple[str, str]]:
+    if said.eager_tokens is None or said.eager_text is None:
+        return []
+    if said.tokens == said.eager_tokens:
+        return [("Eager model", "chose the very same tokens")]
+    same = next((n for n, (a, b) in enumerate(zip(said.tokens, said.eager_tokens, strict=False)) if a != b), 0)
+    lines = [("Eager model", f"{_quoted(said.eager_text)}, which differs from it at token {same + 1}")]
+    if said.agreeing is not None:
+        lines.append(("Fed those tokens", f"it chooses {said.agreeing} of the {len(said.eager_tokens)} too"))
+    return lines
+
+
+def _quoted(text: str) -> str:
+    return printable(json.dumps(text, ensure_ascii=False))

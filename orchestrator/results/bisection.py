@@ -102,9 +102,9 @@ class Compatibility:
     @property
     def exit_status(self) -> int:
         """A mismatch that fails is a finding, and no failure."""
-        if any(each.result.status == "error" for each in self.pairings):
+        if any(pairing.result.status == "error" for pairing in self.pairings):
             return 3
-        return int(any(each.result.status == "failed" and not each.mismatch for each in self.pairings))
+        return int(any(pairing.result.status == "failed" and not pairing.mismatch for pairing in self.pairings))
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **dataclasses.asdict(self)}

@@ -1,4 +1,4 @@
-"""What a cell's result says of its export: its checks, its delegates and its memory. And what `debug` returns."""
+"""What a cell's result says of its export: its checks, its delegates and its memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A run held against a baseline, and its place among shards. The fields of these classes are keys of the JSON."""
+"""A run compared with a baseline, and its place among shards. The fields of these classes are keys of the JSON."""
 
 from __future__ import annotations
 
@@ -76,14 +76,14 @@ class Gate:
 
     @property
     def regressions(self) -> list[Check]:
-        """The gravest first: cells that no longer pass, lost coverage, scores, and then by how far a figure moved."""
+        """The worst first: cells that no longer pass, lost coverage, scores, and then by how far a figure moved."""
         ranks = {"outcome": 0, "coverage": 1, "score": 2}
 
-        def gravity(check: Check) -> tuple[int, float]:
+        def severity(check: Check) -> tuple[int, float]:
             change = math.inf if check.change is None else abs(check.change)
             return ranks.get(check.metric, len(ranks)), -change
 
-        return sorted((check for check in self.checks if check.verdict == "regressed"), key=gravity)
+        return sorted((check for check in self.checks if check.verdict == "regressed"), key=severity)
 
 
 @dataclass(frozen=True, kw_only=True)

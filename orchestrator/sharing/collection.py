@@ -44,7 +44,7 @@ def collect(
     accept_eula: bool = False,
     as_pairs: bool = False,
 ) -> Collection:
-    """Makes what is not cached, and runs nothing. `on_the_engine` says which images each one stands for.
+    """Makes what is not cached, and runs nothing. `on_the_engine` says which images to build for each one.
 
     Those are then on the engine. With `as_pairs`, a .pte that does not suit its runner is refused.
     """
@@ -56,9 +56,9 @@ def collect(
         recipes = eula.permitted(
             sorted(distinct(_images(cells, evaluator)), key=lambda recipe: recipe.tag), accept_eula
         )
-        wanted = [image for recipe in recipes for image in on_the_engine(recipe)]
-        await asyncio.gather(*map(evaluator.executor.image, wanted))
-        for image in wanted:
+        needed = [image for recipe in recipes for image in on_the_engine(recipe)]
+        await asyncio.gather(*map(evaluator.executor.image, needed))
+        for image in needed:
             evaluator.attest(image)
         finished = evaluator.finished
         steps = {(step.job.step.key, step.job.tree): (step.job, step.record) for step in finished.values()}

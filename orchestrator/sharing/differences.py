@@ -40,15 +40,17 @@ def parts(data: Bytes) -> Parts:
 
 
 def _program(data: Bytes) -> Iterator[tuple[str, range | str]]:
-    root, start = Table.root(data), int.from_bytes(data[24:32], "little") if data[8:12] == b"eh00" else 0
-    segments = [range(at := start + each.number(0, "Q"), at + each.number(1, "Q")) for each in root.tables(4)]
+    root = Table.root(data)
+    start = int.from_bytes(data[24:32], "little") if data[8:12] == b"eh00" else 0
+    segments = [range(at := start + segment.number(0, "Q"), at + segment.number(1, "Q")) for segment in root.tables(4)]
     constants = list(_constants(root.table(5), segments))
     for plan, method in zip(root.tables(1), pte.parse(data).methods, strict=True):
         name = f"method {method.name}"
         for field in ("inputs", "outputs", "operators", "delegates", "planned_bytes"):
             yield f"{name}, {field}", str(getattr(method, field))
         for index, value in enumerate(plan.tables(2)):
-            described, body = pte.value_of(value), value.table(1)
+            described = pte.value_of(value)
+            body = value.table(1)
             scalar = {"int": "q", "bool": "B", "float": "d"}.get(described.kind)
             yield f"{name}, values[{index}]", str(body.number(0, scalar) if body and scalar else described)
             if body and described.kind == "tensor" and not body.table(6) and 0 < body.number(5, "I") < len(constants):
@@ -60,7 +62,7 @@ def _program(data: Bytes) -> Iterator[tuple[str, range | str]]:
     for index, named in enumerate(root.tables(7)):
         yield f"named_data[{index}], a delegate's weights", segments[named.number(1, "I")]
     yield "the flatbuffer", range(start or len(data))
-    yield from ((f"segments[{index}]", each) for index, each in enumerate(segments))
+    yield from ((f"segments[{index}]", segment) for index, segment in enumerate(segments))
 
 
 def _constants(offsets: Table | None, segments: list[range]) -> Iterator[range]:
@@ -70,7 +72,8 @@ def _constants(offsets: Table | None, segments: list[range]) -> Iterator[range]:
 
 
 def _sections(data: Bytes) -> Iterator[tuple[str, range]]:
-    order, is_wide = ">" if data[5] == 2 else "<", data[4] == 2
+    order = ">" if data[5] == 2 else "<"
+    is_wide = data[4] == 2
     table, step, count, names = struct.unpack_from(order + ("40xQ10xHHH" if is_wide else "32xI10xHHH"), data)
     layout = order + ("II16xQQ" if is_wide else "II8xII")
     headers = [struct.unpack_from(layout, data, table + index * step) for index in range(count)]
@@ -82,11 +85,11 @@ def _sections(data: Bytes) -> Iterator[tuple[str, range]]:
 
 def _fields(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _fields(each, f"{path}.{key}")
+        for key, item in value.items():
+            yield from _fields(item, f"{path}.{key}")
     elif isinstance(value, list):
-        for index, each in enumerate(value):
-            yield from _fields(each, f"{path}[{index}]")
+        for index, item in enumerate(value):
+            yield from _fields(item, f"{path}[{index}]")
     else:
         yield f"field {path.removeprefix('.')}", json.dumps(value)
 
@@ -96,14 +99,16 @@ def places(first: Path, second: Path) -> list[str]:
     with _mapped(first) as a, _mapped(second) as b:
         if (offset := _first_difference(a, range(len(a)), b, range(len(b)))) is None:
             return []
-        before, after, found = parts(a), parts(b), []
+        before = parts(a)
+        after = parts(b)
+        found = []
         told: list[range] = []
         for name in before | after if before and after else ():
             was, now = before.get(name, "absent"), after.get(name, "absent")
             if isinstance(was, range) and isinstance(now, range):
                 # A part that holds one that was already named adds nothing.
                 if (
-                    not any(each.start in was for each in told)
+                    not any(span.start in was for span in told)
                     and (at := _first_difference(a, was, b, now)) is not None
                 ):
                     found.append(f"{name}: {_how(at, len(was), len(now))}")

@@ -1,23 +1,32 @@
-"""One old trace as a cell again, with a note for everything that had to be assumed."""
+"""Reads finished runs again from their traces, ours or the SME2 kit's.
+
+`find` gives the traces in a folder. `reread` makes a cell of one, with a note for everything that had to be assumed.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.analysis import operators
 from orchestrator.analysis.operators import Row, family, rows
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Process, Profile, Readings, profile
+from orchestrator.ci import results_file
 from orchestrator.errors import Failure, InputError, Location
+from orchestrator.evaluate import result_files
 from orchestrator.formats import identify, legend
 from orchestrator.formats.etdump import Block, Trace
 from orchestrator.formats.etrecord import Instruction
 from orchestrator.formats.legend import Legend
-from orchestrator.results import AnalyzedCell, Call, CellResult, LeftOut, Operator, SourceOperator
-from orchestrator.traces import old_runs
+from orchestrator.results import AnalyzedCell, Call, CellResult, LeftOut, Operator, Results, SourceOperator
+
+_SUFFIXES = (".etdump", ".etdp")
+_CELL_DEPTH = 5  # REVISION/out_MODEL/runs/TARGET/RUN
 
 _ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=TICKS_PER_UNIT["ms"])
 _ASSUMED_NOTE = (
@@ -26,12 +35,110 @@ _ASSUMED_NOTE = (
 )
 
 
+@dataclass(frozen=True)
+class RecordedCell:
+    """A cell as its `matrix` left it in the results.json of `folder`."""
+
+    cell: CellResult
+    results: Results
+    folder: Path
+
+
+def find(path: Path) -> tuple[list[Path], list[Path]]:
+    """The traces at `path`, and apart from them those that other runs left in an output folder.
+
+    A file is taken whatever its name. In a folder, a cell's further processes are not runs of their own.
+    """
+    if not path.is_dir():
+        return [path], []
+    found = sorted(file for file in path.rglob("*") if file.suffix in _SUFFIXES and not file.is_dir())
+    if not found:
+        raise InputError(
+            "there is no .etdump or .etdp file in this folder", "Give a trace, or a folder of runs.", Location(path)
+        )
+    found = [trace for trace in found if main_trace(trace) is None] or found
+    records = RecordedCells()
+    left_over = [trace for trace in found if trace.parent != path and records.is_left_over(trace, path)]
+    if left_over == found:
+        raise InputError(
+            "the last run left no trace here, and those in this folder are of other runs",
+            f"Give one by its name, such as {found[0]}.",
+            Location(path),
+        )
+    return [trace for trace in found if trace not in left_over], left_over
+
+
+def main_trace(trace: Path) -> Path | None:
+    """For one of a cell's further processes, the trace that its etdump.json lies beside."""
+    main = trace.parent.parent / legend.TRACE
+    return main if trace.parent.name == legend.OTHER_TRACES and main.is_file() else None
+
+
+def run_path(trace: Path) -> Path:
+    """What names a run: its folder if the trace has the usual name, and else the trace."""
+    return trace.parent if trace.stem == "etdump" else trace.with_suffix("")
+
+
+def model_folder(trace: Path) -> Path | None:
+    return next((folder for folder in trace.parents[:_CELL_DEPTH] if folder.name.startswith("out_")), None)
+
+
+def etrecords(trace: Path, program: str | None) -> list[Path]:
+    """The ETRecords that may be this trace's. With exactly one there is no doubt."""
+    model = model_folder(trace)
+    folders = [trace.parent, *([model / "artifacts"] if model else [])]
+    found = {path: path.stem.removesuffix(".pte") for folder in folders for path in sorted(folder.glob("*.etrecord"))}
+    if program:
+        return [path for path, stem in found.items() if stem == Path(program).stem][:1]
+    # The kit's traces start with the program's name, and our folders with the export's.
+    names = [trace.stem, *([f"{model.name.removeprefix('out_')}_{trace.parent.name}"] if model else [])]
+    named = [path for path, stem in found.items() if any(f"{name}_".startswith(f"{stem}_") for name in names)]
+    return [max(named, key=lambda path: len(found[path]))] if named else list(found)
+
+
+class RecordedCells:
+    """The results.json of each output folder, read once. A folder may have moved since it was written."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, dict[Path, RecordedCell] | None] = {}
+
+    def of(self, trace: Path) -> RecordedCell | None:
+        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH:
+            return None
+        return (self._cells(trace.parents[_CELL_DEPTH]) or {}).get(trace.parent)
+
+    def is_left_over(self, trace: Path, asked: Path) -> bool:
+        """Whether it is a cell's that the results of its output folder, or of the folder asked about, do not list."""
+        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH or not model_folder(trace):
+            return False
+        known = (self._cells(folder) for folder in (trace.parents[_CELL_DEPTH], asked))
+        return any(cells is not None and trace.parent not in cells for cells in known)
+
+    def _cells(self, folder: Path) -> dict[Path, RecordedCell] | None:
+        if folder not in self._folders:
+            self._folders[folder] = _recorded(folder)
+        return self._folders[folder]
+
+
+def _recorded(folder: Path) -> dict[Path, RecordedCell] | None:
+    """The traces stand without it, so a file that is absent, damaged or another tool's just adds nothing."""
+    try:
+        results = results_file.read(folder / result_files.RESULTS)
+    except InputError:
+        return None
+    return {
+        folder / os.path.relpath(cell.directory, results.directory): RecordedCell(cell, results, folder)
+        for cell in results.cells
+        if cell.directory
+    }
+
+
 def _calls(
     operators: Sequence[Operator], inferences: Iterable[Block], methods: Iterable[Mapping[int, Instruction]]
 ) -> tuple[Call, ...] | None:
     """None if no method of the ETRecord fits. A trace does not name its method, so the first that fits is taken."""
-    names = [each.name for each in operators]
-    taken_apart = next(each for each in map(rows, inferences) if [row.name for row in each] == names)
+    names = [operator.name for operator in operators]
+    taken_apart = next(inference for inference in map(rows, inferences) if [row.name for row in inference] == names)
     indices: dict[int, list[int]] = defaultdict(list)
     for index, row in enumerate(taken_apart):
         if row.call:
@@ -55,7 +162,7 @@ def _own(row: Row, sources: tuple[SourceOperator, ...]) -> tuple[SourceOperator,
     """Operators that came of one share its debug handle. Among them, a kernel's own has its name."""
     if row.delegated:
         return sources
-    return tuple(each for each in sources if family(row.name) in map(family, each.name.split("."))) or sources
+    return tuple(source for source in sources if family(row.name) in map(family, source.name.split("."))) or sources
 
 
 def _fits(row: Row, instruction: Instruction | None) -> bool:
@@ -79,32 +186,32 @@ def reread(path: Path, name: str, recorded: CellResult | None, etrecord: Path | 
     recorded = recorded if stated else None  # Only its etdump.json shows that this is the recorded cell's trace.
 
     notes = [] if stated else [_ASSUMED_NOTE]
-    if about.processes and all((path.parent / each.trace).is_file() for each in about.processes):
+    if about.processes and all((path.parent / process.trace).is_file() for process in about.processes):
         processes, measured = _as_saved(path, trace, about)
     else:
         processes, measured = _alone(path, trace, about, recorded, notes)
     cell = _cell(path, name, about, measured, recorded)
     cell = dataclasses.replace(cell, unit_assumed=stated is None, notes=(*cell.notes, *notes))
     program = about.program or (cell.pte.path if cell.pte else None)
-    return _with_sources(cell, processes[measured.process].trace, etrecord, old_runs.etrecords(path, program))
+    return _with_sources(cell, processes[measured.process].trace, etrecord, etrecords(path, program))
 
 
 def _legend(path: Path, trace: Trace) -> Legend | None:
-    if (main := old_runs.main_trace(path)) is None:
+    if (main := main_trace(path)) is None:
         return legend.read(path.with_name("etdump.json"), trace)
     whole = legend.read(main.with_name("etdump.json"), identify.read_etdump(main))
-    for each in whole.processes if whole else ():
-        if whole and main.parent / each.trace == path:
-            return dataclasses.replace(whole, cell=None, processes=(dataclasses.replace(each, trace=path.name),))
+    for process in whole.processes if whole else ():
+        if whole and main.parent / process.trace == path:
+            return dataclasses.replace(whole, cell=None, processes=(dataclasses.replace(process, trace=path.name),))
     return None
 
 
 def _as_saved(path: Path, trace: Trace, about: Legend) -> tuple[list[Process], Profile]:
     processes = []
     try:
-        for each in about.processes:
-            own = trace if each.trace == path.name else identify.read_etdump(path.parent / each.trace)
-            processes.append(Process(own, each.runs, Readings(each.readings, own) if each.readings else None))
+        for process in about.processes:
+            own = trace if process.trace == path.name else identify.read_etdump(path.parent / process.trace)
+            processes.append(Process(own, process.runs, Readings(process.readings, own) if process.readings else None))
         return processes, profile(processes, about.warmup, about.unit)
     except (Failure, ValueError, LookupError) as error:
         raise InputError(
@@ -117,7 +224,7 @@ def _as_saved(path: Path, trace: Trace, about: Legend) -> tuple[list[Process], P
 def _alone(
     path: Path, trace: Trace, about: Legend, recorded: CellResult | None, notes: list[str]
 ) -> tuple[list[Process], Profile]:
-    count = sum(1 for each in map(operators.whole, trace.inferences) if each and each.ticks)
+    count = sum(1 for event in map(operators.whole, trace.inferences) if event and event.ticks)
     if not count:
         raise InputError(
             "this trace times no inference",
@@ -164,7 +271,7 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
             sme2_instructions=recorded.sme2_instructions,
             kernels=recorded.kernels,
         )
-        if not evidence and [each.name for each in recorded.operators] == [each.name for each in cell.operators]:
+        if not evidence and [row.name for row in recorded.operators] == [row.name for row in cell.operators]:
             rows = (
                 dataclasses.replace(row, sme_instructions=old.sme_instructions, kernels=old.kernels)
                 for row, old in zip(cell.operators, recorded.operators, strict=True)
@@ -175,12 +282,17 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
 
 def _named(path: Path, name: str, about: Legend) -> CellResult:
     if about.cell and len(parts := about.cell.rsplit("/", 4)) == 5:
-        name, (revision, model, export, experiment, _), threads = about.cell, parts, about.threads
+        name = about.cell
+        (revision, model, export, experiment, _) = parts
+        threads = about.threads
     else:
-        run, folder = old_runs.place(path).name, old_runs.model_folder(path)
+        run = run_path(path).name
+        folder = model_folder(path)
         swept = re.fullmatch(r"(.+)_t(\d{1,4})", run)
         experiment, threads = (swept[1], int(swept[2])) if swept else (run, about.threads)
-        revision, model, export = "", folder.name.removeprefix("out_") if folder else "", ""
+        revision = ""
+        model = folder.name.removeprefix("out_") if folder else ""
+        export = ""
     return CellResult(
         id=name,
         revision=revision,
@@ -200,7 +312,7 @@ def _with_sources(cell: AnalyzedCell, trace: Trace, given: Path | None, nearby: 
         return dataclasses.replace(cell, notes=(*cell.notes, f"Source operators are not named: {why}"))
 
     if not given and len(nearby) != 1:
-        names = ", ".join(each.name for each in nearby)
+        names = ", ".join(file.name for file in nearby)
         return without(f"it could be any of {names}. Choose one with --etrecord.") if nearby else cell
     path = given or nearby[0]
     try:

@@ -1,4 +1,4 @@
-"""`bisect --from`: the cell, the metric and both ends, taken from a gate that failed."""
+"""What to bisect: as the options give it, or with `--from` as a gate that failed does."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator import digests, progress
-from orchestrator.analysis import coverage
+from orchestrator.analysis import regressions
 from orchestrator.analysis.regressions import counterparts
 from orchestrator.ci import gating, results_file
 from orchestrator.ci.baselines import BaselineLocation
@@ -24,7 +24,7 @@ from orchestrator.results.gate import Thresholds
 from orchestrator.store.address import CacheAddress
 
 
-class Typed(NamedTuple):
+class Given(NamedTuple):
     manifest: PathLike | None
     good: str | None
     bad: str | None
@@ -32,7 +32,7 @@ class Typed(NamedTuple):
     only: Sequence[str]
 
 
-class Lead(NamedTuple):
+class Resolved(NamedTuple):
     manifest: PathLike
     good: str
     bad: str
@@ -40,15 +40,15 @@ class Lead(NamedTuple):
     only: Sequence[str]
 
 
-def settle(
-    typed: Typed,
+def resolve(
+    typed: Given,
     results: PathLike | None,
     baseline: PathLike | None,
     run: str | None,
     releases: bool,
     presets: Sequence[PathLike],
     cache: CacheAddress | None,
-) -> Lead:
+) -> Resolved:
     """What to bisect: as it was typed, or as `results` have it."""
     if results is not None:
         if (typed.good, typed.bad, run) != (None, None, None):
@@ -57,21 +57,23 @@ def settle(
     if baseline is not None:
         raise InputError("--baseline goes with --from", "Pass --from RESULTS, of the gate that failed.")
     if typed.manifest is None or typed.good is None or typed.bad is None:
-        missing = "MANIFEST" if typed.manifest is None else "--good" if typed.good is None else "--bad"
+        required = {"MANIFEST": typed.manifest, "--good": typed.good, "--bad": typed.bad}
+        missing = next(name for name, value in required.items() if value is None)
         raise InputError(f"{missing} is missing", "Give MANIFEST --good REV --bad REV, or --from RESULTS.")
-    return Lead(typed.manifest, typed.good, typed.bad, typed.metric, typed.only)
+    return Resolved(typed.manifest, typed.good, typed.bad, typed.metric, typed.only)
 
 
 def _from_gate(
-    typed: Typed,
+    typed: Given,
     results: PathLike,
     baseline: PathLike | None,
     releases: bool,
     presets: Sequence[PathLike],
     cache: CacheAddress | None,
-) -> Lead:
-    """The gravest regression between two commits, among those that `only` and `metric` allow."""
-    only, metric = typed.only, typed.metric
+) -> Resolved:
+    """The worst regression between two commits, among those that `only` and `metric` allow."""
+    only = typed.only
+    metric = typed.metric
     now = results_file.read(path := results_file.file_of(results))
     manifest = typed.manifest or _manifest_of(now, path)
     against = _baseline(now, path, baseline, cache)
@@ -79,14 +81,14 @@ def _from_gate(
     spec = reader.load(Path(manifest), [*{cell.revision: None for cell in now.cells}], [*map(Path, presets)])
     limits = gating.thresholds(spec)
     globs = [only] if isinstance(only, str) else only or ["*"]
-    cells = {cell.id: cell for cell in now.cells if coverage.matches(cell.id, globs)}
+    cells = {cell.id: cell for cell in now.cells if regressions.matches(cell.id, globs)}
     gate = against.gate([*cells.values()], {cell.experiment: Thresholds() for cell in now.cells} | limits)
     # A part of the cost is a way to look closer at a cost that rose.
-    wanted = "cost" if metric and ":" in metric else metric
-    regressions = [check for check in gate.regressions if check.metric != "coverage" and wanted in (None, check.metric)]
-    if not regressions:
+    gated = "cost" if metric and ":" in metric else metric
+    regressed = [check for check in gate.regressions if check.metric != "coverage" and gated in (None, check.metric)]
+    if not regressed:
         # The results' own gate knew which cells were left out, and which are gone.
-        if wanted is None and (
+        if gated is None and (
             lost := [check for check in (now.gate or gate).regressions if check.metric == "coverage"]
         ):
             raise InputError(
@@ -95,16 +97,16 @@ def _from_gate(
             )
         among = " among those that --only and --metric allow" * bool(only or metric)
         raise InputError(f"there is no regression to bisect{among}", "Give the results of a gate that failed.")
-    ends = [(each, against.counterparts[each.cell], cells[each.cell]) for each in regressions]
+    ends = [(check, against.counterparts[check.cell], cells[check.cell]) for check in regressed]
     if not (apart := [(check, before, after) for check, before, after in ends if before.commit != after.commit]):
         raise InputError(
-            f"{regressions[0].cell} ran on the baseline's own commit, so no commit of ExecuTorch is at fault",
+            f"{regressed[0].cell} ran on the baseline's own commit, so no commit of ExecuTorch is at fault",
             "Look at what changed in the model, the manifest or the lock.",
         )
     check, before, after = apart[0]
-    others = f" It is the gravest of {len(apart)}: --only and --metric choose another." * (len(apart) > 1)
+    others = f" It is the worst of {len(apart)}: --only and --metric choose another." * (len(apart) > 1)
     progress.notice(f"Bisecting {wording.regression(check)}.{others}")
-    return Lead(
+    return Resolved(
         manifest=manifest,
         good=_end(before, releases, spec),
         bad=_end(after, releases, spec),
@@ -114,14 +116,14 @@ def _from_gate(
 
 
 def _baseline(now: Results, path: Path, typed: PathLike | None, cache: CacheAddress | None) -> gating.Baseline:
-    shelf = BaselineLocation.named(path.with_name(gating.COPY) if typed is None else typed, cache)
-    content = shelf.read()
+    location = BaselineLocation.named(path.with_name(gating.COPY) if typed is None else typed, cache)
+    content = location.read()
     if typed is None and not (content and now.gate and now.gate.sha256 == digests.of_bytes(content)):
         raise InputError("no baseline of these results lies beside them", "Pass --baseline.", Location(path))
     if content is None:
-        raise InputError("there is no such baseline", "Check the name.", Location(shelf.path))
-    before = results_file.parse(content, shelf.path).cells
-    return gating.Baseline(shelf.typed, content, counterparts(now.cells, before))
+        raise InputError("there is no such baseline", "Check the name.", Location(location.path))
+    before = results_file.parse(content, location.path).cells
+    return gating.Baseline(location.typed, content, counterparts(now.cells, before))
 
 
 def _manifest_of(results: Results, path: Path) -> Path:
@@ -131,7 +133,7 @@ def _manifest_of(results: Results, path: Path) -> Path:
 
 
 def _end(cell: CellResult, releases: bool, manifest: Manifest) -> str:
-    """A branch has moved on since, so its commit stands for it."""
+    """A branch has moved on since, so its commit is used."""
     if cell.uncommitted or not cell.commit:
         raise InputError(f"{cell.id} ran on uncommitted changes, and a bisect searches commits", "Commit them.")
     if releases:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -13,8 +13,7 @@ from typing import Protocol
 from packaging.version import Version
 
 from orchestrator import urls
-from orchestrator.bisection import differences
-from orchestrator.bisection.search import Ancestry, Concerns
+from orchestrator.bisection.search import Ancestry, ReadPaths
 from orchestrator.bisection.subject import Subject, published
 from orchestrator.errors import InputError
 from orchestrator.evaluate.project import Project
@@ -37,7 +36,7 @@ from orchestrator.targets.target import Setup
 
 
 @dataclasses.dataclass(frozen=True)
-class Moved:
+class Changes:
     """`files` are those that changed, and that a step read."""
 
     pins: tuple[Change, ...] = ()
@@ -45,7 +44,7 @@ class Moved:
     files: tuple[str, ...] = ()
 
 
-class Span(Protocol):
+class Range(Protocol):
     """Its members are named by release or by commit. `records` are those of the steps seen so far."""
 
     ancestry: Ancestry
@@ -67,28 +66,35 @@ class Span(Protocol):
     def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
         """Those that are likely to change a step."""
 
-    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved: ...
+    def changes(self, before: str, after: str, records: Collection[Record]) -> Changes: ...
 
 
-def skipped(span: Span, typed: Iterable[str]) -> set[str]:
+def changes_between(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> tuple[Change, ...]:
+    changes = (Change(name, before.get(name), after.get(name)) for name in sorted(before.keys() | after.keys()))
+    return tuple(change for change in changes if change.before != change.after)
+
+
+def skipped(history: Range, typed: Iterable[str]) -> set[str]:
     """As in git, `A..B` is what B has and A lacks."""
     found: set[str] = set()
-    for each in typed:
-        sides = re.fullmatch(r"(.*[^./])\.\.([^./].*)", each)
-        members = [span.member(name) for name in (sides.groups() if sides else [each])]
-        if not all(member in span.ancestry.position for member in members):
-            raise InputError(f"--skip {each} is not in the history of either end", "Name revisions between them.")
-        own = span.ancestry.ancestors(members[1]) - span.ancestry.ancestors(members[0]) if sides else set(members)
+    for text in typed:
+        sides = re.fullmatch(r"(.*[^./])\.\.([^./].*)", text)
+        members = [history.member(name) for name in (sides.groups() if sides else [text])]
+        if not all(member in history.ancestry.position for member in members):
+            raise InputError(f"--skip {text} is not in the history of either end", "Name revisions between them.")
+        own = history.ancestry.ancestors(members[1]) - history.ancestry.ancestors(members[0]) if sides else set(members)
         if not own:
-            raise InputError(f"--skip {each} holds nothing", "Write OLDER..NEWER, which leaves out OLDER itself.")
+            raise InputError(f"--skip {text} holds nothing", "Write OLDER..NEWER, which leaves out OLDER itself.")
         found |= own
     return found
 
 
-class Releases:
+class ReleaseRange:
     def __init__(self, subject: Subject, project: Project, good: str, bad: str) -> None:
-        self._subject, self._project = subject, project
-        self.good, self.bad = self.member(good), self.member(bad)
+        self._subject = subject
+        self._project = project
+        self.good = self.member(good)
+        self.bad = self.member(bad)
         self.ancestry = Ancestry.line(sorted({*releases.published(), self.good, self.bad}, key=Version))
 
     def member(self, typed: str) -> str:
@@ -109,24 +115,27 @@ class Releases:
     def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
         return set(members)
 
-    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved:
+    def changes(self, before: str, after: str, records: Collection[Record]) -> Changes:
         """The pins that are known without git: those of the environments that their exports used."""
-        project, versions = self._project, []
+        project = self._project
+        versions = []
         for member in (before, after):
             section = project.resolver.lock.sections.get(
                 project.plan.routes.exporter(self.setup(member)).requirement.name
             )
-            used = {each.name: each.version for each in section.packages} if section else {}
+            used = {package.name: package.version for package in section.packages} if section else {}
             torch = self._subject.setup.pins.torch or published(self._subject, member).own_torch
             versions.append({"torch": torch, "torchao": used.get("torchao")})
-        return Moved(pins=differences.between(*versions))
+        return Changes(pins=changes_between(*versions))
 
 
-class Commits:
-    """A release stands for its commit, which is built from source like all the others."""
+class CommitRange:
+    """A release means its commit, which is built from source like all the others."""
 
     def __init__(self, subject: Subject, project: Project, good: str, bad: str) -> None:
-        self._subject, self._project, self._history = subject, project, project.resolver.history
+        self._subject = subject
+        self._project = project
+        self._history = project.resolver.history
         ends = [self._resolve(good), self._resolve(bad)]
         (self.good, _), (self.bad, fetched_from) = ends
         self._fetched_from = dict(ends)
@@ -139,7 +148,7 @@ class Commits:
 
     def member(self, typed: str) -> str:
         if re.fullmatch(r"[0-9a-fA-F]{4,40}", typed):
-            matches = [each for each in self.ancestry.position if each.startswith(typed.lower())]
+            matches = [commit for commit in self.ancestry.position if commit.startswith(typed.lower())]
             if len(matches) == 1:
                 return matches[0]
         return self._resolve(typed)[0]
@@ -153,27 +162,28 @@ class Commits:
         return self._subject.at(member, Ref(member, url=self._url))
 
     def describe(self, member: str) -> Revision:
-        return Revision(revision=member, commit=member, **dataclasses.asdict(self._lineage.describe(member)))
+        about = self._lineage.describe(member)
+        return Revision(revision=member, commit=member, title=about.title, author=about.author, date=about.date)
 
     def may_be_cached(self, member: str) -> bool:
         return member in self._recorded
 
     def relevant(self, members: Sequence[str], records: Collection[Record]) -> set[str]:
         """A merge brings in only what other commits did."""
-        plain = {each: parents[0] for each in members if len(parents := self.ancestry.parents[each]) == 1}
-        if not all(_tells_its_reads(each) for each in records):
+        plain = {member: parents[0] for member in members if len(parents := self.ancestry.parents[member]) == 1}
+        if not all(_tells_its_reads(record) for record in records):
             return set(plain)
         self._changes |= self._lineage.changes([pair for pair in plain.items() if pair[0] not in self._changes])
         # A pin is read to choose the image, before any step.
-        concerns = _concerns(records, self._tree(self.good).consulted | self._tree(self.bad).consulted)
-        return {each for each in plain if concerns.among(self._changes.get(each, {}))}
+        read_paths = _read_paths(records, self._tree(self.good).consulted | self._tree(self.bad).consulted)
+        return {member for member in plain if read_paths.among(self._changes.get(member, {}))}
 
-    def moved(self, before: str, after: str, records: Collection[Record]) -> Moved:
+    def changes(self, before: str, after: str, records: Collection[Record]) -> Changes:
         old, new = self._tree(before), self._tree(after)
-        submodules = differences.between(old.links, new.links)
-        read = _concerns(records, ()).among(self._lineage.changes([(after, before)])[after])
+        submodules = changes_between(old.links, new.links)
+        read = _read_paths(records, ()).among(self._lineage.changes([(after, before)])[after])
         files = tuple(path for path in read if path not in old.links and path not in new.links)
-        return Moved((*differences.between(_pins(old), _pins(new)), *_kleidiai(old, new)), submodules, files)
+        return Changes((*changes_between(_pins(old), _pins(new)), *_kleidiai(old, new)), submodules, files)
 
     def _tree(self, member: str) -> Tree:
         self._history.vouch(member)
@@ -185,7 +195,8 @@ class Commits:
 
     def _resolve(self, typed: str) -> tuple[str, str]:
         """Its commit, and where that commit's history is. A source of the user's has its own tags."""
-        name, selection = revision_name(typed), self._subject.selection
+        name = revision_name(typed)
+        selection = self._subject.selection
         if re.fullmatch(r"[0-9a-f]{40}", name):  # It cannot move, so even --locked asks for no line in the lock.
             return refs.resolve(self._history.mirror, selection.source, Ref(name)), selection.source
         has_source = selection.manifest.spec.source is not None
@@ -219,11 +230,11 @@ def _tells_its_reads(record: Record) -> bool:
     return is_watched and not any(state.startswith("commit") for state in record.reads.values())
 
 
-def _concerns(records: Collection[Record], also: Iterable[str]) -> Concerns:
+def _read_paths(records: Collection[Record], also: Iterable[str]) -> ReadPaths:
     """A submodule counts as one file."""
-    reads = {each for record in records for each in record.reads.items()}
+    reads = {read for record in records for read in record.reads.items()}
     mounts = {path for record in records for path in record.declared["sources"] if path.startswith(f"{TREE}/")}
-    return Concerns(_in_the_repository(reads), [*also, *(posixpath.relpath(path, TREE) for path in mounts)])
+    return ReadPaths(_in_the_repository(reads), [*also, *(posixpath.relpath(path, TREE) for path in mounts)])
 
 
 def _in_the_repository(reads: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -241,5 +252,5 @@ def _kleidiai(*trees: Tree) -> tuple[Change, ...]:
     """Its pin is XNNPACK's. It is told only if builds have fetched both, as it is not worth a download."""
     with suppress(KeyError, NotLocked):
         downloads = [pinned.kleidiai(tree.submodule(pinned.XNNPACK)) for tree in trees]
-        return differences.between(*({"kleidiai": each.version if each else None} for each in downloads))
+        return changes_between(*({"kleidiai": download.version if download else None} for download in downloads))
     return ()

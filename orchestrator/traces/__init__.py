@@ -1,1 +1,0 @@
-"""Finished runs, read again from their traces."""

@@ -145,7 +145,7 @@ def checked(tmp_path, actual, expected, precision="fp32", tolerance=None, dim_or
 def test_the_tolerance_follows_the_outputs_scale_and_the_precision(tmp_path, scale):
     expected, actual = np.array([1, -2.0]) * scale, np.array([1.01, -2]) * scale
     assert "is off by" in str(checked(tmp_path, actual, expected).fault)
-    assert checked(tmp_path, actual, expected, "fp16") == outputs.Check(pytest.approx(0.01 * scale), None)
+    assert checked(tmp_path, actual, expected, "fp16") == outputs.OutputCheck(pytest.approx(0.01 * scale), None)
     assert checked(tmp_path, actual, expected, tolerance=0.01).fault is None
 
 

@@ -65,7 +65,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Check:
+class OutputCheck:
     """`max_error` is the largest absolute difference, or None where that is no finite number.
 
     `signal` and `noise` are the sums of the squares of the floats expected, and of their differences.
@@ -102,7 +102,7 @@ class _Difference:
 
 def check(
     answers: Sequence[Answer], variation: Mapping[int, Path], precision: str, tolerance: float | None, slack: float = 0
-) -> list[Check]:
+) -> list[OutputCheck]:
     """One for each of `answers`, whose cases differ only in their values. Integers must be equal without `tolerance`.
 
     `variation` is how much each value varies with the input. `slack` is a further absolute error, for values that were
@@ -115,10 +115,10 @@ def check(
     return [_joined([checks[number] for checks in by_output]) for number in range(len(answers))]
 
 
-def _joined(checks: Sequence[Check]) -> Check:
+def _joined(checks: Sequence[OutputCheck]) -> OutputCheck:
     errors = [check.max_error for check in checks if check.max_error is not None]
     faults = sorted((check.fault for check in checks if check.fault), key=lambda fault: fault.kind != "unreadable")
-    return Check(
+    return OutputCheck(
         max(errors) if errors and len(errors) == len(checks) else None,
         next(iter(faults), None),
         sum(check.signal for check in checks),
@@ -129,7 +129,7 @@ def _joined(checks: Sequence[Check]) -> Check:
 
 def _check_output(
     index: int, answers: Sequence[Answer], variation: Path | None, precision: str, tolerance: float | None, slack: float
-) -> list[Check]:
+) -> list[OutputCheck]:
     deviations = np.load(variation) if variation else None
     errors = None if deviations is None else parts.Errors(deviations)
     found: list[_Difference | Fault] = []
@@ -150,10 +150,12 @@ def _check_output(
     checks = []
     for result in found:
         if isinstance(result, Fault):
-            checks.append(Check(None, result))
+            checks.append(OutputCheck(None, result))
         else:
             fault = _beyond(index, result, shared, allowed, slack, clips)
-            checks.append(Check(result.max_error, fault, result.signal, result.noise, allowed > default.tolerance))
+            checks.append(
+                OutputCheck(result.max_error, fault, result.signal, result.noise, allowed > default.tolerance)
+            )
     if errors and all(check.max_error is not None for check in checks):
         share = default.share * max(1, allowed / default.tolerance)
         if part := errors.lost_part(share):
@@ -175,7 +177,7 @@ def _beyond(index: int, found: _Difference, shared: float, allowed: float, slack
     return None
 
 
-def sqnr(checks: Sequence[Check]) -> float | None:
+def sqnr(checks: Sequence[OutputCheck]) -> float | None:
     """Signal over noise in decibels, across all of them. None where it is no finite number, as with no noise."""
     signal, noise = sum(check.signal for check in checks), sum(check.noise for check in checks)
     is_finite = 0 < signal < math.inf and 0 < noise < math.inf and all(check.max_error is not None for check in checks)

@@ -16,7 +16,7 @@ from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.targets.target import Observations, Reference, Setup
 
 if TYPE_CHECKING:  # It imports NumPy, which few commands need.
-    from orchestrator.analysis.outputs import Check, Fault
+    from orchestrator.analysis.outputs import Fault, OutputCheck
 
 Written = Mapping[int, Blob]
 
@@ -169,7 +169,7 @@ def _cases(cell: CellResult, model: Exported, files: Sequence[Written]) -> tuple
 
 def _checks(
     cases: Sequence[Case], files: Sequence[Written], blobs: Blobs, precision: str, tolerance: float | None, slack: float
-) -> list[Check]:
+) -> list[OutputCheck]:
     from orchestrator.analysis import outputs
 
     def paths(blobs_by_output: Written) -> dict[int, Path]:
@@ -178,7 +178,7 @@ def _checks(
     groups: dict[str | int, list[int]] = {}
     for number, case in enumerate(cases):
         groups.setdefault(case.group or number, []).append(number)
-    checks: dict[int, Check] = {}
+    checks: dict[int, OutputCheck] = {}
     for numbers in groups.values():
         answers = [
             outputs.Answer(
@@ -212,7 +212,7 @@ def _despite_the_score(
     return []
 
 
-def _summary(case: Case, check: Check, faults: Sequence[tuple[Case, Fault]]) -> CheckedCase:
+def _summary(case: Case, check: OutputCheck, faults: Sequence[tuple[Case, Fault]]) -> CheckedCase:
     fault = next((str(fault) for wrong, fault in faults if wrong is case), None)
     return CheckedCase(
         name=case.name, method=case.method.name, is_sample=case.is_scored, max_error=check.max_error, fault=fault

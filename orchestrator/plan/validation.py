@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from orchestrator.analysis import metrics
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, suggest
 from orchestrator.imaging.contents import MACHINES, Architecture
@@ -25,7 +26,6 @@ from orchestrator.targets.target import Setup, Target, Unavailable
 _ZEPHYRS = ("board", "app", "kconfig", "overlays", "west", "modules")
 _RUNNERS = ("threads", "runs", "warmup", "affinity", "mode", "args")
 _ON_FIRMWARE = tuple(name for name, backend in BACKENDS.items() if backend.runs_on_firmware)
-_OF_AN_EXPORT = ("model_size", "planned_memory")
 
 
 def target_of(manifest: Manifest, name: str) -> Target:
@@ -157,18 +157,18 @@ def _check_runner(manifest: Manifest, setup: Setup) -> None:
 
 def _check_budgets(manifest: Manifest, setup: Setup) -> None:
     target = setup.target
-    has_footprint = bool(setup.hardware) or target.estimates_footprint
     is_timed = target.is_timed and setup.experiment.mode == "timing"
-    is_measured = {
-        # An export's own are checked wherever else it is made.
-        **{key: target.has_cells or getattr(setup.experiment.budgets, key) is None for key in _OF_AN_EXPORT},
-        "runner_size": _is_compiled(setup),
-        "peak_memory": setup.has_plain_runner and is_timed,
-        "flash": has_footprint,
-        "ram": has_footprint,
-    }
-    for key in (each for each in setup.budgets if not is_measured.get(each, True)):
+    for key in setup.budgets:
         is_its_own = getattr(setup.experiment.budgets, key) is not None
+        has_source: dict[metrics.Source, bool] = {
+            "export": target.has_cells or not is_its_own,  # An export's own are checked wherever else it is made.
+            "compiled runner": _is_compiled(setup),
+            "footprint": bool(setup.hardware) or target.estimates_footprint,
+            "timed process": setup.has_plain_runner and is_timed,
+            "run": target.has_cells,
+        }
+        if has_source[metrics.BY_BUDGET[key].source]:
+            continue
         section = ("experiments", setup.cell.experiment) if is_its_own else ("exports", setup.cell.export)
         raise InputError(
             f"experiment '{setup.cell.experiment}' does not measure `{key}`, so that budget cannot be checked",

@@ -10,7 +10,6 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.printing import emit, say, say_all
-from orchestrator.report import listeners
 from orchestrator.report.text import counted
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def show(results: Results, as_json: bool) -> int:
     """Returns the exit status."""
     from orchestrator.report import summary
 
-    listeners.tell_ci(results)
+    summary.tell_ci(results)
     if as_json:
         emit(results.to_json())
     else:

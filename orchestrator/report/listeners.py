@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from orchestrator import progress
@@ -20,8 +19,6 @@ from orchestrator.report.text import printable, reader_may_leave, size
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-    from orchestrator.results import Results
 
 
 class CiService(Protocol):
@@ -199,17 +196,3 @@ def unfold(*lines: str) -> None:
     """What is printed next must not be hidden in a fold. In CI, `lines` follow on standard error."""
     if listener := _folded.get():
         listener.unfold(*lines)
-
-
-def tell_ci(results: Results) -> None:
-    """Folds the failures' logs into the job's own. The summary of a shard is left to `merge`."""
-    from orchestrator.report import markdown, summary
-
-    if service := ci_service():
-        unfold(*summary.job_log(results, service))
-    if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and not results.shard:
-        try:
-            with Path(page).open("a", encoding="utf-8") as file:
-                file.write(markdown.brief(results))
-        except OSError as error:
-            progress.notice(f"The job's summary could not be written to {page}: {error.strerror}.")

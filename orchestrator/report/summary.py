@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from orchestrator import progress
 from orchestrator.analysis import tables
-from orchestrator.report import exports, gate, listeners, wording
+from orchestrator.report import exports, gate, listeners, markdown, wording
 from orchestrator.report.text import Line, counted, size
 from orchestrator.results import CellResult, Comparison, Results
 
@@ -205,6 +207,18 @@ def _revisions(cells: Sequence[CellResult]) -> Iterator[tuple[str, str, str]]:
 
 def short_path(folder: str) -> str:
     return min(folder, os.path.relpath(folder), key=len)
+
+
+def tell_ci(results: Results) -> None:
+    """Folds the failures' logs into the job's own. The summary of a shard is left to `merge`."""
+    if service := listeners.ci_service():
+        listeners.unfold(*job_log(results, service))
+    if (page := os.environ.get("GITHUB_STEP_SUMMARY")) and not results.shard:
+        try:
+            with Path(page).open("a", encoding="utf-8") as file:
+                file.write(markdown.brief(results))
+        except OSError as error:
+            progress.notice(f"The job's summary could not be written to {page}: {error.strerror}.")
 
 
 def job_log(results: Results, service: listeners.CiService) -> Iterator[str]:

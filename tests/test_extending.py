@@ -2,8 +2,6 @@
 
 import shutil
 
-import pytest
-
 from tests.support import REPO
 
 MANIFEST = """\
@@ -20,7 +18,7 @@ experiments:
 NET = """\
 import torch
 
-def build():
+def build():  # Other tests share the store, and none has this model.
     return torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Sigmoid()), (torch.randn(1, 8),)
 """
 GUEST = "orchestrator/guest/backends/linear_only.py"
@@ -51,20 +49,25 @@ def extend(project):
 
 
 def cached(project):
-    return {cell["id"]: cell["cached"] for cell in project.json("plan", "m.yaml")["cells"]}
+    return {cell["id"] for cell in project.json("plan", "m.yaml")["cells"] if cell["cached"]}
 
 
-@pytest.fixture
-def extended(sme2, new_project):
+def add_a_backend_that_forgets_its_partitioner(package):
+    for folder in ("backends", "guest/backends"):
+        text = (package / "orchestrator" / folder / "linear_only.py").read_text()
+        text = text.replace("linear-only", "forgetful").replace("def partitioner(", "def misspelt(")
+        (package / "orchestrator" / folder / "forgetful.py").write_text(text)
+    register(package, "backends", "forgetful", "LinearOnly")
+
+
+def test_a_new_target_and_a_new_backend_go_through_plan_matrix_and_verify(sme2, new_project):
     project = new_project("extended")
-    project.package = extend(project)
-    return project
+    package = extend(project)
+    add_a_backend_that_forgets_its_partitioner(package)
+    project.write("m.yaml", MANIFEST.replace("experiments:", "  forgetful: {backend: forgetful}\nexperiments:"))
+    assert cached(project) == set()
 
-
-def test_a_new_target_and_a_new_backend_go_through_plan_matrix_and_verify(extended):
-    assert list(cached(extended).values()) == [False] * 3
-
-    outcome = extended.matrix("--jobs", "1")  # So that one warm container takes both backends.
+    outcome = project.matrix("--jobs", "1")  # So that one warm container takes all three backends.
     new = outcome.passed("new", "estimate")
     assert {share["backend"]: share["operators"] for share in new["delegation"]} == {
         "XnnpackBackend": {"aten::linear": 1},
@@ -73,16 +76,15 @@ def test_a_new_target_and_a_new_backend_go_through_plan_matrix_and_verify(extend
     assert (new["cost"]["median"], outcome.passed("old", "estimate")["cost"]["median"]) == (101, 2)
     assert "An operator that fell back counts 100 cycles." in new["notes"]
     assert outcome.passed("new", "emulated")["max_error"] < 1e-5
-    assert list(cached(extended).values()) == [True] * 3
+    forgetful = outcome.failed("forgetful")
+    assert "has no partitioner" in forgetful["reason"] and "guest/backends/forgetful.py" in forgetful["remedy"]
+    assert cached(project) == outcome.cells.keys() - {forgetful["id"]}
 
-    verified = extended.json("verify", "m.yaml", "--no-images", "--only", new["id"])
+    verified = project.json("verify", "m.yaml", "--no-images", "--only", new["id"])
     assert [(step["kind"], step["reproducible"]) for step in verified["steps"]] == [("export", True)]
 
-    guest = extended.package / GUEST
-    guest.write_text(guest.read_text().replace("def partitioner(", "def misspelt("))
-    assert [name for name, is_cached in cached(extended).items() if is_cached] == [outcome.cell("old")["id"]]
-    cell = extended.matrix("--only", new["id"]).failed("new")
-    assert "LinearOnlyLowering has no partitioner" in cell["reason"] and GUEST in cell["remedy"]
+    (package / GUEST).write_text((package / GUEST).read_text() + "# An edit repeats no other backend's export.\n")
+    assert cached(project) == {outcome.cell("old")["id"]}
 
 
 def test_a_backend_without_its_guest_module_is_refused_before_any_work(project):

@@ -1,16 +1,35 @@
-"""Writing and locking files so that a crash or a second process does no harm."""
+"""Writes and locks files so that a crash or a second process does no harm, and never replaces the user's own.
+
+An output folder has a ledger of the files that we wrote. A command opens it with the names that it may write at the
+top of the folder. From then on all that is written at or under those names is entered, and only what has been entered
+is replaced or removed.
+
+Each line of the ledger is a JSON list of a relative path and a hash. Only a file at the top has a hash, since people
+edit reports, and an edited report is theirs. A folder at the top is entered if we made it.
+"""
 
 from __future__ import annotations
 
+import fcntl
+import json
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import IO
 
 from filelock import FileLock, Timeout
 
-from orchestrator import cancellation, ownership
+from orchestrator import cancellation, digests
+from orchestrator.errors import InputError, Location
+
+MARK = ".orchestrator"  # In a folder that we made.
+LEDGER = ".orchestrator-files"
+
+_Entry = tuple[str, str | None]
+_open: dict[Path, _Ledger] = {}
 
 
 @contextmanager
@@ -23,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         yield partial
-        ownership.take(path, partial)
+        take(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -31,7 +50,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
-        ownership.enter(folder)
+        enter(folder)
         folder.mkdir(parents=True, exist_ok=True)
 
 
@@ -42,7 +61,7 @@ def remove(path: Path) -> None:
             remove(inner)
         if not any(path.iterdir()):
             path.rmdir()
-    elif not ownership.is_foreign(path):
+    elif not is_foreign(path):
         path.unlink(missing_ok=True)
 
 
@@ -50,11 +69,11 @@ def make_ours(folder: Path) -> None:
     """Makes a folder and marks it as one that we made. One that exists already stays the user's."""
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / ownership.MARK).touch()
+        (folder / MARK).touch()
 
 
 def is_ours(folder: Path) -> bool:
-    return os.access(folder / ownership.MARK, os.F_OK)
+    return os.access(folder / MARK, os.F_OK)
 
 
 def stays_inside(name: str) -> bool:
@@ -91,3 +110,124 @@ def is_held(path: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+class _Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.names: frozenset[str] = frozenset()
+        self._entries: set[_Entry] = set()
+
+    def covers(self, path: Path) -> bool:
+        top = path.relative_to(self.folder).parts[0]
+        return any(fnmatchcase(top, name.rstrip("/")) for name in self.names)
+
+    def renew(self, adopted: Collection[Path]) -> None:
+        """Forgets what is gone or changed, since the user may put a file of their own in its place."""
+        if not (adopted or (self.folder / LEDGER).exists() or (self.folder / MARK).exists()):
+            self._entries = set()  # A folder of the user's gets no ledger until we write to it.
+            return
+        with self._locked() as file:
+            entered = _read_ledger(self.folder)
+            paths = [self.folder / name for name, _ in entered if os.path.lexists(self.folder / name)]
+            self._entries = entered.intersection(map(self._entry, paths)).union(map(self._entry, adopted))
+            file.truncate(0)
+            file.writelines(json.dumps(entry) + "\n" for entry in sorted(self._entries, key=str))
+
+    def has(self, path: Path) -> bool:
+        entry = self._entry(path)
+        if entry not in self._entries and (self.folder / LEDGER).exists():
+            with self._locked():  # Another process may have written it.
+                self._entries |= _read_ledger(self.folder)
+        return entry in self._entries
+
+    def enter(self, path: Path, content: Path | None) -> None:
+        entries = {self._entry(path, content)}
+        top = self.folder / path.relative_to(self.folder).parts[0]
+        if top != path and not os.path.lexists(top):
+            entries.add((top.name, None))
+        with self._locked() as file:
+            file.writelines(json.dumps(entry) + "\n" for entry in entries)
+            self._entries |= entries
+
+    def _entry(self, path: Path, content: Path | None = None) -> _Entry:
+        content = content or path
+        is_hashed = path.parent == self.folder and content.is_file()
+        return path.relative_to(self.folder).as_posix(), digests.of_file(content) if is_hashed else None
+
+    @contextmanager
+    def _locked(self) -> Iterator[IO[str]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / LEDGER).open("a", encoding="ascii") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+
+
+def open_ledger(folder: Path, names: Collection[str], adopted: Collection[Path] = ()) -> None:
+    """`names` are globs, and one for a folder ends with a slash. `adopted` are known to be ours by other means.
+
+    It is an error if something of the user's has one of the names.
+    """
+    ledger = _open.setdefault(folder, _Ledger(folder))
+    ledger.renew(adopted)
+    ledger.names |= set(names)
+    for path in sorted(folder.iterdir()):
+        if any(fnmatchcase(path.name, name.rstrip("/")) for name in names):
+            is_expected_folder = path.is_dir() and any(fnmatchcase(f"{path.name}/", name) for name in names)
+            if not is_expected_folder:
+                require_ours(path)
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it exists where a command writes, and we did not write it."""
+    ledger = _ledger_of(path)
+    return ledger is not None and os.path.lexists(path) and not ledger.has(path)
+
+
+def require_ours(path: Path) -> None:
+    if is_foreign(path):
+        raise InputError(
+            "this would be replaced, and orchestrator did not write it as it is now",
+            "Move it away, or choose another --out.",
+            Location(path),
+        )
+
+
+def take(path: Path, content: Path | None = None) -> None:
+    """Call it before writing `path` or making it a folder. For a file at the top, `content` is what it will hold."""
+    require_ours(path)
+    enter(path, content)
+
+
+def enter(path: Path, content: Path | None = None) -> None:
+    if ledger := _ledger_of(path):
+        ledger.enter(path, content)
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """The entries that a model sees in a folder: none of our own output. guest/file_view.py has the same rule."""
+    hidden = {MARK, LEDGER, "__pycache__", *(name for name, _ in _read_ledger(folder))}
+    shown = (path for path in folder.iterdir() if path.name not in hidden and not fnmatchcase(path.name, ".*.partial"))
+    return [path for path in shown if not _holds_only_ours(path)]
+
+
+def _holds_only_ours(path: Path) -> bool:
+    """One that has no ledger is a store or a cache."""
+    if path.is_symlink() or not os.access(path / MARK, os.F_OK):
+        return False
+    return not (path / LEDGER).exists() or not visible_entries(path)
+
+
+def _ledger_of(path: Path) -> _Ledger | None:
+    ledgers = (_open[folder] for folder in path.parents if folder in _open)
+    return next((ledger for ledger in ledgers if ledger.covers(path)), None)
+
+
+def _read_ledger(folder: Path) -> set[_Entry]:
+    entries = set()
+    with suppress(OSError):
+        for line in (folder / LEDGER).read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # A line that a crash cut short.
+                name, sha256 = json.loads(line)
+                entries.add((str(name), sha256))
+    return entries

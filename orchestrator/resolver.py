@@ -15,13 +15,13 @@ from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging.contents import Architecture
-from orchestrator.pins import compilers, lockfile, locking, releases, requirements
+from orchestrator.pins import compilers, lockfile, releases, requirements
 from orchestrator.pins.catalogue import Catalogue, InputFiles
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.registries import Gone, Registries
 from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
-from orchestrator.sources import packs
+from orchestrator.sources import refs
 from orchestrator.sources.history import History, NotFetched
 from orchestrator.store.local import Store
 
@@ -55,7 +55,7 @@ class Resolver:
         self._offline = offline
         self._source = digests.of_json(urls.without_secrets(source))[:16] if source else None
         self._renewed: set[str] = set()
-        self._registries = Registries(store, engine, offline, functools.partial(packs.archive_of, self.history.mirror))
+        self._registries = Registries(store, engine, offline, functools.partial(refs.archive_of, self.history.mirror))
         self.input_files = InputFiles(store.blobs, self._registries)
         self.reload()
 
@@ -75,7 +75,7 @@ class Resolver:
     def wheel_commit(self, release: Release) -> str:
         """The commit that the release's own wheel records."""
         sdk = requirements.sdk(release.version, self._host)
-        locking.fill(self.lock, [sdk], self._registries, [sdk.name] if self.history.reach == "update" else ())
+        lockfile.fill(self.lock, [sdk], self._registries, [sdk.name] if self.history.reach == "update" else ())
         wheels = self.lock.sections[sdk.name].packages
         self._registries.fetch(wheels, release.revision)
         return releases.commit_of(self._store.blobs.path(wheels[0].sha256))
@@ -111,18 +111,18 @@ class Resolver:
                 raise
             finally:
                 self.history.reach = "nothing"
-            again = [requirement.name for requirement in locking.with_bases(needed)] if update and packages else again
+            again = [requirement.name for requirement in lockfile.with_bases(needed)] if update and packages else again
             if self._locked:
                 self._refuse([*self._stale(needed), *again])
-            locking.fill(self.lock, needed, self._registries, again)
+            lockfile.fill(self.lock, needed, self._registries, again)
             if self.lock.differs_from(before):
                 lockfile.write(self.lock_path, self.lock)
 
     def _stale(self, needed: Sequence[Requirement]) -> list[str]:
         return [
             requirement.name
-            for requirement in locking.with_bases(needed)
-            if locking.packages(self.lock, requirement) is None
+            for requirement in lockfile.with_bases(needed)
+            if lockfile.packages(self.lock, requirement) is None
         ]
 
     def _refuse(self, stale: Sequence[str]) -> None:
@@ -137,7 +137,7 @@ class Resolver:
         if not (remote := self._store.remote) or remote.address.read_only:
             return
         locked = {
-            package for requirement in locking.with_bases(needed) for package in self.catalogue.packages(requirement)
+            package for requirement in lockfile.with_bases(needed) for package in self.catalogue.packages(requirement)
         }
         by_hash = {package.sha256: package for package in locked if package.may_be_passed_on}
 

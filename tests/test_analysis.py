@@ -11,7 +11,7 @@ from orchestrator.analysis import comparison, operators, outputs
 from orchestrator.analysis.profile import Process, profile
 from orchestrator.errors import Failure
 from orchestrator.formats.etdump import Block, Event, Trace
-from orchestrator.formats.pte import Value
+from orchestrator.formats.pte import MethodValue
 from orchestrator.results import CellResult, Cost, Operator
 
 
@@ -134,7 +134,7 @@ def checked(tmp_path, actual, expected, precision="fp32", tolerance=None, dim_or
     actual, expected = np.asarray(actual), np.asarray(expected)
     actual.tofile(tmp_path / "actual")
     np.save(tmp_path / "expected.npy", expected)
-    declared = Value("tensor", actual.dtype.name, expected.shape, dim_order or tuple(range(expected.ndim)))
+    declared = MethodValue("tensor", actual.dtype.name, expected.shape, dim_order or tuple(range(expected.ndim)))
     answer = outputs.Answer(
         declared=[declared], written={0: tmp_path / "actual"}, references={0: tmp_path / "expected.npy"}
     )
@@ -179,7 +179,7 @@ def test_outputs_are_read_in_the_programs_own_layout(tmp_path):
 
 def test_an_output_that_was_never_written_is_a_fault(tmp_path):
     np.save(tmp_path / "expected.npy", np.ones(2))
-    declared = [Value("tensor", "float64", (2,), (0,))]
+    declared = [MethodValue("tensor", "float64", (2,), (0,))]
     answer = outputs.Answer(declared=declared, written={}, references={0: tmp_path / "expected.npy"})
     (result,) = outputs.check([answer], {}, "fp32", None)
     assert (result.max_error, str(result.fault)) == (None, "output 0 was not written")

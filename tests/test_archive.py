@@ -15,7 +15,7 @@ from orchestrator import workflows
 from orchestrator.engine import images
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
-from orchestrator.pins import apt_settings, requirements
+from orchestrator.pins import debian, requirements
 from orchestrator.pins.debian import Debian
 from orchestrator.pins.registries import Registries
 from orchestrator.store.local import open_store
@@ -103,13 +103,13 @@ def official_image(mirror, monkeypatch):
         return f"Types: deb\n{comment}\nURIs: {mirror.url}/debian\nSuites: bookworm\nComponents: main\n".encode()
 
     monkeypatch.setattr(images, "read_file", read_file)
-    monkeypatch.setattr(apt_settings, "configured_mirrors", lambda root: [])
+    monkeypatch.setattr(debian, "configured_mirrors", lambda root: [])
     monkeypatch.setenv("PATH", "")
     return reads
 
 
 def test_a_host_with_no_apt_takes_the_archives_address_from_the_official_image(official_image, mirror, tmp_path):
-    assert apt_settings.discover(lambda: None, root=tmp_path).archive() == f"{mirror.url}/old"
+    assert debian.discover_settings(lambda: None, root=tmp_path).archive() == f"{mirror.url}/old"
 
 
 def test_downloads_that_start_together_read_the_official_image_once(project, mirror, request, monkeypatch):

@@ -19,7 +19,7 @@ from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.bench import Bench, File
 from orchestrator.devices.launcher import Launch
 from orchestrator.devices.link import Dropped, Full, Unusable
-from orchestrator.devices.ssh import SshLink
+from orchestrator.devices.shell import SshLink
 from orchestrator.errors import InputError
 from orchestrator.formats.identify import read_etdump
 from orchestrator.store.local import open_store

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.graph.commits import MountedCommits
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources.git import Mirror
 from orchestrator.store.local import open_store
 from tests.stand_in import commit, git, write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.formats import step_logs
+from orchestrator.formats import logs
 from orchestrator.pins import lockfile
 from tests.elf import assert_runs_on_an_old_board, readelf
 from tests.stand_in import FILES, WORK
@@ -70,7 +70,7 @@ def test_an_experiments_own_pin_is_refused_where_it_would_be_ignored(project, up
 
 
 def test_an_error_in_the_code_is_no_crash_whatever_it_says():
-    assert step_logs.compiler_crash('a.c:1:2: error: #error "a.c: internal compiler error: not really"\n') is None
+    assert logs.compiler_crash('a.c:1:2: error: #error "a.c: internal compiler error: not really"\n') is None
 
 
 class TestACrash:

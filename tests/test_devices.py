@@ -7,12 +7,11 @@ from contextlib import closing
 import pytest
 
 from orchestrator.commands import devices
-from orchestrator.devices import adb, conditions, identity, launcher
+from orchestrator.devices import adb, launcher, probes
 from orchestrator.devices.adb import AdbLink, Listed
 from orchestrator.devices.bench import Bench
 from orchestrator.devices.link import Absent, Dropped, Unusable
-from orchestrator.devices.shell import LocalLink
-from orchestrator.devices.ssh import SshLink
+from orchestrator.devices.shell import LocalLink, SshLink
 from orchestrator.errors import InputError
 from orchestrator.results import Conditions
 
@@ -137,13 +136,13 @@ def test_a_phone_without_permissions_and_twin_serials_have_their_own_remedies():
 )
 def test_sme2_is_a_whole_word_and_the_machine_is_the_one_that_runs_programs(answers, expected):
     plain = {"kernel": "Linux", "machine": "aarch64", "abi": "", "features": "", "sme2": "", "translated": ""}
-    assert identity.classify(plain | answers) == expected
+    assert probes.classify(plain | answers) == expected
 
 
 def test_a_mac_lists_itself_tells_its_heat_and_refuses_affinity(mac):
     (found,) = devices.list_devices().devices
     assert (found.kind, found.machine, found.sme2, found.identity["chip"]) == ("mac", "aarch64", True, "Apple M4")
-    assert conditions.read(mac, "darwin") == Conditions(thermal_status=1)
+    assert probes.read_conditions(mac, "darwin") == Conditions(thermal_status=1)
     with pytest.raises(InputError, match="is a Mac"):
         Bench(mac, "mac").check_affinity(1)
     assert launcher.report("status 0\n   1234567  maximum resident set size\n").peak_memory == 1234567
@@ -152,23 +151,23 @@ def test_a_mac_lists_itself_tells_its_heat_and_refuses_affinity(mac):
 def test_a_phones_heat_is_its_processors_current_one(phone):
     phone.stand_in("dumpsys", f"[ $1 = thermalservice ] && echo '{THERMAL_SERVICE}'")
     with closing(AdbLink()) as link:
-        now = conditions.read(link, "android")
+        now = probes.read_conditions(link, "android")
     assert (now.celsius, now.thermal_status) == (61.5, 2)
 
 
 def test_every_read_out_is_optional_and_the_clock_is_that_of_the_chosen_cores():
-    assert conditions.parse({}) == Conditions()
-    assert conditions.parse({"battery": "  level: 80\n  temperature: 312"}).celsius == 31.2
+    assert probes.parse_conditions({}) == Conditions()
+    assert probes.parse_conditions({"battery": "  level: 80\n  temperature: 312"}).celsius == 31.2
     answers = {
         "zones": "/thermal_zone0/temp:-273000\n/thermal_zone1/temp:48500\n/thermal_zone2/temp:99000",
         "kinds": "/thermal_zone0/type:cpu-0\n/thermal_zone1/type:cpu-1\n/thermal_zone2/type:modem",
         "clocks": "/cpu/cpu0/cpufreq/scaling_cur_freq:1800000\n/cpu/cpu7/cpufreq/scaling_cur_freq:3000000",
     }
-    assert conditions.parse(answers, affinity=0x0F) == Conditions(celsius=48.5, megahertz=1800)
+    assert probes.parse_conditions(answers, affinity=0x0F) == Conditions(celsius=48.5, megahertz=1800)
 
 
 def test_a_hot_device_is_waited_for_and_one_that_never_cools_only_once():
-    cooling = conditions.Cooling("phone", poll_seconds=0.02)
+    cooling = probes.Cooling("phone", poll_seconds=0.02)
     readings = iter(
         [Conditions(celsius=50), Conditions(celsius=70), Conditions(thermal_status=1), Conditions(celsius=52)]
     )

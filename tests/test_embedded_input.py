@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from orchestrator import workflows
 from orchestrator.errors import Failure, InfrastructureError, InputError
-from orchestrator.formats import firmware_log, mlia
+from orchestrator.formats import logs, mlia
 from orchestrator.imaging.recipes import Package
 from orchestrator.manifest import npus
 from orchestrator.manifest.document import parse_yaml
 from orchestrator.pins.requirements import Download, Requirement
 from orchestrator.pins.vendors import Vendors
-from orchestrator.sources import west
+from orchestrator.sources import zephyr
 from orchestrator.store.local import open_store
 from tests.mirror import serving
 from tests.support import REPO
@@ -130,7 +130,7 @@ STOPPED = "Info: /OSCI/SystemC: Simulation stopped by user.\n"
     ],
 )
 def test_the_log_decides(log, outcome):
-    assert firmware_log.read(log.encode()).outcome == outcome
+    assert logs.read_firmware_log(log.encode()).outcome == outcome
 
 
 SHORT = "E [executorch:m.h:1] Memory allocation failed: 16384B requested (adjusted for alignment), 2000B available\r\n"
@@ -147,20 +147,20 @@ ABORT = "F [executorch:a.cpp:1 main()] In function main(), assert failed (buffer
     ],
 )
 def test_a_failed_allocation_is_laid_to_its_pool(after, pool):
-    reading = firmware_log.read(f"{BOOT}{SHORT}{after}".encode())
+    reading = logs.read_firmware_log(f"{BOOT}{SHORT}{after}".encode())
     assert reading.outcome == "small pool"
-    assert reading.shortage == firmware_log.Shortage(pool=pool, requested=16384, available=2000)
+    assert reading.shortage == logs.Shortage(pool=pool, requested=16384, available=2000)
 
 
 @pytest.mark.parametrize(("before", "line"), [("", "In function main"), ("E [executorch:a] Re-registering\r\n", "Re-")])
 def test_an_abort_is_named_so_and_gives_its_first_complaint(before, line):
-    reading = firmware_log.read(f"{BOOT}{before}{ABORT}".encode())
+    reading = logs.read_firmware_log(f"{BOOT}{before}{ABORT}".encode())
     assert reading.outcome == "aborted" and reading.line.startswith(line)
 
 
 @pytest.mark.parametrize(("log", "is_over"), [(ABORT, True), ("exit\r\n", True), ("exit", False), (BOOT, False)])
 def test_nobody_waits_for_firmware_that_has_aborted_even_with_its_logging_off(log, is_over):
-    assert bool(re.search(firmware_log.LAST_WORDS, f"*** Booting Zephyr ***\r\n{log}", re.MULTILINE)) == is_over
+    assert bool(re.search(logs.LAST_WORDS, f"*** Booting Zephyr ***\r\n{log}", re.MULTILINE)) == is_over
 
 
 @pytest.mark.parametrize("md5", [None, "0" * 32])
@@ -183,7 +183,7 @@ def test_arms_compiler_is_also_sought_in_arms_own_storage(project, monkeypatch):
 
 def test_a_lost_or_garbled_value_leaves_its_output_short():
     log = "Output[0][0]: (int) 1\nOutput[0][2]: (int) 3\nOutput[1][0]: (bool) true (0x1)\nOutput[1][1]: (float) 4.0#\n"
-    assert firmware_log.read(log.encode()).outputs == {0: [1], 1: [1]}
+    assert logs.read_firmware_log(log.encode()).outputs == {0: [1], 1: [1]}
 
 
 @given(
@@ -207,7 +207,7 @@ def test_a_lost_or_garbled_value_leaves_its_output_short():
 )
 def test_any_log_gives_a_reading_and_only_one_that_ran_passes(pieces):
     text = "".join(pieces)
-    assert firmware_log.read(text.encode(errors="replace")).outcome != "passed" or "Model run: 1" in text
+    assert logs.read_firmware_log(text.encode(errors="replace")).outcome != "passed" or "Model run: 1" in text
 
 
 def test_mlias_report_is_read_by_its_schemas_version():
@@ -226,7 +226,7 @@ def test_mlias_report_is_read_by_its_schemas_version():
 
 
 def resolved(text, **projects):
-    resolver = west.ManifestReader(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
+    resolver = zephyr.WestReader(lambda project: lambda path: [(Path(project.name, path), projects[project.name])])
     found = resolver.projects(parse_yaml(text.encode(), Path("west.yml")), lambda path: [])
     return {each.name: (each.revision, each.path) for each in found if resolver.is_active(each)}
 

@@ -14,12 +14,13 @@ from pathlib import Path
 import pytest
 
 from orchestrator import cancellation, digests
-from orchestrator.engine import containers, discovery, images, private
+from orchestrator.engine import client, containers, images, private
 from orchestrator.engine.connection import HOME_LABEL
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.engine.seal import Seal
+from orchestrator.formats import logs
 from orchestrator.imaging.contents import host_architecture
-from orchestrator.pins import apt_settings
+from orchestrator.pins import debian
 from tests.support import MODELS, eventually
 
 HANGS = """\
@@ -77,7 +78,7 @@ def test_outputs_belong_to_the_caller(sealed, tmp_path):
 def test_a_step_that_prints_without_end_stops_at_its_time_limit_with_a_bounded_log(sealed):
     ended = sealed("print('first')\nwhile True: print('x' * 100_000)", timeout=3)
     assert ended.timed_out and ended.log.startswith(b"first") and b"bytes left out" in ended.log
-    assert len(ended.log) < 1.1 * containers.LOG_LIMIT
+    assert len(ended.log) < 1.1 * logs.LIMIT
 
 
 def test_a_step_over_its_memory_limit_is_stopped_where_the_engine_says_that_it_can(engine, sealed):
@@ -126,7 +127,7 @@ def test_a_host_with_no_apt_reads_the_settings_of_debians_image(engine, base_ima
     for name in ("ORCHESTRATOR_DEBIAN_MIRROR", "ORCHESTRATOR_DEBIAN_KEYRING"):
         monkeypatch.delenv(name, raising=False)
     with OnDemand(tmp_path / "home") as connect:
-        settings = apt_settings.discover(connect, root=tmp_path)
+        settings = debian.discover_settings(connect, root=tmp_path)
         assert (settings.mirrors, settings.keyring()) == (["http://mirror.invalid/debian"], b"keys")
     images.remove(engine, tag)
 
@@ -186,7 +187,7 @@ HOLD = "from orchestrator import places; from orchestrator.engine.connection imp
 
 @pytest.mark.containers
 @pytest.mark.skipif(
-    private.program() is None and any(each.answers() for each in discovery.candidates()),
+    private.program() is None and any(each.answers() for each in client.candidates()),
     reason="this host runs an engine, but has none that this user could start",
 )
 def test_a_private_engine_is_shared_and_ends_with_its_last_user_even_a_killed_one(project):
@@ -197,7 +198,7 @@ def test_a_private_engine_is_shared_and_ends_with_its_last_user_even_a_killed_on
     assert url, first.stderr.read()
     assert second.stdout.readline().strip() == url
     first.communicate("\n", timeout=60)
-    assert discovery.EngineAddress(url, "").answers()
+    assert client.EngineAddress(url, "").answers()
     second.kill()
     second.communicate()
     eventually(lambda: not processes_under(project.home), seconds=60)

@@ -10,7 +10,7 @@ from orchestrator import workflows
 from orchestrator.analysis import outputs, tradeoffs
 from orchestrator.errors import InputError
 from orchestrator.executors import limits
-from orchestrator.formats.pte import Value
+from orchestrator.formats.pte import MethodValue
 from orchestrator.manifest import values
 from orchestrator.plan.selection import select
 from orchestrator.results import Artifact, CellResult, Cost
@@ -154,7 +154,7 @@ def test_sqnr_is_signal_over_noise_and_leaves_masks_out(tmp_path):
     expected = np.array([3, 4, -1e9], "float32")
     np.save(tmp_path / "0.npy", expected)
     (expected + np.array([0.5, 0, 0], "float32")).tofile(tmp_path / "0.bin")
-    declared = [Value("tensor", "float32", (3,), (0,))]
+    declared = [MethodValue("tensor", "float32", (3,), (0,))]
     answer = outputs.Answer(declared=declared, written={0: tmp_path / "0.bin"}, references={0: tmp_path / "0.npy"})
     (check,) = outputs.check([answer], {}, "fp32", None)
     assert outputs.sqnr([check]) == 20  # 25 over 0.25

@@ -15,7 +15,7 @@ import pytest
 from orchestrator.analysis import pools
 from orchestrator.formats.identify import read_pte
 from orchestrator.pins import lockfile
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources.git import Mirror
 from orchestrator.store.local import open_store
 from tests.stand_in import git
 from tests.stand_in_firmware import FILES, Firmware, etdump

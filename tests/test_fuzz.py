@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import Failure
-from orchestrator.formats import etdump, firmware_log, mlia, pte, step_logs, vela
+from orchestrator.formats import etdump, logs, mlia, pte, vela
 from orchestrator.formats.flatbuffer import Damaged
 
 PHRASES = [
@@ -23,10 +23,10 @@ TOTALS = "cycles_total,sram_memory_used,on_chip_flash_memory_used,off_chip_flash
 
 
 def read_as_any_log(text):
-    step_logs.kernels(text)
-    assert len(step_logs.cause(text) or "") < 2000
-    assert all(each < 1e16 for each in step_logs.iterations(text))
-    assert len(firmware_log.read(text.encode()).line) <= 300
+    logs.kernels(text)
+    assert len(logs.cause(text) or "") < 2000
+    assert all(each < 1e16 for each in logs.iterations(text))
+    assert len(logs.read_firmware_log(text.encode()).line) <= 300
 
 
 @given(st.lists(st.sampled_from(PHRASES) | st.text(max_size=3) | st.just("9" * 5000), max_size=30))

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import workflows
 from orchestrator.errors import InputError
-from orchestrator.formats import step_logs
+from orchestrator.formats import logs
 from orchestrator.plan.selection import select
 from tests.support import REPO, Outcome
 
@@ -131,4 +131,4 @@ def test_a_list_of_cpus_and_the_users_own_inputs_pass_through(kit):
 
 def test_a_complaint_in_logcat_is_a_crashs_cause():
     log = "E/ExecuTorch( 1234): Missing operator: [0] aten::sort.values\nF/ExecuTorch( 1234): failed with status 0x14\n"
-    assert step_logs.cause(log).startswith("Missing operator: [0] aten::sort.values (error 0x14")
+    assert logs.cause(log).startswith("Missing operator: [0] aten::sort.values (error 0x14")

@@ -14,9 +14,9 @@ from orchestrator import cancellation, digests
 from orchestrator.devices import shell
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.link import Dropped, Full
-from orchestrator.devices.shell import LocalLink
-from orchestrator.devices.ssh import SshLink
+from orchestrator.devices.shell import LocalLink, SshLink
 from orchestrator.errors import InfrastructureError
+from orchestrator.formats import logs
 from tests.support import eventually
 
 AWKWARD = ["two words", "it's", '"', "$(touch gone)", "`id`", "a\nb", "*", "=1", "-n", "\\", "é<script>", ""]
@@ -92,8 +92,8 @@ def test_cancelling_kills_the_command(link, device):
 
 def test_our_own_sigkill_kills_the_command(way, device):
     program = f"""
-from orchestrator.devices import adb, ssh
-link = ssh.SshLink("board") if {way == "ssh"} else adb.AdbLink()
+from orchestrator.devices import adb, shell
+link = shell.SshLink("board") if {way == "ssh"} else adb.AdbLink()
 link.run({FAMILY!r}, timeout=60)
 """
     process = subprocess.Popen([sys.executable, "-c", program])
@@ -163,7 +163,7 @@ def test_a_link_that_goes_silent_is_dropped_not_timed_out_and_the_device_kills_t
 def test_a_huge_output_keeps_its_start_and_its_end(tmp_path):
     done = LocalLink(tmp_path).run(["sh", "-c", "echo first; yes | head -c 30000000; echo last"], timeout=60)
     assert done.output.startswith(b"first\n") and done.output.endswith(b"last\n")
-    assert f"[{30_000_011 - shell.OUTPUT_LIMIT:,} bytes left out]" in done.text
+    assert f"[{30_000_011 - logs.LIMIT:,} bytes left out]" in done.text
 
 
 def test_a_command_on_this_host_is_dead_when_its_time_limit_is_reported(tmp_path):

@@ -10,7 +10,7 @@ from orchestrator import progress, workflows
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.imaging.contents import MACHINES, host_architecture
-from orchestrator.pins import apt_settings, lockfile
+from orchestrator.pins import debian, lockfile
 from tests.mirror import serving
 from tests.support import REPO
 
@@ -251,6 +251,6 @@ def test_mirrors_and_proxy_come_from_apts_own_settings(project, monkeypatch):
     )
     project.write("etc/list", "https://two.invalid/debian\n")
     project.write("etc/apt/apt.conf.d/proxy", 'Acquire::http::Proxy "http://proxy.invalid:3142";\n')
-    settings = apt_settings.discover(OnDemand(project.home), project.folder)
+    settings = debian.discover_settings(OnDemand(project.home), project.folder)
     assert settings.mirrors == ["http://one.invalid/debian", "https://two.invalid/debian"]
     assert settings.transport.proxy == "http://proxy.invalid:3142"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.analysis import outputs
-from orchestrator.formats.pte import Value
+from orchestrator.formats.pte import MethodValue
 from tests import support
 from tests.support import MODELS, NATIVE, REPO
 
@@ -165,7 +165,7 @@ def int8_fault(folder, actual, expected, variation):
     np.save(folder / "expected.npy", expected)
     np.save(folder / "variation.npy", variation)
     answer = outputs.Answer(
-        declared=[Value("tensor", "float64", expected.shape, tuple(range(expected.ndim)))],
+        declared=[MethodValue("tensor", "float64", expected.shape, tuple(range(expected.ndim)))],
         written={0: folder / "actual"},
         references={0: folder / "expected.npy"},
     )

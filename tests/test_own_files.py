@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator import files, ownership
+from orchestrator import files
 from orchestrator.errors import InputError
 from orchestrator.evaluate import output_folders, result_files
 
@@ -80,10 +80,10 @@ def test_a_lock_beside_the_output_is_no_business_of_the_ledger(tmp_path):
     write(tmp_path, {"m.lock": "old"})
     for name in ("summary.md", "m.lock"):
         files.write_text(opened(tmp_path) / name, "new")
-    assert "m.lock" not in (tmp_path / ownership.LEDGER).read_text()
+    assert "m.lock" not in (tmp_path / files.LEDGER).read_text()
 
 
-@pytest.mark.parametrize("mark", [{ownership.MARK: ""}, {}])
+@pytest.mark.parametrize("mark", [{files.MARK: ""}, {}])
 def test_a_folder_from_before_the_ledger_is_ours_by_what_it_holds(tmp_path, mark):
     ours = ("summary.md", f"{CELL}/etdump.json", f"{REVISION}/runners/arm/lib/a.so", "images/base-1.intoto.json")
     write(tmp_path / "run", {**mark, "results.json": RESULTS, **dict.fromkeys(ours, "urn:orchestrator:")})
@@ -105,7 +105,7 @@ def copy(sme2, new_project):
 def test_all_that_a_matrix_writes_is_in_its_ledger(sme2):
     folder = opened(Path(sme2.first.document["directory"]))
     written = [path for top in (REVISION, "images") for path in (folder / top).rglob("*") if path.is_file()]
-    assert len(written) > 20 and not [*filter(ownership.is_foreign, written)]
+    assert len(written) > 20 and not [*filter(files.is_foreign, written)]
 
 
 def test_matrix_and_analyze_refuse_before_any_work_and_lose_nothing(sme2, copy):

@@ -180,7 +180,7 @@ def without_images(monkeypatch, clinic):
     """An export's image is a gigabyte, and holds nothing of the project's."""
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(clinic.home))
     monkeypatch.setenv("DOCKER_HOST", clinic.environment["DOCKER_HOST"])
-    monkeypatch.setattr("orchestrator.imaging.dockerfile.may_be_passed_on", lambda recipe: False)
+    monkeypatch.setattr("orchestrator.imaging.recipes.may_be_passed_on", lambda recipe: False)
     (manifest := clinic.folder / "small.yaml").write_text(EXPORT_ONLY)
     shutil.copy(clinic.folder / "m.lock", clinic.folder / "small.lock")
     return manifest

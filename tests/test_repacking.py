@@ -13,7 +13,7 @@ import pytest
 from orchestrator import digests, workflows
 from orchestrator.engine import images
 from orchestrator.errors import InfrastructureError, InputError
-from orchestrator.imaging import builder, dockerfile, layers, recipes, repack, transfer
+from orchestrator.imaging import builder, recipes, repack, transfer
 from orchestrator.imaging.contents import host_architecture
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store import address
@@ -33,11 +33,11 @@ def exported(path, members, time=0):
             else:
                 member.type, member.linkname = (tarfile.LNKTYPE, content) if content else (tarfile.DIRTYPE, "")
             tar.addfile(member, io.BytesIO(content) if member.size else None)
-    return layers.of_archive(path)
+    return repack.of_archive(path)
 
 
 def contents(files, below):
-    with tarfile.open(fileobj=io.BytesIO(b"".join(layers.layer(files, below)))) as tar:
+    with tarfile.open(fileobj=io.BytesIO(b"".join(repack.layer(files, below)))) as tar:
         return {each.name: tar.extractfile(each).read() if each.isfile() else None for each in tar}
 
 
@@ -52,8 +52,8 @@ def test_times_order_hard_links_logs_and_an_engines_own_files_leave_no_trace_in_
     podman = {f"./{pyc}": bytecode(2), "./lib/b": b"x", "./lib/a": b"x", **folders, "run": None}
     podman |= {"run/.containerenv": b"", "dev": None}
     first, second = exported(tmp_path / "1", docker, time=1), exported(tmp_path / "2", podman, time=2)
-    assert b"".join(layers.layer(first, {})) == b"".join(layers.layer(second, {}))
-    assert contents(first, {}) == {**folders, "lib/a": b"x", "lib/b": b"x", pyc: bytecode(layers.EPOCH)}
+    assert b"".join(repack.layer(first, {})) == b"".join(repack.layer(second, {}))
+    assert contents(first, {}) == {**folders, "lib/a": b"x", "lib/b": b"x", pyc: bytecode(repack.EPOCH)}
 
 
 def test_a_layer_holds_only_what_was_added_changed_or_removed(tmp_path):
@@ -70,8 +70,8 @@ def recipe_of(name, text, files=None, parents=()):
 def test_a_label_is_read_back_as_the_text_that_it_was():
     preset = 'a "b" \\ $HOME\\'
     runner = recipe_of("runner", recipes.render("runner", commit="c" * 40, preset=preset, toolchain=None))
-    assert dockerfile.settings(runner)["Labels"]["orchestrator.preset"] == preset
-    assert dockerfile.only_copies(runner)
+    assert recipes.settings(runner)["Labels"]["orchestrator.preset"] == preset
+    assert recipes.only_copies(runner)
 
 
 def two_layers(store, mark, label=""):

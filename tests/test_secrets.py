@@ -9,7 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.pins import requirements
 from orchestrator.pins.requirements import Download
 from orchestrator.pins.vendors import Vendors
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources.git import Mirror
 from orchestrator.store.local import open_store
 from tests.mirror import serving
 from tests.support import MANIFEST

@@ -13,8 +13,8 @@ import zstandard
 from orchestrator import digests, workflows
 from orchestrator.commands.inspect import inspect
 from orchestrator.errors import InputError
-from orchestrator.sources import packs
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources import git
+from orchestrator.sources.git import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import open_store
 from orchestrator.store.records import Record
@@ -167,7 +167,9 @@ def test_a_bundle_loads_twice_but_not_once_it_is_cut_and_never_replaces_another_
 def test_a_commits_files_reach_a_mirror_that_cannot_fetch_them(upstream, tmp_path):
     with open_store(tmp_path / "a") as here, open_store(tmp_path / "b") as there:
         assert Mirror(here).fetch(str(upstream.url), upstream.first, "a commit")
-        packs.take_in(Mirror(there, offline=True), upstream.first, *packs.write(Mirror(here), upstream.first, tmp_path))
+        git.add_pack(
+            Mirror(there, offline=True), upstream.first, *git.write_pack(Mirror(here), upstream.first, tmp_path)
+        )
         assert (content := Mirror(there).read(upstream.first, "setup.py"))
         assert content == Mirror(here).read(upstream.first, "setup.py")
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis import parts
-from orchestrator.formats.pte import Value
+from orchestrator.formats.pte import MethodValue
 
 
 @dataclass(frozen=True, order=True)
@@ -45,7 +45,7 @@ _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 class Answer:
     """What a runner wrote for one case, and what it should have. All three are indexed like the program's outputs."""
 
-    declared: Sequence[Value]
+    declared: Sequence[MethodValue]
     written: Mapping[int, Path]
     references: Mapping[int, Path]
     is_sample: bool = False
@@ -184,31 +184,31 @@ def sqnr(checks: Sequence[OutputCheck]) -> float | None:
     return round(10 * (math.log10(signal) - math.log10(noise)), 2) if is_finite else None
 
 
-def encoded(values: Sequence[float], declared: Value) -> bytes:
+def encoded(values: Sequence[float], declared: MethodValue) -> bytes:
     """Printed values, as a runner would have written them."""
     with np.errstate(all="ignore"):
         return np.array(values).astype(_dtype(declared) or "float32").tobytes()
 
 
-def first_values(path: Path, declared: Value) -> tuple[float | None, ...]:
+def first_values(path: Path, declared: MethodValue) -> tuple[float | None, ...]:
     """In the order of memory. What is no finite number is None."""
     values = np.frombuffer(path.read_bytes(), dtype)[:_SHOWN] if (dtype := _dtype(declared)) else ()
     return tuple(float(f"{value:.7g}") if np.isfinite(value) else None for value in map(float, values))
 
 
-def _dtype(declared: Value) -> str | None:
+def _dtype(declared: MethodValue) -> str | None:
     name = declared.dtype or _SCALARS.get(declared.kind, "")
     return name if name.startswith(("float", "int", "uint", "bool")) else None
 
 
-def _default(precision: str, value: Value, expected: NDArray[Any]) -> Limits:
+def _default(precision: str, value: MethodValue, expected: NDArray[Any]) -> Limits:
     if expected.dtype.kind in "biu":
         return Limits(0, 0)
     own = {"float16": "fp16", "bfloat16": "bfloat16"}.get(value.dtype or "", precision)
     return max(_LIMITS[precision], _LIMITS[own])
 
 
-def decoded(value: Value, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
+def decoded(value: MethodValue, path: Path | None, shape: tuple[int, ...]) -> NDArray[Any]:
     """Raw bytes in the program's own layout, as an array in the eager model's."""
     if path is None:
         raise Unreadable("was not written")

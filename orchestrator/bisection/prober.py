@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from orchestrator import cancellation, digests, files, ownership, progress
+from orchestrator import cancellation, digests, files, progress
 from orchestrator.bisection import questions, timings
 from orchestrator.bisection.checkpoint import Checkpoint, CheckpointScheduler
 from orchestrator.bisection.questions import COMMAND, PASSED, Question, Reading
@@ -219,7 +219,7 @@ def _run_command(command: str, cell: CellResult, etrecord: Path) -> int:
         "DIRECTORY": cell.directory,
         "RESULT": str(folder / "cell.json"),
     }
-    ownership.take(folder / _COMMAND_LOG)
+    files.take(folder / _COMMAND_LOG)
     environment = os.environ | {f"ORCHESTRATOR_{name}": value for name, value in given.items()}
     with (
         progress.activity("run your command"),

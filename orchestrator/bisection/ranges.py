@@ -27,10 +27,10 @@ from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Change
 from orchestrator.results.bisection import Revision
-from orchestrator.sources import checkouts, pinned, refs
-from orchestrator.sources.lineage import Lineage
+from orchestrator.sources import history, pinned, refs
+from orchestrator.sources.git import Tree
 from orchestrator.sources.parts import TREE
-from orchestrator.sources.trees import Tree
+from orchestrator.sources.refs import Lineage
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Setup
 
@@ -191,7 +191,7 @@ class CommitRange:
 
     def _origin(self, typed: str) -> str | None:
         meant = revisions.parse(revision_name(typed), Path(), None)
-        return checkouts.origin_of(meant.path) if isinstance(meant, Checkout) else None
+        return history.origin_of(meant.path) if isinstance(meant, Checkout) else None
 
     def _resolve(self, typed: str) -> tuple[str, str]:
         """Its commit, and where that commit's history is. A source of the user's has its own tags."""

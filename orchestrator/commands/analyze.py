@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import ownership, traces
+from orchestrator import files, traces
 from orchestrator.analysis import comparison, tables
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import output_folders, result_files
@@ -171,4 +171,4 @@ def _make_room(folder: Path, cells: Sequence[AnalyzedCell]) -> None:
     output_folders.made(folder, folder, names)
     for place in places:
         for name in result_files.ANALYSIS_TABLES:
-            ownership.require(folder / place / name)
+            files.require_ours(folder / place / name)

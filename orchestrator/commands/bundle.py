@@ -13,16 +13,16 @@ from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.scheduler import drive
-from orchestrator.imaging import dockerfile
+from orchestrator.imaging import recipes
 from orchestrator.imaging.recipes import Recipe
-from orchestrator.manifest.assets import Folder
+from orchestrator.manifest.assets import WeightsFolder
 from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import Selection, select
 from orchestrator.results.sharing import Bundle
 from orchestrator.sharing.collection import Collection, collect, distinct
-from orchestrator.sources import packs
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources import git
+from orchestrator.sources.git import Mirror
 from orchestrator.steps import provenance
 from orchestrator.store import address, bundles, privacy
 from orchestrator.store.blobs import Blobs
@@ -64,8 +64,8 @@ def create_bundle(
     path = _destination(Path(file))
 
     def taken(recipe: Recipe) -> list[Recipe]:
-        layered = [] if pair else dockerfile.stack(recipe)
-        return [layer for layer in layered if restricted or dockerfile.may_be_passed_on(layer)]
+        layered = [] if pair else recipes.stack(recipe)
+        return [layer for layer in layered if restricted or recipes.may_be_passed_on(layer)]
 
     with (
         open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project,
@@ -104,7 +104,7 @@ def load_bundle(file: PathLike, *, out: PathLike | None = None) -> Bundle:
             index = bundles.read(path, store.blobs)
             _check_room(index.files, folder)
             for commit, source in index.sources.items():
-                packs.take_in(Mirror(store), commit, source.tree, store.blobs.path(source.pack))
+                git.add_pack(Mirror(store), commit, source.tree, store.blobs.path(source.pack))
             for step in index.steps:
                 store.keep(record := step.record)
                 store.mark_used(record, step.commit)
@@ -140,7 +140,7 @@ def _destination(path: Path) -> Path:
     return path
 
 
-def _check_room(planned: Mapping[str, bundles.File], folder: Path) -> None:
+def _check_room(planned: Mapping[str, bundles.BundledFile], folder: Path) -> None:
     for name, file in planned.items():
         at = Location(path := folder / name)
         if path.resolve() != path:
@@ -177,17 +177,17 @@ def _index_of_pairs(
     found = bundles.Index()
     for path in sorted(folder.rglob("*")):
         if path.is_file() and (path.name.endswith(tuple(endings)) or digests.of_file(path) in runners):
-            file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+            file = bundles.BundledFile(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
             found.files[path.relative_to(folder).as_posix()] = file
     taken = {file.sha256 for file in found.files.values()}
     for job, record in collected.steps:
         outputs = {name: blob for name, blob in record.outputs.items() if blob.sha256 in taken}
-        found.steps.append(bundles.Step(text=privacy.summary(record, outputs).dumps(), commit=job.commit))
+        found.steps.append(bundles.BundledStep(text=privacy.summary(record, outputs).dumps(), commit=job.commit))
     for pte, record in collected.exports.items() if with_samples else ():
         samples = pte.relative_to(folder).with_suffix(".samples")
         for name, blob in record.outputs.items():
             if name.endswith(_TENSORS) and not name.startswith("compiler/"):
-                found.files[(samples / name).as_posix()] = bundles.File(sha256=blob.sha256)
+                found.files[(samples / name).as_posix()] = bundles.BundledFile(sha256=blob.sha256)
     return found
 
 
@@ -217,11 +217,11 @@ def _index_of_project(
     secret = {path for path in found - named if privacy.is_secret(path, own.parent)}
     index = bundles.Index(manifest=own.relative_to(top).as_posix())
     for path in sorted((named | found) - secret):
-        file = bundles.File(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
+        file = bundles.BundledFile(sha256=blobs.add_file(path).sha256, executable=os.access(path, os.X_OK))
         index.files[path.relative_to(top).as_posix()] = file
     for job, record in collected.steps:
         if secret.isdisjoint(read.get(job, ())):  # Otherwise its log and its other outputs may repeat the secret.
-            index.steps.append(bundles.Step(text=record.dumps(), commit=job.commit))
+            index.steps.append(bundles.BundledStep(text=record.dumps(), commit=job.commit))
     return index, {path.relative_to(top).as_posix(): path for path in sorted(secret)}
 
 
@@ -252,7 +252,7 @@ def _named_files(whole: Selection) -> Iterator[Path]:
 
 def _files_in_named_folders(whole: Selection) -> Iterator[Path]:
     for model in whole.manifest.models.values():
-        if isinstance(weights := model.assets.weights, Folder):
+        if isinstance(weights := model.assets.weights, WeightsFolder):
             yield from (weights.path / name for name in weights.files)
     for setup in whole.setups.values():
         if setup.hardware:
@@ -269,7 +269,7 @@ def _add_tools(index: bundles.Index, project: Project, collected: Collection, re
         index.more.append(transfer.layer(recipe, project.machine.engine(), store))
         record = transfer.adopt(recipe, project.machine.engine(), store)
         assert record
-        index.steps.append(bundles.Step(text=record.dumps(), commit=recipe.commit))
+        index.steps.append(bundles.BundledStep(text=record.dumps(), commit=recipe.commit))
     for job, _ in collected.steps:
         project.resolver.input_files.provide(job.step.inputs.values(), f"{job.step.kind} {job.label}")
         index.more += job.step.inputs.values()
@@ -277,5 +277,5 @@ def _add_tools(index: bundles.Index, project: Project, collected: Collection, re
         {*mirror.consulted, *(source for job, _ in collected.steps for source in job.step.sources.values())}
     ):
         with store.scratch() as scratch:
-            tree, pack = packs.write(mirror, commit, scratch)
+            tree, pack = git.write_pack(mirror, commit, scratch)
             index.sources[commit] = bundles.Source(tree=tree, pack=store.blobs.add_file(pack).sha256)

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from orchestrator import places
-from orchestrator.devices import adb, identity
+from orchestrator.devices import adb, probes
 from orchestrator.devices.adb import AdbLink
 from orchestrator.devices.link import Absent, Link, Unusable
-from orchestrator.devices.shell import LocalLink
-from orchestrator.devices.ssh import SshLink
+from orchestrator.devices.shell import LocalLink, SshLink
 from orchestrator.errors import InfrastructureError
 
 
@@ -58,7 +57,7 @@ def list_devices(ssh: Sequence[str] = ()) -> DeviceList:
 def _examine(kind: str, name: str, connect: Callable[[], Link]) -> ListedDevice:
     try:
         with closing(connect()) as link:
-            device = identity.identify(link, kind)
+            device = probes.identify(link, kind)
     except InfrastructureError as error:
         state = error.state if isinstance(error, Unusable) else "absent" if isinstance(error, Absent) else "error"
         return ListedDevice(kind=kind, name=name, state=state, reason=error.message, remedy=error.remedy)

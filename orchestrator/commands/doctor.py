@@ -16,11 +16,11 @@ from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.executors import limits
 from orchestrator.imaging.contents import host_architecture
-from orchestrator.pins import apt_settings, conda, wheels
-from orchestrator.pins.transport import redact
+from orchestrator.pins import conda, debian, wheels
 from orchestrator.report.text import counted
 from orchestrator.sources import git
 from orchestrator.store.local import open_store
+from orchestrator.urls import without_secrets
 
 if TYPE_CHECKING:
     from orchestrator.engine.connection import Engine
@@ -53,7 +53,7 @@ def _checks(connect: OnDemand) -> list[HostCheck]:
         "git": _git,
         "debian": _debian,
         "wheels": _wheels,
-        "conda": lambda: HostCheck("conda", "ok", redact(conda.channel())),
+        "conda": lambda: HostCheck("conda", "ok", without_secrets(conda.channel())),
     }
     checks = []
     for name, probe in probes.items():
@@ -149,8 +149,8 @@ def _engine(engine: Engine) -> HostCheck:
 
 
 def _debian() -> HostCheck:
-    if mirrors := apt_settings.configured_mirrors():
-        return HostCheck("debian", "ok", redact(" ".join(mirrors)))
+    if mirrors := debian.configured_mirrors():
+        return HostCheck("debian", "ok", without_secrets(" ".join(mirrors)))
     remedy = "Where that image cannot be pulled, set ORCHESTRATOR_DEBIAN_MIRROR."
     return HostCheck(
         "debian", "warning", "no mirror is configured, so the official Debian image's will be used", remedy
@@ -162,4 +162,4 @@ def _wheels() -> HostCheck:
     sources = [*settings.find_links, *settings.indexes, *filter(None, [settings.torch_index])]
     if not sources:
         return HostCheck("wheels", "missing", "pip's settings name no index and no folder", "See `pip config debug`.")
-    return HostCheck("wheels", "ok", redact(" ".join(sources)))
+    return HostCheck("wheels", "ok", without_secrets(" ".join(sources)))

@@ -13,7 +13,7 @@ from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.scheduler import drive
-from orchestrator.imaging import dockerfile, repack
+from orchestrator.imaging import recipes, repack
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
@@ -53,7 +53,7 @@ def push_images(
         open_project(selection, locked, offline, address.parse(cache, cache_read_only)) as project,
         project.store.scratch() as scratch,
     ):
-        collected = collect(project, scratch, slots, lambda recipe: [*filter(dockerfile.may_be_passed_on, [recipe])])
+        collected = collect(project, scratch, slots, lambda recipe: [*filter(recipes.may_be_passed_on, [recipe])])
         return drive(
             lambda: asyncio.to_thread(tuple, (_push(recipe, place, project) for recipe in collected.images)), threads=1
         )
@@ -78,7 +78,7 @@ def _push(recipe: Recipe, place: str, project: Project) -> Image:
     from orchestrator.engine import images
     from orchestrator.imaging import transfer
 
-    if not dockerfile.may_be_passed_on(recipe):
+    if not recipes.may_be_passed_on(recipe):
         progress.notice(f"The image {recipe.name} is not pushed, since its licence forbids passing it on.")
         return Image(tag=recipe.tag, id=None, reference=None)
     engine = project.machine.engine()
@@ -95,7 +95,7 @@ def _pull(reference: str, engine: OnDemand) -> Image:
     with progress.activity(f"pull {reference.partition('@')[0]}"):
         images.pull(engine(), reference)
     found = images.describe(engine(), reference) or {}
-    tag = ((found.get("Config") or {}).get("Labels") or {}).get(dockerfile.TAG_LABEL, "")
+    tag = ((found.get("Config") or {}).get("Labels") or {}).get(recipes.TAG_LABEL, "")
     # An image that somebody built on one of ours inherits the label, but not the time.
     if not re.fullmatch(_OUR_TAG, tag) or found["Created"] != repack.CREATED:
         raise InputError(f"{reference} is no image of orchestrator's", "Give a reference that the push printed.")

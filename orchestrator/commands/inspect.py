@@ -103,7 +103,7 @@ def _program(path: Path) -> dict[str, Any]:
     return {"backends": program.backends, "operators": program.operators, "methods": methods}
 
 
-def _described(value: pte.Value) -> str:
+def _described(value: pte.MethodValue) -> str:
     if value.kind != "tensor":
         return value.kind
     layout = "" if list(value.dim_order) == sorted(value.dim_order) else f" in order {list(value.dim_order)}"

@@ -8,7 +8,7 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import open_project
 from orchestrator.imaging.contents import MACHINES, Architecture
-from orchestrator.pins import lockfile, locking
+from orchestrator.pins import lockfile
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
 from orchestrator.results import Locked
@@ -43,7 +43,7 @@ def lock(
         project.skip_unready()
         project.resolver.fill_lock(project.requirements, update=update or update_revisions, packages=update)
         project.with_lock(lambda: project.resolver.share_downloads(project.requirements()))
-        sections = [requirement.name for requirement in locking.with_bases(project.requirements())]
+        sections = [requirement.name for requirement in lockfile.with_bases(project.requirements())]
         return Locked(
             path=str(project.resolver.lock_path.resolve()),
             changed=project.resolver.lock.differs_from(before),

@@ -10,7 +10,7 @@ from orchestrator.errors import OrchestratorError, from_os_error
 from orchestrator.graph.scheduler import drive
 from orchestrator.manifest import revisions
 from orchestrator.manifest.schema import revision_name
-from orchestrator.pins.upstream import upstream
+from orchestrator.pins.releases import upstream
 from orchestrator.places import PathLike
 from orchestrator.results import Pinned
 from orchestrator.sources import pinned

@@ -8,7 +8,7 @@ import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from orchestrator import digests, files, ownership, progress
+from orchestrator import digests, files, progress
 from orchestrator.evaluate.output_folders import output_folder
 from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import Project, open_project
@@ -16,8 +16,7 @@ from orchestrator.executors import sealed
 from orchestrator.graph.node import walk
 from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import Job
-from orchestrator.imaging import context
-from orchestrator.imaging.recipes import Recipe
+from orchestrator.imaging.recipes import Recipe, write_context_folder
 from orchestrator.pins import eula
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
@@ -73,14 +72,14 @@ def _render(project: Project, folder: Path, accept_eula: bool) -> tuple[Rendered
         folder / (recipe.slug if slugs.count(recipe.slug) == 1 else f"{recipe.slug}-{recipe.tag.rpartition(':')[2]}")
         for recipe in recipes
     ]
-    ownership.open_ledger(folder, [f"{glob.escape(place.name)}/" for place in places])
+    files.open_ledger(folder, [f"{glob.escape(place.name)}/" for place in places])
     for recipe, place in zip(recipes, places, strict=True):
         _check_room(recipe, place, has_sources=recipe.key in jobs)
     for recipe, place in zip(recipes, places, strict=True):  # These can be read even if a download fails.
         files.write_text(place / "Dockerfile", recipe.dockerfile)
     for recipe, place in zip(recipes, places, strict=True):
         project.resolver.input_files.provide(recipe.context.values(), f"image {recipe.name}")
-        context.write_folder(recipe, project.store.blobs, place)
+        write_context_folder(recipe, project.store.blobs, place)
         if job := jobs.get(recipe.key):
             _write_sources(job, project.store, place)
     return tuple(
@@ -92,18 +91,18 @@ def _render(project: Project, folder: Path, accept_eula: bool) -> tuple[Rendered
 def _check_room(recipe: Recipe, place: Path, has_sources: bool) -> None:
     """A folder with no ledger of its packages may hold them all the same, and they are known by their content."""
     for name in ("Dockerfile", *(["rootfs.tar"] if recipe.bootstrap else [])):
-        ownership.require(place / name)
+        files.require_ours(place / name)
     for name, sha256 in recipe.context.items():
         path = place / name
-        if ownership.is_foreign(path) and path.is_file() and digests.of_file(path) == sha256:
-            ownership.enter(path)
-        ownership.require(path)
+        if files.is_foreign(path) and path.is_file() and digests.of_file(path) == sha256:
+            files.enter(path)
+        files.require_ours(path)
     for name in sorted({name.partition("/")[0] for name in recipe.context if "/" in name}):
-        for path in filter(ownership.is_foreign, _files_under(place / name)):
+        for path in filter(files.is_foreign, _files_under(place / name)):
             progress.notice(f"{path} is not in the lock. It was left, and a build of that folder may use it.")
     if has_sources:
         for path in _files_under(place / "src"):
-            ownership.require(path)
+            files.require_ours(path)
 
 
 def _write_sources(job: Job, store: Store, place: Path) -> None:
@@ -112,7 +111,7 @@ def _write_sources(job: Job, store: Store, place: Path) -> None:
         sealed.lay_out_sources(job.step, store, place)
     finally:
         for path in _files_under(place / "src"):
-            ownership.enter(path)
+            files.enter(path)
 
 
 def _files_under(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator import places, progress
-from orchestrator.engine import images, terminal
+from orchestrator.engine import containers, images
 from orchestrator.engine.connection import connect
 from orchestrator.errors import InputError
 from orchestrator.evaluate.project import open_project
@@ -51,7 +51,7 @@ def shell(wanted: str | None, script: str | None, only: Sequence[str], revisions
             progress.notice(f"This is {step.kind} {job.label}. Its command was: {shlex.join(step.command)}")
             command = ["bash", "-c", script] if script else ["bash"]
             environment = {**seal.environment, "TERM": os.environ.get("TERM", "dumb")}
-            return terminal.interact(engine, dataclasses.replace(seal, command=command, environment=environment))
+            return containers.interact(engine, dataclasses.replace(seal, command=command, environment=environment))
 
 
 def _keys(manifest: str, only: Sequence[str], revisions: Sequence[str]) -> tuple[str, ...]:

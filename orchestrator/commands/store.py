@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from orchestrator import places, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
-from orchestrator.store import upkeep
+from orchestrator.store import local
 from orchestrator.store.local import open_store
 
 
@@ -43,21 +43,21 @@ def listing() -> list[StoredStep]:
     return sorted(entries, key=lambda entry: (entry.commits, entry.kind, entry.label))
 
 
-def check(repair: bool) -> list[upkeep.Problem]:
+def check(repair: bool) -> list[local.Problem]:
     with open_store(places.home(), alone=repair) as store:
-        problems = upkeep.check(store)
+        problems = local.find_problems(store)
         if repair:
-            upkeep.remove(store, [problem.path for problem in problems])
+            local.remove_paths(store, [problem.path for problem in problems])
     return problems
 
 
-def collect(unused_days: float, dry_run: bool) -> upkeep.Garbage:
+def collect(unused_days: float, dry_run: bool) -> local.Garbage:
     """Waits for running commands to end, so that nothing in use is collected."""
     with open_store(places.home(), alone=True) as store:
-        garbage = upkeep.find_garbage(store, unused_days * 86400)
+        garbage = local.find_garbage(store, unused_days * 86400)
         if not dry_run:
             _remove_images([record.label for record in garbage.records if record.kind == "image"])
-            upkeep.remove(store, garbage.paths)
+            local.remove_paths(store, garbage.paths)
     return garbage
 
 

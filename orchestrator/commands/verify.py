@@ -21,7 +21,7 @@ from orchestrator.formats.identify import read_etrecord
 from orchestrator.graph.scheduler import SPARE_THREADS, drive
 from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job
-from orchestrator.imaging import dockerfile, layers
+from orchestrator.imaging import recipes, repack
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
@@ -144,15 +144,15 @@ class SecondBuild:
             progress.activity(f"image {recipe.name} again"),
             builder.afresh(recipe, engine, store) as second,
         ):
-            below = transfer.listing(dockerfile.lower(recipe), engine, store)
+            below = transfer.listing(recipes.lower(recipe), engine, store)
             # The id is a function of the recipe and the layers.
-            if [digests.of_chunks(layers.layer(second, below))] == transfer.hashes_in(engine, recipe)[-1:]:
+            if [digests.of_chunks(repack.layer(second, below))] == transfer.hashes_in(engine, recipe)[-1:]:
                 return []
             with transfer.files_of(recipe.tag, engine, store) as first:
                 found = list(self._compare_files(recipe, first, second))
         return found or [Difference("", ("the layer differs, though its files do not",))]
 
-    def _compare_files(self, recipe: Recipe, first: layers.Files, second: layers.Files) -> Iterator[Difference]:
+    def _compare_files(self, recipe: Recipe, first: repack.Files, second: repack.Files) -> Iterator[Difference]:
         before, after = first.listing, second.listing
         names = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
         for index, name in enumerate(names):

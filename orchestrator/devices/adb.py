@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from orchestrator.devices.channel import SHELL, Channel, PacketChannel
-from orchestrator.devices.link import Absent, Dropped, Unusable
+from orchestrator.devices.link import CHUNK, PATIENCE, SHELL, Absent, Channel, Dropped, Unusable
 from orchestrator.devices.shell import ShellLink
 from orchestrator.errors import InputError
 
 NO_SERIAL = "(no serial number)"
 _SECONDS = 10
+_HEADER = struct.Struct("<BI")  # A stream's number and a length.
 _TCP = re.compile(r"tcp:(?:\[?(?P<host>.*?)\]?:)?(?P<port>[0-9]{1,5})")
 
 
@@ -64,7 +64,7 @@ class Server:
     def shell(self, serial: str) -> Channel:
         transport = "host:transport-any" if serial == NO_SERIAL else f"host:transport:{serial}"
         with self._asking(transport, f"shell,v2,raw:{SHELL}") as connection:
-            return PacketChannel(connection.dup(), struct.Struct("<BI"), packs_input=True)
+            return _PacketChannel(connection.dup())
 
     @contextmanager
     def _asking(self, *requests: str) -> Iterator[socket.socket]:
@@ -95,6 +95,50 @@ class Server:
             raise Absent(
                 f"no phone is attached: no adb server listens at {self}", "Plug one in, and run `adb start-server`."
             ) from error
+
+
+class _PacketChannel:
+    """adb's shell protocol. Each packet names its stream: 0 is stdin, 1 stdout and 2 stderr."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.settimeout(PATIENCE)
+        self._socket = connection
+        self._unsent = b""
+        self._received = bytearray()
+        self._complaints = bytearray()
+
+    def send(self, data: bytes) -> int:
+        # Until its whole packet has gone, the caller offers the same data again.
+        self._unsent = self._unsent or _HEADER.pack(0, len(data)) + data
+        self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        return 0 if self._unsent else len(data)
+
+    def receive(self) -> bytes:
+        while True:
+            while packet := self._packet():
+                stream, data = packet
+                if stream == 1 and data:
+                    return data
+                if stream == 2:
+                    self._complaints += data
+            if not (more := self._socket.recv(CHUNK)):
+                return b""
+            self._received += more
+
+    def _packet(self) -> tuple[int, bytes] | None:
+        start = _HEADER.size
+        if len(self._received) < start:
+            return None
+        stream, length = _HEADER.unpack_from(self._received)
+        if len(self._received) < start + length:
+            return None
+        data = bytes(self._received[start : start + length])
+        del self._received[: start + length]
+        return stream, data
+
+    def close(self) -> str:
+        self._socket.close()
+        return self._complaints.decode(errors="replace").strip()
 
 
 class AdbLink(ShellLink):

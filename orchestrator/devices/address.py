@@ -14,8 +14,7 @@ from pathlib import Path
 from orchestrator import places
 from orchestrator.devices import adb
 from orchestrator.devices.link import Link
-from orchestrator.devices.shell import LocalLink
-from orchestrator.devices.ssh import SshLink
+from orchestrator.devices.shell import LocalLink, SshLink
 
 NO_MAC = "Run this on a Mac, or name one to reach by ssh: `host` in the target, or ORCHESTRATOR_MAC."
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from orchestrator import cancellation, digests, progress
-from orchestrator.devices import conditions, identity, launcher, locks
+from orchestrator.devices import launcher, locks, probes
 from orchestrator.devices.launcher import LOG, OUTPUT, TRACE, Launch, Staged
 from orchestrator.devices.link import Completed, Dropped, Full, Link
 from orchestrator.errors import InfrastructureError, InputError
@@ -85,9 +85,9 @@ class Bench:
     ) -> None:
         self._link = link
         self._hold = hold
-        self.device: Device = retrying(lambda: identity.identify(link, kind))
-        self.fingerprint = retrying(lambda: identity.fingerprint(link))
-        self._cooling = conditions.Cooling(link.name)
+        self.device: Device = retrying(lambda: probes.identify(link, kind))
+        self.fingerprint = retrying(lambda: probes.fingerprint(link))
+        self._cooling = probes.Cooling(link.name)
         self._folders: list[str] = []
         self._masks: set[int] = set()
         self._checked: set[str] = set()
@@ -108,8 +108,8 @@ class Bench:
 
     def stage(self, runner: Mapping[str, File], program: str, pte: File, inputs: Sequence[File] = ()) -> Staged:
         """`runner` maps relative paths to files, and `program` is one of them. What the device has is not sent."""
-        if built := identity.built_for(runner[program].path):
-            identity.require_fit(self.device, *built)
+        if built := probes.built_for(runner[program].path):
+            probes.require_fit(self.device, *built)
         tree = f"runners/{digests.of_json({name: file.sha256 for name, file in runner.items()})[:32]}"
         self._private |= {_blob(file) for file in inputs if file.is_private}
         retrying(lambda: self._provide([*runner.values(), pte, *inputs]))
@@ -163,7 +163,7 @@ class Bench:
         system = self.device.system
         for old in (into / TRACE, into / LOG, *into.glob(f"{OUTPUT}-*.bin")):
             old.unlink(missing_ok=True)
-        before = self._cooling.wait(lambda: conditions.read(link, system, launch.affinity), cooling)
+        before = self._cooling.wait(lambda: probes.read_conditions(link, system, launch.affinity), cooling)
 
         # A folder that never existed before cannot hold an old trace.
         earlier = list(self._folders)

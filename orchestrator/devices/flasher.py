@@ -20,11 +20,11 @@ from orchestrator import cancellation, digests
 from orchestrator.devices import locks
 from orchestrator.devices.link import Absent
 from orchestrator.errors import InfrastructureError
-from orchestrator.formats import firmware_log
+from orchestrator.formats import logs
 
 _GRACE_SECONDS = 1
 _LOG_LIMIT = 64 << 20
-_LAST_WORDS = re.compile(firmware_log.LAST_WORDS.encode(), re.MULTILINE)
+_LAST_WORDS = re.compile(logs.LAST_WORDS.encode(), re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Flasher:
         with suppress(subprocess.TimeoutExpired):
             flasher.wait(0 if streams else _GRACE_SECONDS)
         # With no port the command is also the monitor, which may rightly go on or fail once the firmware has spoken.
-        if flasher.returncode != 0 and (serial or firmware_log.read(own()).outcome == "never booted"):
+        if flasher.returncode != 0 and (serial or logs.read_firmware_log(own()).outcome == "never booted"):
             ending = "did not end in time" if flasher.returncode is None else f"exited with status {flasher.returncode}"
             raise self._not_flashed(ending, " ".join(said.decode(errors="replace").split())[-300:])
         timed_out = not ended and bool(streams)

@@ -1,9 +1,13 @@
-"""What can be done on another machine, and the ways in which reaching it fails."""
+"""What can be done on another machine, how reaching it fails, and the byte streams that carry a link."""
 
 from __future__ import annotations
 
 import secrets
+import socket
+import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +15,9 @@ from typing import Protocol
 from orchestrator.errors import InfrastructureError
 
 _SECONDS = 60
+
+# `exec` makes the shell the leader of the process group that sshd and adbd start for each command.
+SHELL = "exec sh"
 
 
 @dataclass(frozen=True)
@@ -74,3 +81,51 @@ def ask(link: Link, questions: Mapping[str, str]) -> dict[str, str]:
     script = "".join(f"{{ {text}; }} 2>/dev/null; echo {mark}\n" for text in questions.values())
     answers = link.run(["sh", "-c", script], timeout=_SECONDS).text.split(f"{mark}\n")[:-1]
     return dict.fromkeys(questions, "") | dict(zip(questions, map(str.strip, answers), strict=False))
+
+
+class Channel(Protocol):
+    """Sending and receiving wait for `PATIENCE` seconds at most, and then raise TimeoutError."""
+
+    def send(self, data: bytes) -> int:
+        """How many of the bytes were taken."""
+
+    def receive(self) -> bytes:
+        """Empty at the end of the stream."""
+
+    def close(self) -> str:
+        """Ends the shell's input. Returns whatever the carrier complained of."""
+
+
+PATIENCE = 0.1
+CHUNK = 1 << 18
+
+
+class ProgramChannel:
+    """The standard streams of a program on this host."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        # A file, since ssh's background master may keep a pipe open long after its client has gone.
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(PATIENCE)
+        with theirs:
+            # In its own session, Ctrl-C cannot end the program before it has cleaned up.
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._complaints, start_new_session=True
+            )
+
+    def send(self, data: bytes) -> int:
+        return self._socket.send(data)
+
+    def receive(self) -> bytes:
+        return self._socket.recv(CHUNK)
+
+    def close(self) -> str:
+        self._socket.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(3)
+        self._process.kill()
+        self._process.wait()
+        with self._complaints as file:
+            file.seek(0)
+            return file.read().decode(errors="replace").strip()

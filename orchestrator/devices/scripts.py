@@ -12,7 +12,7 @@ from contextlib import suppress
 from shlex import join, quote
 
 from orchestrator import cancellation
-from orchestrator.devices.channel import CHUNK, Channel
+from orchestrator.devices.link import CHUNK, Channel
 
 MISSING = 71
 NO_ROOM = 72

@@ -11,9 +11,8 @@ from pathlib import Path
 import docker
 
 from orchestrator import digests, places, progress
-from orchestrator.engine import cgroups, discovery, private, seal
-from orchestrator.engine.discovery import EngineAddress
-from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors
+from orchestrator.engine import client, private, seal
+from orchestrator.engine.client import ENGINE_ERRORS, EngineAddress, engine_errors
 
 HOME_LABEL = "orchestrator.home"
 SESSION_LABEL = "orchestrator.session"
@@ -65,7 +64,7 @@ def connect(home: Path) -> Iterator[Engine]:
 
 
 def _users_engine() -> EngineAddress | None:
-    for address in discovery.candidates():
+    for address in client.candidates():
         if address.answers():
             return address
         if address.origin == "DOCKER_HOST":
@@ -81,7 +80,7 @@ def _describe(address: EngineAddress, labels: dict[str, str]) -> Engine:
     rootless = bool(info.get("Rootless")) or any("rootless" in option for option in info.get("SecurityOptions") or ())
     memory = info["MemTotal"]
     if address.origin == private.ORIGIN:
-        memory = min(memory, cgroups.memory_limit() or memory)
+        memory = min(memory, private.cgroup_memory_limit() or memory)
     return Engine(
         address=address,
         name="Podman" if podman else "Docker",

@@ -5,23 +5,26 @@ from __future__ import annotations
 import dataclasses
 import os
 import secrets
+import shutil
 import socket
+import sys
+import termios
 import threading
-from collections import deque
+import tty
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from docker.types import LogConfig, Mount
-from docker.utils.socket import frames_iter
+from docker.utils.socket import STDERR, frames_iter
 
 from orchestrator import cancellation
+from orchestrator.engine.client import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.engine.seal import ENVIRONMENT, Exit, Seal
 from orchestrator.errors import InfrastructureError
+from orchestrator.formats.logs import ClippedLog
 
-LOG_LIMIT = 4 << 20
 MARKER = ".mounted"
 
 # PID 1. We hold its standard input open, so end of file there means that we are gone.
@@ -33,7 +36,7 @@ exec 3<&0
 exit
 """
 
-# As the watchdog of `containers`, but what comes on standard input is passed on.
+# As `_WATCHDOG`, but what comes on standard input is passed on.
 _WARM_WATCHDOG = f"""
 rm /out/{MARKER} && mkfifo /tmp/.orders || exit
 exec 3<&0 2>&1
@@ -62,14 +65,16 @@ def follow(engine: Engine, container: str, output: Iterable[bytes], timeout: flo
         expired.set()
         kill()
 
+    log = ClippedLog()
     timer = threading.Timer(timeout, expire)
     timer.start()
     try:
         with cancellation.stopped_by(kill):
-            log = _clipped(output)
+            for chunk in output:
+                log.add(chunk)
     finally:
         timer.cancel()
-    return log, expired.is_set()
+    return bytes(log), expired.is_set()
 
 
 def ending(engine: Engine, container: str, seal: Seal, log: bytes, timed_out: bool) -> Exit:
@@ -143,25 +148,6 @@ def memory_limit(engine: Engine, seal: Seal) -> int:
     return seal.memory or engine.memory * 9 // 10
 
 
-def _clipped(chunks: Iterable[bytes]) -> bytes:
-    """The start and the end of a log, however much is printed."""
-    head = bytearray()
-    tail: deque[bytes] = deque()
-    kept = dropped = 0
-    for chunk in chunks:
-        if len(head) < LOG_LIMIT // 2:
-            head += chunk
-            continue
-        tail.append(chunk)
-        kept += len(chunk)
-        while kept > LOG_LIMIT // 2 and len(tail) > 1:
-            size = len(tail.popleft())
-            kept = kept - size
-            dropped = dropped + size
-    gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
-    return bytes(head) + gap + b"".join(tail)
-
-
 class WarmContainer(ExitStack):
     """Its first step starts at once. `is_ready` says whether it would take another."""
 
@@ -205,3 +191,40 @@ class WarmContainer(ExitStack):
             yield held[: -len(self._sign)]
             held = held[-len(self._sign) :]
         yield held
+
+
+def interact(engine: Engine, seal: Seal) -> int:
+    """Runs the seal's command on our standard streams, with no time limit, and returns its status."""
+    terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    with (
+        engine_errors("open a shell"),
+        started(engine, seal, 'exec "$@"', terminal) as (container, stream),
+        _raw_terminal() if terminal else nullcontext(),
+    ):
+        if terminal:
+            size = shutil.get_terminal_size()
+            with suppress(*ENGINE_ERRORS):  # A short command may be over already.
+                engine.api.resize(container, size.lines, size.columns)
+        threading.Thread(target=_forward_input, args=(stream,), daemon=True).start()
+        for channel, data in frames_iter(stream, tty=terminal):
+            output = sys.stderr if channel == STDERR else sys.stdout
+            output.buffer.write(data)
+            output.flush()
+        return int(engine.api.wait(container, timeout=60)["StatusCode"])
+
+
+def _forward_input(stream: socket.socket) -> None:
+    with suppress(OSError):
+        while data := os.read(sys.stdin.fileno(), 4096):
+            stream.sendall(data)
+        stream.shutdown(socket.SHUT_WR)
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    before = termios.tcgetattr(sys.stdin)
+    tty.setraw(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)

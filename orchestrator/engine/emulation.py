@@ -15,8 +15,8 @@ from docker.types import LogConfig
 
 from orchestrator import digests
 from orchestrator.engine import images
+from orchestrator.engine.client import ENGINE_ERRORS, engine_errors
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors
 from orchestrator.errors import InfrastructureError
 
 REMEDY = (

@@ -17,8 +17,8 @@ import requests
 from docker.types import CancellableStream
 
 from orchestrator import cancellation, progress
+from orchestrator.engine.client import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.faults import ENGINE_ERRORS, engine_errors, retry_transient
 from orchestrator.errors import InfrastructureError, SettingError
 
 _SILENCE_SECONDS = 3600

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator import files, ownership
+from orchestrator import files
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
 from orchestrator.places import PathLike
@@ -91,9 +91,9 @@ def made(default: Path, out: str | os.PathLike[str] | None, names: Collection[st
 def _open(folder: Path, names: Collection[str]) -> None:
     documents = {name: document for name in _DOCUMENTS if (document := _document(folder / name))}
     adopted = [folder / name for name in documents]
-    if not (folder / ownership.LEDGER).exists():
+    if not (folder / files.LEDGER).exists():
         adopted += _recognised(folder, documents)
-    ownership.open_ledger(folder, names, adopted)
+    files.open_ledger(folder, names, adopted)
 
 
 def _recognised(folder: Path, documents: dict[str, dict[str, Any]]) -> Iterator[Path]:

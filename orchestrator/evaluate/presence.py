@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Literal
 
-from orchestrator.devices import identity
+from orchestrator.devices import probes
 from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.bench import retrying
 from orchestrator.devices.link import Absent, Link
@@ -75,10 +75,10 @@ class _Devices:
             raise answer
         if setup.preset:
             platform = setup.preset.platform(MACHINES[setup.host])
-            identity.require_fit(answer, platform.system, platform.machine)
+            probes.require_fit(answer, platform.system, platform.machine)
 
     def _ask(self, device: DeviceAddress) -> Device:
         if device.needs_network and not self._use_network:
             raise Absent("its device is elsewhere, and was not asked", "Run `orchestrator devices`.")
         with closing(self._connect(device)) as link:
-            return retrying(lambda: identity.identify(link, device.kind))
+            return retrying(lambda: probes.identify(link, device.kind))

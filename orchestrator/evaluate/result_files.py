@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator import files, ownership
+from orchestrator import files
 from orchestrator.analysis import tables
 from orchestrator.formats import legend
 from orchestrator.formats.legend import OTHER_TRACES, TRACE
@@ -54,11 +54,11 @@ def clear_cell(folder: Path) -> None:
     """
     files.make_folder(folder)
     for name in _CELL_FILES:
-        ownership.require(folder / name)
+        files.require_ours(folder / name)
     for path in [path for pattern in (*_CELL_FILES, *_NUMBERED) for path in folder.glob(pattern)]:
         files.remove(path)
     for name in (RUNNER_LOG, TRACE):  # They are written in place.
-        ownership.enter(folder / name)
+        files.enter(folder / name)
 
 
 def save_results(results: Results) -> None:

@@ -19,7 +19,7 @@ from orchestrator.executors.warm import WarmPool
 from orchestrator.graph.scheduler import Once, noting_failure
 from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job
-from orchestrator.imaging import dockerfile, repack
+from orchestrator.imaging import recipes, repack
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.results import StepResult
@@ -122,7 +122,7 @@ class LocalExecutor:
 
         if not (record := await asyncio.to_thread(transfer.stocked, recipe, self._store)):
             return False
-        if lower := dockerfile.lower(recipe):
+        if lower := recipes.lower(recipe):
             await self.image(lower)
 
         def load() -> bool:
@@ -138,7 +138,7 @@ class LocalExecutor:
         """Before anything is downloaded for an image that could not be built."""
         from orchestrator.engine import emulation
 
-        if not dockerfile.only_copies(recipe):
+        if not recipes.only_copies(recipe):
             emulation.require(self._machine.engine(), recipe.architecture, f"image {recipe.name}")
 
     def _adopt(self, recipe: Recipe) -> bool:

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 from orchestrator import cancellation, digests
-from orchestrator.devices import identity, locks
+from orchestrator.devices import locks, probes
 from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.link import Dropped, Link, ask
 from orchestrator.engine.seal import Exit, Seal
@@ -51,7 +51,7 @@ def builder(mac: str | None) -> Builder:
 
 def _builder(destination: str, tools: Mapping[str, str], needs_system: str | None, remedy: str) -> Builder:
     with closing(DeviceAddress("mac", destination).link()) as link:
-        device = identity.identify(link, "mac")
+        device = probes.identify(link, "mac")
         answers = ask(link, {**tools, "python": _PYTHON, "glibc": "getconf GNU_LIBC_VERSION"})
     if needs_system not in (None, device.system):
         raise InputError(f"{device.name} runs {device.system}, and is no Mac", "Name a Mac.")
@@ -77,7 +77,7 @@ def start(job: Job, seal: Seal) -> Exit:
     assert job.builder
     with (
         closing(DeviceAddress("mac", job.builder.destination).link()) as link,
-        locks.held(identity.fingerprint(link), link.name),
+        locks.held(probes.fingerprint(link), link.name),
     ):
         # Not in the workspace: CMake splits paths at spaces, which home folders have.
         folder = f"/tmp/orchestrator-{_shell(link, 'id -u').strip()}-{job.step.key[:12]}"

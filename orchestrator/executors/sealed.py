@@ -18,12 +18,12 @@ from orchestrator import progress
 from orchestrator.engine.seal import Exit, Seal
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.executors import limits
-from orchestrator.formats import step_logs
+from orchestrator.formats import logs
 from orchestrator.graph.cache import Readable
 from orchestrator.graph.model_folder import OUTSIDE, UNREACHABLE
 from orchestrator.graph.slots import Forecast
 from orchestrator.graph.step import MODEL, FailureKind, Job, Step, StepFailure
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources.git import Mirror
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
@@ -130,11 +130,11 @@ def _attempt(job: Job, start: Callable[[Seal], Exit], store: Store, compilers: i
                 _remember(job, store, log)
                 remedy += f" `orchestrator shell {job.step.key[:12]}` opens its container."
             killed = kind in _KILLED
-            crash = step_logs.compiler_crash(ended.log.decode(errors="replace"))
+            crash = logs.compiler_crash(ended.log.decode(errors="replace"))
             if crash and not killed and (job.compiles or job.step.kind == "runner"):
                 raise InfrastructureError(
                     f"the compiler crashed: {crash}",
-                    f"{step_logs.COMPILER_CRASH_REMEDY}{remedy} Its log is {store.blobs.path(log.sha256)}.",
+                    f"{logs.COMPILER_CRASH_REMEDY}{remedy} Its log is {store.blobs.path(log.sha256)}.",
                 )
             reads = None if ended.timed_out or killed or (job.tree and not seen) else reads
             raise StepFailure(message, remedy.strip(), job.step.kind, log, kind, reads)
@@ -180,7 +180,7 @@ def _diagnose(
         certainly = "" if ended.out_of_memory else "was killed, most likely as it "
         message = f"{what} {certainly}went over its memory limit of {ended.memory / 2**30:.3g} GiB"
         return message, limits.memory_remedy()
-    if job.step.kind == "run" and (detail := step_logs.cause(log)):
+    if job.step.kind == "run" and (detail := logs.cause(log)):
         cause += f": {detail}"
     if job.tree and kind == FailureKind.NOT_FOUND:
         return cause, _what_it_sees(job, reads)

@@ -30,7 +30,7 @@ _DELEGATE_CALL = 2
 
 
 @dataclass(frozen=True)
-class Value:
+class MethodValue:
     """An input or output. `dim_order` lists a tensor's dimensions from outermost in memory to innermost."""
 
     kind: str
@@ -44,8 +44,8 @@ class Method:
     """`longest_topk` is the most elements that a `topk` of it chooses among."""
 
     name: str
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+    inputs: tuple[MethodValue, ...]
+    outputs: tuple[MethodValue, ...]
     operators: tuple[str, ...]
     delegates: tuple[str, ...]
     planned_bytes: int
@@ -112,7 +112,7 @@ def _check_length(data: Bytes) -> None:
 def _method(plan: Table) -> Method:
     values = list(plan.tables(2))
 
-    def pick(slot: int) -> tuple[Value, ...]:
+    def pick(slot: int) -> tuple[MethodValue, ...]:
         indices = plan.numbers(slot, "i")
         if any(not 0 <= index < len(values) for index in indices):
             raise Damaged("an input or output is not among its method's values")
@@ -147,17 +147,17 @@ def _topk_lengths(plan: Table, operators: Sequence[str], values: Sequence[Table]
                 raise Damaged("the arguments of a topk do not suit it") from None
 
 
-def value_of(value: Table) -> Value:
+def value_of(value: Table) -> MethodValue:
     kind = _VALUE_KINDS.get(value.number(0, "B"), "list")
     tensor = value.table(1)
     if kind != "tensor" or tensor is None:
-        return Value(kind)
+        return MethodValue(kind)
     scalar_type = tensor.number(0, "b")
     shape = tensor.numbers(2, "i")
     dim_order = tensor.numbers(3, "B")
     if sorted(dim_order) != list(range(len(shape))) or any(size < 0 for size in shape):
         raise Damaged("a tensor's shape and layout disagree")
-    return Value(kind, _DTYPES.get(scalar_type, f"type {scalar_type}"), shape, dim_order)
+    return MethodValue(kind, _DTYPES.get(scalar_type, f"type {scalar_type}"), shape, dim_order)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.graph.commits import MountedCommits
 from orchestrator.graph.step import MODEL, Job
 from orchestrator.results import Change
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources.git import Mirror
 from orchestrator.store import privacy
 from orchestrator.store.local import Store
 from orchestrator.store.privacy import Originals

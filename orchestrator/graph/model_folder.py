@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from orchestrator import digests, ownership
+from orchestrator import digests, files
 
 ABSENT = "absent"
 OUTSIDE = "a link out of the folder"
@@ -150,7 +150,7 @@ class ModelFolder:
         return self.visible is None or any(PurePosixPath(file).is_relative_to(name) for file in self.visible)
 
     def _listing(self, name: str, folder: Path) -> str:
-        shown = folder.iterdir() if self.visible else ownership.listing(folder)
+        shown = folder.iterdir() if self.visible else files.visible_entries(folder)
         kinds = {path.name: stat.S_IFMT(path.lstat().st_mode) for path in shown if self._shows(f"{name}/{path.name}")}
         return digests.of_json(sorted(kinds.items()))
 

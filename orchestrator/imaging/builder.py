@@ -11,7 +11,7 @@ from orchestrator import digests, files, progress
 from orchestrator.engine import emulation, images
 from orchestrator.engine.connection import Engine
 from orchestrator.errors import Failure, InfrastructureError
-from orchestrator.imaging import context, dockerfile, layers, repack, transfer
+from orchestrator.imaging import recipes, repack, transfer
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
@@ -20,15 +20,15 @@ from orchestrator.store.records import Record
 def build(recipe: Recipe, engine: Engine, store: Store) -> Record:
     """The recipe's parents must be on the engine, and its files in the store."""
     started = time.monotonic()
-    lower = dockerfile.lower(recipe)
-    only_copies = dockerfile.only_copies(recipe)
-    remote = store.remote if dockerfile.may_be_passed_on(recipe) else None
+    lower = recipes.lower(recipe)
+    only_copies = recipes.only_copies(recipe)
+    remote = store.remote if recipes.may_be_passed_on(recipe) else None
     is_shared = remote is not None and not remote.address.read_only
     with progress.activity(f"image {recipe.name}"), store.scratch() as scratch:
         # What the user built from `render`'s folder only needs repacking.
         is_built = not only_copies and images.exists(engine, recipe.tag)
         with transfer.files_of(recipe.tag, engine, store) if is_built else afresh(recipe, engine, store) as made:
-            content = layers.layer(made, transfer.listing(lower, engine, store))
+            content = repack.layer(made, transfer.listing(lower, engine, store))
             if is_shared or not (only_copies or images.reuses_layers(engine)):
                 path = store.blobs.path(own := store.blobs.add(content).sha256)
             else:
@@ -45,10 +45,10 @@ def build(recipe: Recipe, engine: Engine, store: Store) -> Record:
 
 
 @contextmanager
-def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[layers.Files]:
+def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[repack.Files]:
     """The files of a new build, which leaves no image behind."""
-    if dockerfile.only_copies(recipe):
-        yield layers.of_blobs(
+    if recipes.only_copies(recipe):
+        yield repack.of_blobs(
             {name.removeprefix("root/"): sha256 for name, sha256 in recipe.files.items()}, store.blobs
         )
         return
@@ -68,8 +68,8 @@ def _raw(recipe: Recipe, tag: str, engine: Engine, store: Store) -> Iterator[Non
             images.unpack(engine, parent.tag)
     try:
         with store.scratch() as scratch, (scratch / "context.tar").open("w+b") as archive:
-            shortened = dataclasses.replace(recipe, dockerfile=dockerfile.to_build(recipe))
-            context.write_archive(shortened, store.blobs, scratch, archive)
+            shortened = dataclasses.replace(recipe, dockerfile=recipes.dockerfile_to_build(recipe))
+            recipes.write_context_archive(shortened, store.blobs, scratch, archive)
             built = images.build(engine, archive, tag, recipe.architecture)
         if built.error:
             log = store.folder / "logs" / f"image-{recipe.slug}.log"

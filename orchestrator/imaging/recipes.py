@@ -1,24 +1,42 @@
-"""A recipe is a Dockerfile and the files of its context. It alone makes an image's key."""
+"""A recipe is a Dockerfile and the files of its build context. It alone makes an image's key.
+
+The settings of the finished image are read from the Dockerfile, since engines each add settings of their own.
+"""
 
 from __future__ import annotations
 
 import functools
 import json
+import posixpath
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import tarfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import IO, Any, Literal
 
 import jinja2
 
-from orchestrator import digests, places
+from orchestrator import cancellation, digests, files, places
+from orchestrator.store.blobs import Blobs
 
 Registry = Literal["debian", "python", "conda", "vendor", "hub"]
 
 _FOLDERS: dict[Registry, str] = {"debian": "debs", "python": "wheels", "conda": "conda", "vendor": "vendor"}
-_PACKING = 1  # Raise it with any change to layers.py or packing.py that gives the same files another id.
+_PACKING = 1  # Raise it with any change to repack.py that gives the same files another id.
 _UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")
+
+
+_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_SETTINGS = ("CMD", "ENTRYPOINT", "ENV", "LABEL")
+_FLATTENING = re.compile(r"^FROM scratch\nCOPY --from=install / /\n", re.MULTILINE)
+_STAGE = re.compile(r"^FROM (\S+)(?: AS (\S+))?\n", re.MULTILINE)
+
+TAG_LABEL = "orchestrator.tag"
+
+# Debian 12 expects these to be links into /usr before any package is unpacked.
+_MERGED = ("bin", "sbin", "lib", "lib64")
 
 
 @dataclass(frozen=True)
@@ -122,3 +140,132 @@ def _quoted(text: str) -> str:
 
 def _exec_form(arguments: Sequence[str]) -> str:
     return json.dumps(list(arguments))
+
+
+def dockerfile_to_build(recipe: Recipe) -> str:
+    """Without what repacking does anyway: it leaves the downloads out, and writes the settings itself."""
+    return re.sub(r"(?m)^(CMD|LABEL) .*\n", "", _FLATTENING.sub("", recipe.dockerfile))
+
+
+def lower(recipe: Recipe) -> Recipe | None:
+    """The image that this one adds a layer to. Its other parents only help to build it."""
+    start, _ = _last_stage(recipe)
+    return next((ancestor for ancestor in recipe.lineage() if ancestor.tag == start), None)
+
+
+def stack(recipe: Recipe) -> list[Recipe]:
+    """One for each of its layers, from the bottom."""
+    return [*(stack(below) if (below := lower(recipe)) else ()), recipe]
+
+
+def only_copies(recipe: Recipe) -> bool:
+    """Whether it is just its context's `root` folder, which takes no engine to assemble."""
+    start, instructions = _last_stage(recipe)
+    return start == "scratch" and [instruction for instruction in instructions if instruction[0] not in _SETTINGS] == [
+        ("COPY", "root /")
+    ]
+
+
+def settings(recipe: Recipe) -> dict[str, Any]:
+    """As an image's configuration has them."""
+    found: dict[str, Any] = settings(below) if (below := lower(recipe)) else {"Env": [_PATH], "Labels": {}}
+    for word, rest in _last_stage(recipe)[1]:
+        name, _, value = rest.partition("=")
+        if word == "LABEL":
+            found["Labels"][name] = re.sub(r"\\(.)", r"\1", value[1:-1]) if value.startswith('"') else value
+        elif word == "ENV":
+            found["Env"] = [*(setting for setting in found["Env"] if not setting.startswith(f"{name}=")), rest]
+        elif word in _SETTINGS:
+            found[word.capitalize()] = json.loads(rest)
+    found["Labels"][TAG_LABEL] = recipe.tag
+    return found
+
+
+def may_be_passed_on(recipe: Recipe) -> bool:
+    return bool(settings(recipe)["Labels"].get("orchestrator.redistributable") != "no")
+
+
+def _last_stage(recipe: Recipe) -> tuple[str, list[tuple[str, str]]]:
+    """The image that it starts from, and its instructions, after those of the stages that it goes on from."""
+    _, *parts = _STAGE.split(_FLATTENING.sub("", recipe.dockerfile).replace("\\\n", ""))
+    stages: dict[str | None, tuple[str, list[tuple[str, str]]]] = {}
+    for start, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        image, earlier = stages.get(start, (start, []))
+        stages[name] = last = image, [*earlier, *re.findall(r"(?m)^([A-Z]+) (.*)$", body)]
+    return last
+
+
+def write_context_folder(recipe: Recipe, blobs: Blobs, folder: Path) -> None:
+    """A folder that `docker build` accepts as it is."""
+    for name, sha256 in recipe.context.items():
+        blobs.copy(sha256, folder / name)
+    for name in {name.partition("/")[0] for name in recipe.context if "/" in name}:
+        for path in (folder / name).rglob("*"):  # An older lock's packages would be installed too.
+            if path.is_file() and path.relative_to(folder).as_posix() not in recipe.context:
+                files.remove(path)
+    if recipe.bootstrap:
+        with files.replacing(folder / "rootfs.tar") as partial:
+            _unpack_debs(recipe, blobs, partial)
+    files.write_text(folder / "Dockerfile", recipe.dockerfile)
+
+
+def write_context_archive(recipe: Recipe, blobs: Blobs, scratch: Path, archive: IO[bytes]) -> None:
+    """The same files as a tar archive, with nothing of this host in it."""
+    members = {name: blobs.path(sha256) for name, sha256 in recipe.context.items()}
+    members["Dockerfile"] = scratch / "Dockerfile"
+    members["Dockerfile"].write_text(recipe.dockerfile, encoding="utf-8")
+    if recipe.bootstrap:
+        members["rootfs.tar"] = scratch / "rootfs.tar"
+        _unpack_debs(recipe, blobs, members["rootfs.tar"])
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name, path in sorted(members.items()):
+            cancellation.check()
+            entry = tarfile.TarInfo(name)
+            entry.size = path.stat().st_size
+            entry.mode = 0o755
+            with path.open("rb") as content:
+                tar.addfile(entry, content)
+    archive.seek(0)
+
+
+def _unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
+    """Enough of a system for dpkg to run and install itself, made with neither dpkg nor root."""
+    from debian.debfile import DebFile
+
+    with tarfile.open(destination, "w") as rootfs:
+        seen = {"."}
+        for entry in _merged_usr():
+            seen.add(entry.name)
+            rootfs.addfile(entry)
+        for package in recipe.packages:
+            cancellation.check()
+            with DebFile(blobs.path(package.sha256)) as deb:
+                data = deb.data.tgz()
+                for member in data:
+                    content = data.extractfile(member) if member.isfile() else None
+                    if (name := _in_usr(member.name)) in seen:
+                        continue
+                    seen.add(name)
+                    member.name = name
+                    member.pax_headers = {}
+                    if member.islnk():
+                        member.linkname = _in_usr(member.linkname)
+                    rootfs.addfile(member, content)
+
+
+def _merged_usr() -> Iterable[tarfile.TarInfo]:
+    for name in ("usr", *(f"usr/{merged}" for merged in _MERGED)):
+        folder = tarfile.TarInfo(name)
+        folder.type = tarfile.DIRTYPE
+        folder.mode = 0o755
+        yield folder
+    for name in _MERGED:
+        link = tarfile.TarInfo(name)
+        link.type = tarfile.SYMTYPE
+        link.linkname = f"usr/{name}"
+        yield link
+
+
+def _in_usr(member_name: str) -> str:
+    name = posixpath.normpath(member_name)
+    return f"usr/{name}" if name.partition("/")[0] in _MERGED else name

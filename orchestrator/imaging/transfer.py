@@ -14,14 +14,14 @@ from orchestrator import progress
 from orchestrator.engine import images
 from orchestrator.engine.connection import Engine
 from orchestrator.errors import InfrastructureError
-from orchestrator.imaging import dockerfile, layers, repack
+from orchestrator.imaging import recipes, repack
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.store.blobs import WrongContent
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
 
 # By the hashes of an image's layers. It saves reading an image again for each one that is built on it.
-LISTINGS: dict[tuple[str, ...], layers.Listing] = {}
+LISTINGS: dict[tuple[str, ...], repack.Listing] = {}
 
 
 def hashes_in(engine: Engine, recipe: Recipe | None) -> list[str]:
@@ -61,7 +61,7 @@ def stocked(recipe: Recipe, store: Store) -> Record | None:
 def restore(recipe: Recipe, record: Record, engine: Engine, store: Store) -> bool:
     """Loads what is `stocked`. False if it was made on other lower layers than the engine's."""
     *below, own = hashes = repack.hashes_of(record, store.blobs)
-    if below != hashes_in(engine, dockerfile.lower(recipe)):
+    if below != hashes_in(engine, recipes.lower(recipe)):
         return False
     with progress.activity(f"load image {recipe.name}"):
         load(recipe, hashes, {own: store.blobs.path(own)}, engine, store)
@@ -69,7 +69,7 @@ def restore(recipe: Recipe, record: Record, engine: Engine, store: Store) -> boo
 
 
 def load(recipe: Recipe, hashes: Sequence[str], paths: Mapping[str, Path], engine: Engine, store: Store) -> None:
-    below = dockerfile.stack(recipe)[:-1]
+    below = recipes.stack(recipe)[:-1]
     if below and not images.reuses_layers(engine):
         lower = [layer(image, engine, store) for image in below]
         paths = {**{sha256: store.blobs.path(sha256) for sha256 in lower}, **paths}
@@ -83,7 +83,7 @@ def layer(recipe: Recipe, engine: Engine, store: Store) -> str:
         with progress.activity(f"read image {recipe.name}"), files_of(recipe.tag, engine, store) as files:
             LISTINGS[tuple(hashes)] = files.listing
             try:
-                store.blobs.add(layers.layer(files, listing(dockerfile.lower(recipe), engine, store)), hashes[-1])
+                store.blobs.add(repack.layer(files, listing(recipes.lower(recipe), engine, store)), hashes[-1])
             except WrongContent as error:
                 raise InfrastructureError(
                     f"the files of the engine's {recipe.tag} do not make its layer: {error}",
@@ -92,7 +92,7 @@ def layer(recipe: Recipe, engine: Engine, store: Store) -> str:
     return hashes[-1]
 
 
-def listing(recipe: Recipe | None, engine: Engine, store: Store) -> layers.Listing:
+def listing(recipe: Recipe | None, engine: Engine, store: Store) -> repack.Listing:
     """Of an image that the engine has."""
     if recipe is None:
         return {}
@@ -103,11 +103,11 @@ def listing(recipe: Recipe | None, engine: Engine, store: Store) -> layers.Listi
 
 
 @contextmanager
-def files_of(tag: str, engine: Engine, store: Store) -> Iterator[layers.Files]:
+def files_of(tag: str, engine: Engine, store: Store) -> Iterator[repack.Files]:
     with store.scratch() as scratch:
         with (scratch / "files.tar").open("wb") as archive:
             images.export(engine, tag, archive)
-        yield layers.of_archive(scratch / "files.tar")
+        yield repack.of_archive(scratch / "files.tar")
 
 
 def _present(engine: Engine, recipe: Recipe) -> list[str]:

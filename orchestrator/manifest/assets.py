@@ -31,7 +31,7 @@ class Hub:
 
 
 @dataclass(frozen=True)
-class Folder:
+class WeightsFolder:
     """`typed` is its name in the manifest, and so in the lock. `files` are those chosen in it."""
 
     path: Path
@@ -41,7 +41,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Assets:
-    weights: Hub | Folder | None = None
+    weights: Hub | WeightsFolder | None = None
     packages: tuple[str, ...] = ()
     tokenizer: Path | None = None
 
@@ -91,7 +91,7 @@ def holds(names: Sequence[str]) -> str:
     return f"It holds {', '.join(names[:_SHOWN]) or 'no files'}{more}."
 
 
-def folder(path: Path, typed: str, globs: Sequence[str], at: Location) -> Folder:
+def folder(path: Path, typed: str, globs: Sequence[str], at: Location) -> WeightsFolder:
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name that is too long.
         remedy = "Name a folder, relative to the manifest, or a model on the hub: hf:OWNER/NAME."
         raise InputError(f"'{typed}' is not a folder", remedy, at)
@@ -99,7 +99,7 @@ def folder(path: Path, typed: str, globs: Sequence[str], at: Location) -> Folder
     files = chosen(names, globs or ["*"], typed, at)
     for name in files:
         _check_file(path / name, at)
-    return Folder(path.resolve(), typed, tuple(files))
+    return WeightsFolder(path.resolve(), typed, tuple(files))
 
 
 def tokenizer(path: Path, at: Location) -> Path:

@@ -36,14 +36,14 @@ class _Experiment(BaseModel):
     cpu_affinity: str | None = None
 
 
-class _Side(BaseModel):
+class _PairSide(BaseModel):
     experiment: str
     threads: str | None = None
 
 
 class _Pair(BaseModel):
-    baseline: _Side
-    candidate: _Side
+    baseline: _PairSide
+    candidate: _PairSide
 
 
 class _Analysis(BaseModel):

@@ -22,7 +22,7 @@ _MACRO = re.compile(r"\$\{fileDir\}(?P<file>[^;\s\"'$]*)|\$(?P<space>env|penv|ve
 
 @dataclass(frozen=True)
 class Written:
-    """A value, and where it was written. `folder` is as in `preset_files.Entry`."""
+    """A value, and where it was written. `folder` is as in `presets._PresetEntry`."""
 
     text: str
     at: Location

@@ -86,7 +86,7 @@ def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Loc
         beside = model.path.with_suffix(f".{assets.TOKENIZER}")
         return Assets(tokenizer=tokenizer or (beside if beside.is_file() else None))
     through_export_llm = isinstance(model, SourceModel) and model.llm_config
-    weights: assets.Hub | assets.Folder | None = None
+    weights: assets.Hub | assets.WeightsFolder | None = None
     if named := spec.weights:
         if not through_export_llm:
             _check_takes_weights(model, at("weights"))

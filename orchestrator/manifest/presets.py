@@ -1,18 +1,20 @@
-"""CMake configure presets, resolved to the variables that they set and the platform that they are for."""
+"""CMake configure presets: read from our files, the user's and a revision's, and resolved to variables."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
 
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.manifest import preset_files
+from orchestrator.manifest.document import parse_json, read_bytes
 from orchestrator.manifest.macros import Macros, Written
-from orchestrator.manifest.preset_files import Entry
 
 PYTHON = "python"  # No CMake preset: a release wheel's own runtime.
 FIRMWARE = "ORCHESTRATOR_FIRMWARE"  # A variable that CMake never sees. It says which firmware a preset is for.
@@ -21,6 +23,68 @@ _FIRMWARES = ("zephyr", "baremetal")
 _TRUE = {"ON", "1", "YES", "TRUE", "Y"}
 _FALSE = {"OFF", "0", "NO", "FALSE", "N", "IGNORE", "NOTFOUND", ""}
 _MACHINES = {"arm64": "aarch64", "arm64-v8a": "aarch64", "amd64": "x86_64"}
+
+
+class _Declared(BaseModel):
+    name: str
+    hidden: bool = False
+    inherits: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = Field(default=[])
+    generator: str | None = None
+    toolchain_file: str | None = Field(default=None, alias="toolchainFile")
+    variables: dict[
+        str, Annotated[str | None, BeforeValidator(lambda v: v.get("value") if isinstance(v, dict) else v)]
+    ] = Field(default={}, alias="cacheVariables")
+    environment: dict[str, str | None] = Field(default={})
+    condition: Any = None
+
+
+class _PresetFile(BaseModel):
+    include: list[str] = Field(default=[])
+    presets: list[_Declared] = Field(default=[], alias="configurePresets")
+
+
+@dataclass(frozen=True)
+class _PresetEntry:
+    """`folder` is that of its file: on this host, or as text relative to the tree for a revision's own."""
+
+    declared: _Declared
+    at: Location
+    folder: Path | str
+
+
+def _entries_on_host(path: Path, seen: set[Path]) -> Iterator[_PresetEntry]:
+    """The presets of the files that it includes, then its own."""
+    if path.resolve() not in seen:
+        seen.add(path.resolve())
+        includes, entries = _parse(read_bytes(path), path, path.resolve().parent)
+        for included in includes:
+            yield from _entries_on_host(path.parent / included.removeprefix("${fileDir}/"), seen)
+        yield from entries
+
+
+def _entries_in_tree(read: Callable[[str], str | None], name: str, seen: set[str]) -> Iterator[_PresetEntry]:
+    if name not in seen and (text := read(name)) is not None:
+        seen.add(name)
+        folder = posixpath.dirname(name)
+        includes, entries = _parse(text.encode(), Path(f"executorch:{name}"), folder)
+        for included in includes:
+            start, rest = ("", included[13:]) if included.startswith("${sourceDir}/") else (folder, included)
+            yield from _entries_in_tree(
+                read, posixpath.normpath(posixpath.join(start, rest.removeprefix("${fileDir}/"))), seen
+            )
+        yield from entries
+
+
+def _parse(data: bytes, path: Path, folder: Path | str) -> tuple[list[str], list[_PresetEntry]]:
+    document = parse_json(data, path)
+    file = document.validated(_PresetFile)
+    entries = {}
+    for index, declared in enumerate(file.presets):
+        at = document.at("configurePresets", index, "name")
+        if declared.name in entries:
+            raise InputError(f"duplicate preset '{declared.name}'", "Rename or remove one of them.", at)
+        entries[declared.name] = _PresetEntry(declared, at, folder)
+    return file.include, list(entries.values())
 
 
 @dataclass(frozen=True)
@@ -114,7 +178,7 @@ class Presets:
     def __init__(self, user_files: Iterable[Path] = ()) -> None:
         seen: set[Path] = set()
         paths = [*sorted(places.shipped("presets").glob("*.json")), *user_files]
-        self._entries = {entry.declared.name: entry for path in paths for entry in preset_files.on_host(path, seen)}
+        self._entries = {entry.declared.name: entry for path in paths for entry in _entries_on_host(path, seen)}
         self.user_files = {path for path in seen if path.parent != places.shipped("presets")}
 
     def __contains__(self, name: str) -> bool:
@@ -123,7 +187,7 @@ class Presets:
     def over(self, read: Callable[[str], str | None]) -> Presets:
         """With a revision's own below these. `read` gives the text of one of its files."""
         both = copy.copy(self)
-        theirs = preset_files.in_tree(read, "CMakePresets.json", set())
+        theirs = _entries_in_tree(read, "CMakePresets.json", set())
         both._entries = {entry.declared.name: entry for entry in theirs} | self._entries
         return both
 
@@ -175,7 +239,7 @@ class Presets:
         return found
 
 
-def _own(entry: Entry) -> _Inherited:
+def _own(entry: _PresetEntry) -> _Inherited:
     def written(text: str | None) -> Written | None:
         return None if text is None else Written(text, entry.at, entry.folder)
 

@@ -16,7 +16,7 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.imaging import recipes
 from orchestrator.imaging.contents import Architecture, contents
 from orchestrator.imaging.recipes import Package, Recipe
-from orchestrator.pins import locking, requirements
+from orchestrator.pins import lockfile, requirements
 from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.registries import Registries
@@ -103,7 +103,7 @@ class Catalogue:
         self._recipes: dict[object, Recipe] = {}
 
     def packages(self, requirement: Requirement) -> tuple[Package, ...]:
-        if (locked := locking.packages(self._lock, requirement)) is None:
+        if (locked := lockfile.packages(self._lock, requirement)) is None:
             raise NotLocked(requirement.name)
         for package in locked:
             self.input_files.package(package)

@@ -16,8 +16,9 @@ from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.requirements import PLATFORMS, Requirement
-from orchestrator.pins.transport import Transport, redact
+from orchestrator.pins.transport import Transport
 from orchestrator.store.local import Store
+from orchestrator.urls import without_secrets
 
 _CHANNEL = "conda-forge"
 _SUBDIRS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
@@ -60,7 +61,7 @@ class Conda:
             ) from error
         except rattler.exceptions.GatewayError as error:
             raise InfrastructureError(
-                f"could not resolve {', '.join(requirement.conda)}: {redact(' '.join(str(error).split()))}",
+                f"could not resolve {', '.join(requirement.conda)}: {without_secrets(' '.join(str(error).split()))}",
                 "Check the network, and `channel_alias` in ~/.condarc.",
             ) from error
         return sorted(

@@ -21,9 +21,8 @@ from orchestrator.errors import InfrastructureError, InputError, OrchestratorErr
 from orchestrator.imaging.recipes import Package
 from orchestrator.manifest import assets
 from orchestrator.manifest.assets import Hub
-from orchestrator.pins import lockfile
-from orchestrator.pins.requirements import Requirement
-from orchestrator.pins.transport import Missing, Transport, Unavailable
+from orchestrator.pins.requirements import PATH, Requirement
+from orchestrator.pins.transport import FetchError, Missing, Transport
 from orchestrator.store.blobs import chunks_of
 from orchestrator.store.local import Store
 
@@ -58,7 +57,7 @@ class _Downloads(Transport):
             except Exception as error:
                 if getattr(error, "errno", None):  # Such as a full disk.
                     raise
-                raise Unavailable(url, _why(error)) from None
+                raise FetchError(url, _why(error)) from None
             return consumer(chunks_of(folder / file))
 
 
@@ -96,7 +95,7 @@ class HubClient:
     def _hashed(self, hub: Hub, commit: str, name: str) -> Package:
         try:
             blob = self.transport.consume(f"{hub.repository}@{commit}/{name}", self._store.blobs.add)
-        except Unavailable as error:
+        except FetchError as error:
             raise InfrastructureError(f"could not download {error}", _NETWORK) from None
         return Package("hub", hub.repository, commit, name, blob.sha256, blob.size)
 
@@ -110,7 +109,7 @@ def _files(hub: Hub, offered: list[str]) -> list[str]:
         if not any(name.endswith(".safetensors") for name in names):
             remedy = f"Name its weights in `files`. {assets.holds(offered)}"
             raise InputError(f"{hub.repository} has no .safetensors file", remedy, hub.at)
-    if odd := [name for name in names if not re.fullmatch(lockfile.PATH, name)]:
+    if odd := [name for name in names if not re.fullmatch(PATH, name)]:
         raise InputError(f"a lock cannot hold the file name {odd[0]!r}", "Leave it out with `files`.", hub.at)
     return names
 

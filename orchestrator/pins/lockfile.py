@@ -1,4 +1,4 @@
-"""The lock on disk: YAML with one package a line, and no mirror's address."""
+"""The lock: its file, with one package a line and no mirror's address, and how its stale sections are filled."""
 
 from __future__ import annotations
 
@@ -6,23 +6,25 @@ import dataclasses
 import functools
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from packaging.specifiers import SpecifierSet
 from pydantic import Field, model_validator
 
-from orchestrator import files
+from orchestrator import digests, files, progress
 from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import schema
 from orchestrator.manifest.document import Refusal, read_yaml
+from orchestrator.pins.registries import Registries
+from orchestrator.pins.requirements import PATH, SEGMENT, Requirement
 
 VERSION = 3  # Each version only added to the one before, so one reader serves them all.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
-_SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
-PATH = rf"({_SEGMENT}/)*{_SEGMENT}"
 
 
 class NotLocked(Exception):
@@ -58,7 +60,7 @@ class _Package(schema.Section):
     registry: Registry
     name: str
     version: str
-    file: Annotated[str, Field(pattern=rf"^({PATH}|https?://[^\s@]+/{_SEGMENT}(\?[^\s/]*)?)$")]
+    file: Annotated[str, Field(pattern=rf"^({PATH}|https?://[^\s@]+/{SEGMENT}(\?[^\s/]*)?)$")]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     size: Annotated[int, Field(ge=0)] = 0
 
@@ -142,3 +144,74 @@ def _text(lock: Lock) -> str:
             fields = ", ".join(f"{key}: {quote(value)}" for key, value in dataclasses.asdict(package).items())
             lines.append(f"      - {{{fields}}}")
     return _HEADER + "\n".join(lines) + "\n"
+
+
+def packages(lock: Lock, requirement: Requirement) -> tuple[Package, ...] | None:
+    """None if the lock has no current section for the requirement."""
+    section = lock.sections.get(requirement.name)
+    return section.packages if section and section.wants == _lines(lock, requirement) else None
+
+
+def fill(lock: Lock, requirements: Iterable[Requirement], registries: Registries, again: Iterable[str] = ()) -> None:
+    """Resolves what is stale, and the sections named in `again`. A package that moves is announced."""
+    redo = set(again)
+    for requirement in with_bases(requirements):
+        if requirement.name not in redo and packages(lock, requirement) is not None:
+            continue
+        resolved = _resolve(lock, requirement, registries)
+        if before := lock.sections.get(requirement.name):
+            _announce(requirement.name, before.packages, resolved)
+            if changed := [name for name, sha256 in requirement.files if f"file {name} {sha256}" not in before.wants]:
+                progress.notice(f"The lock changed in {requirement.name}, since {', '.join(changed)} did.")
+        substitutes = tuple(
+            f"{package.name} {package.version} is used in place of {requirement.pins[package.name]}"
+            for package in resolved
+            if package.name in requirement.nearest
+            and package.version not in SpecifierSet(f"=={requirement.pins[package.name]}", prereleases=True)
+        )
+        for substitute in substitutes:
+            progress.notice(f"A pin is not available, so in {requirement.name} {substitute}. The lock records that.")
+        lock.sections[requirement.name] = LockSection(_lines(lock, requirement) or (), resolved, substitutes)
+
+
+def with_bases(requirements: Iterable[Requirement]) -> list[Requirement]:
+    """Each after those that it builds on."""
+    return list(
+        dict.fromkeys(
+            needed
+            for requirement in requirements
+            for needed in (*with_bases(filter(None, [requirement.base])), requirement)
+        )
+    )
+
+
+def _resolve(lock: Lock, requirement: Requirement, registries: Registries) -> tuple[Package, ...]:
+    """What it adds to its base."""
+    if requirement.files:
+        return ()
+    in_base = {package for below in with_bases([requirement])[:-1] for package in lock.sections[below.name].packages}
+    if requirement.extends:  # The installer is left out of each finished image, so this one needs it again.
+        in_base = {package for package in in_base if package.name != "uv"}
+        held = sorted((package.name, package.version) for package in in_base if package.registry == "python")
+        requirement = dataclasses.replace(requirement, held=tuple(held))
+    return tuple(package for package in registries.resolve(requirement) if package not in in_base)
+
+
+def _lines(lock: Lock, requirement: Requirement) -> tuple[str, ...] | None:
+    if not requirement.base:
+        return tuple(requirement.lines())
+    # A section lists only what its base lacks, so it holds for exactly that base.
+    if (base := packages(lock, requirement.base)) is None:
+        return None
+    return *requirement.lines(), f"base {digests.of_json([package.sha256 for package in base])[:16]}"
+
+
+def _announce(name: str, before: Iterable[Package], after: Iterable[Package]) -> None:
+    old, new = ({(package.name, package.registry): package for package in side} for side in (before, after))
+    changes = [
+        f"{key[0]} {old[key].version if key in old else 'absent'} -> {new[key].version if key in new else 'absent'}"
+        for key in sorted(old.keys() | new.keys())
+        if old.get(key) != new.get(key)
+    ]
+    if changes:
+        progress.notice(f"The lock changed in {name}: {', '.join(changes)}.")

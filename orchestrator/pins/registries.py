@@ -111,7 +111,7 @@ class Registries:
                 pool.shutdown(cancel_futures=True)
 
     def _fetch(self, package: Package, activity: progress.Activity) -> None:
-        from orchestrator.pins.transport import Missing, Unavailable
+        from orchestrator.pins.transport import FetchError, Missing
 
         def counted(chunks: Iterator[bytes]) -> Iterator[bytes]:
             for chunk in chunks:
@@ -136,12 +136,12 @@ class Registries:
                         return
                     except Missing:
                         continue
-                    except Unavailable as error:
+                    except FetchError as error:
                         complaints.append(str(error))
                     except WrongContent as error:
                         complaints.append(f"a copy was refused, since {error} as locked")
                         has_changed = True
-            except Unavailable as error:
+            except FetchError as error:
                 complaints.append(str(error))
         if has_changed and origin and origin.is_commit:  # Resolving again checks it against that commit.
             raise Gone(package)

@@ -11,6 +11,9 @@ from orchestrator.imaging.contents import MACHINES, Architecture, contents
 from orchestrator.imaging.recipes import Package
 from orchestrator.manifest.assets import Hub
 
+SEGMENT = r"[\w][\w.+~%:!-]*"  # No `..`, and nothing that a shell or a URL would act on.
+PATH = rf"({SEGMENT}/)*{SEGMENT}"
+
 # What a wheel or a conda package may assume of each Debian release: its Python and its glibc.
 PLATFORMS = {"bookworm": ("3.11", "2.36"), "trixie": ("3.13", "2.40")}  # Trixie has 2.41, which uv lacks.
 

@@ -17,23 +17,22 @@ from orchestrator import cancellation, urls
 from orchestrator.store.blobs import chunks_of
 
 T = TypeVar("T")
-redact = urls.without_secrets
 _ARCHIVE = re.compile(r"\.(tgz|gz|xz|bz2|zst|zip|aar|whl|deb|conda)$")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
-class Unavailable(Exception):
+class FetchError(Exception):
     """This address did not give the file."""
 
     def __init__(self, url: str, why: str) -> None:
-        super().__init__(redact(f"{url}: {why}"))
+        super().__init__(urls.without_secrets(f"{url}: {why}"))
 
 
-class Missing(Unavailable):
+class Missing(FetchError):
     """It answered that it has no such file."""
 
 
-class Flaky(Unavailable):
+class Flaky(FetchError):
     """It may do better in a moment."""
 
 
@@ -75,13 +74,13 @@ class Transport:
                 with cancellation.stopped_by(reply.raw.shutdown):
                     yield from _unless_a_web_page(url, reply.iter_content(1 << 18))
         except requests.exceptions.SSLError as error:
-            raise Unavailable(url, "its certificate is not trusted; set REQUESTS_CA_BUNDLE") from error
+            raise FetchError(url, "its certificate is not trusted; set REQUESTS_CA_BUNDLE") from error
         except requests.exceptions.ChunkedEncodingError as error:
             raise Flaky(url, "the download was cut short") from error
         except (requests.ConnectionError, requests.Timeout) as error:
             raise Flaky(url, "no answer") from error
         except requests.RequestException as error:
-            raise Unavailable(url, str(error)) from error
+            raise FetchError(url, str(error)) from error
 
 
 def local_path(url: str) -> Path:
@@ -98,12 +97,12 @@ def _unless_a_web_page(url: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
     """A site's check for robots, or a network's sign-in page, answers for an archive as if all were well."""
     first = next(chunks, b"")
     if _ARCHIVE.search(urlsplit(url).path) and _WEB_PAGE.match(first):
-        raise Unavailable(url, "it gave a web page in place of the file, so it may serve only browsers")
+        raise FetchError(url, "it gave a web page in place of the file, so it may serve only browsers")
     yield first
     yield from chunks
 
 
-def _refusal(status: int) -> type[Unavailable]:
+def _refusal(status: int) -> type[FetchError]:
     if status in (404, 410):
         return Missing
-    return Flaky if status in (408, 429) or status >= 500 else Unavailable
+    return Flaky if status in (408, 429) or status >= 500 else FetchError

@@ -19,9 +19,9 @@ from dataclasses import dataclass
 from orchestrator import digests, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
 from orchestrator.imaging.recipes import Package
+from orchestrator.pins.releases import arm
 from orchestrator.pins.requirements import Download, Requirement
-from orchestrator.pins.transport import Missing, Transport, Unavailable
-from orchestrator.pins.upstream import arm
+from orchestrator.pins.transport import FetchError, Missing, Transport
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.urls import holds_secret
@@ -129,7 +129,7 @@ class Vendors:
         for url in _urls(download.url):
             try:
                 return self.transport.consume(url, self._store.blobs.add)
-            except Unavailable as error:
+            except FetchError as error:
                 failures.append(error)
         remedy = "Check the network, or set ORCHESTRATOR_VENDOR_MIRROR."
         for failure in failures:

@@ -26,8 +26,9 @@ from orchestrator import cancellation, digests, places, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.requirements import Interpreter, Requirement
-from orchestrator.pins.transport import Missing, Transport, Unavailable, local_path, redact
+from orchestrator.pins.transport import FetchError, Missing, Transport, local_path
 from orchestrator.store.local import Store
+from orchestrator.urls import without_secrets
 
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 
@@ -129,7 +130,7 @@ class Wheels:
             ):
                 solution, said = solver.communicate("\n".join([*asked, *pinned]))
         if solver.returncode:
-            raise _unresolved(requirement, redact(" ".join(said.split())))
+            raise _unresolved(requirement, without_secrets(" ".join(said.split())))
         entries = tomllib.loads(solution)["packages"]
         return [self._package(entry, requirement) for entry in entries if entry["name"] not in dict(requirement.held)]
 
@@ -161,7 +162,7 @@ class Wheels:
             for link, offered in self._offers("torch", python):
                 if offered in wanted:
                     return f"torch @ {link}"
-        except Unavailable as error:
+        except FetchError as error:
             progress.notice(f"Could not look everywhere for torch {version}+cpu: {error}")
         progress.notice(f"Using the default build of torch {version}, which may take gigabytes of CUDA libraries.")
         return f"torch=={version}"
@@ -175,7 +176,7 @@ class Wheels:
                 offered.add(Version(version.public))
                 if wanted in offered:
                     return str(wanted)
-        except Unavailable as error:
+        except FetchError as error:
             if not offered:
                 raise InfrastructureError(
                     f"could not list {project}: {error}", "Check the network and pip's settings."
@@ -211,7 +212,7 @@ class Wheels:
                 yield from self._page(page)
             except Missing:
                 continue
-            except Unavailable as error:
+            except FetchError as error:
                 failure = error
         if failure:
             raise failure

@@ -14,7 +14,7 @@ from orchestrator.manifest.models import GivenModel, Model
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
-from orchestrator.pins.upstream import arm
+from orchestrator.pins.releases import arm
 from orchestrator.steps.firmware import Hardware
 from orchestrator.targets.target import Target
 

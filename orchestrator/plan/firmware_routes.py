@@ -8,14 +8,13 @@ from collections.abc import Callable
 from orchestrator.errors import InputError
 from orchestrator.imaging.contents import MACHINES
 from orchestrator.pins import requirements
-from orchestrator.pins.releases import Release
+from orchestrator.pins.releases import Release, upstream
 from orchestrator.pins.requirements import Python
-from orchestrator.pins.upstream import upstream
 from orchestrator.plan import boards
 from orchestrator.plan.selection import Selection
 from orchestrator.sources import corstone, parts, pinned, zephyr
+from orchestrator.sources.git import Tree
 from orchestrator.sources.history import History
-from orchestrator.sources.trees import Tree
 from orchestrator.steps.firmware import FirmwareBuild
 from orchestrator.targets.target import Setup
 

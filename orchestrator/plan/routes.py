@@ -20,16 +20,14 @@ from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
 from orchestrator.pins import requirements
 from orchestrator.pins.compilers import Compiler
-from orchestrator.pins.releases import Release
+from orchestrator.pins.releases import Release, upstream
 from orchestrator.pins.requirements import Python, Requirement
-from orchestrator.pins.upstream import upstream
 from orchestrator.plan import firmware_routes, validation
 from orchestrator.plan.selection import Selection
 from orchestrator.resolver import Resolver
 from orchestrator.sources import parts, pinned
-from orchestrator.sources.checkouts import Snapshot
-from orchestrator.sources.history import NotFetched, blaming
-from orchestrator.sources.trees import Tree
+from orchestrator.sources.git import Tree
+from orchestrator.sources.history import NotFetched, Snapshot, blaming
 from orchestrator.steps import exporters, sdk
 from orchestrator.steps.exporters import Exporter
 from orchestrator.steps.firmware import FirmwareBuild

@@ -18,7 +18,7 @@ from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins import releases
-from orchestrator.pins.upstream import upstream
+from orchestrator.pins.releases import upstream
 from orchestrator.places import PathLike
 from orchestrator.plan import boards, validation
 from orchestrator.steps import run

@@ -9,14 +9,13 @@ from orchestrator.backends import BACKENDS
 from orchestrator.errors import InputError, suggest
 from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.manifest import llm_configs
-from orchestrator.manifest.assets import TOKENIZER, Folder, Hub
+from orchestrator.manifest.assets import TOKENIZER, Hub, WeightsFolder
 from orchestrator.manifest.macros import Written
 from orchestrator.manifest.models import SourceModel
 from orchestrator.manifest.presets import PYTHON, Platform, Preset, Presets, UnknownPreset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
-from orchestrator.pins.releases import Release
-from orchestrator.pins.upstream import upstream
+from orchestrator.pins.releases import Release, upstream
 from orchestrator.plan import boards
 from orchestrator.sources.history import blaming
 from orchestrator.steps import sdk
@@ -200,7 +199,7 @@ def _check_prompt(manifest: Manifest, setup: Setup) -> None:
     if experiment.program:
         raise InputError("only our own runner takes a `prompt`", "Remove it, or `program`.", at)
     in_weights = isinstance(assets.weights, Hub) or (
-        isinstance(assets.weights, Folder) and TOKENIZER in assets.weights.files
+        isinstance(assets.weights, WeightsFolder) and TOKENIZER in assets.weights.files
     )
     if not (assets.tokenizer or in_weights):
         remedy = f"Name a {TOKENIZER} in its `tokenizer`, or leave it out with the experiment's `models`."

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 
 from orchestrator.errors import InputError
 from orchestrator.manifest.npus import Npu
+from orchestrator.pins.releases import arm
 from orchestrator.pins.requirements import Download
-from orchestrator.pins.upstream import arm
 from orchestrator.sources import pinned
+from orchestrator.sources.git import Tree, beside
 from orchestrator.sources.history import History
-from orchestrator.sources.trees import Tree, beside
 
 PLATFORM = "/src/ethos-u"
 _SCRIPTS = "backends/arm/scripts"

@@ -11,11 +11,11 @@ from orchestrator.errors import InputError, suggest
 from orchestrator.manifest.macros import ROOT, SOURCE
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout, Ref
+from orchestrator.pins.releases import upstream
 from orchestrator.pins.requirements import Download
-from orchestrator.pins.upstream import upstream
 from orchestrator.sources import pinned, refs
+from orchestrator.sources.git import Tree
 from orchestrator.sources.history import History
-from orchestrator.sources.trees import Tree
 
 TREE = SOURCE.removeprefix(ROOT)
 

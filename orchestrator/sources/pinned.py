@@ -11,7 +11,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.pins.requirements import Download
-from orchestrator.sources.trees import Tree
+from orchestrator.sources.git import Tree
 
 XNNPACK = "backends/xnnpack/third-party/XNNPACK"
 _SCRIPTS = "backends/arm/scripts"

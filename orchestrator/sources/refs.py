@@ -1,16 +1,25 @@
-"""From a tag, branch, commit or pull request to the one commit that it names."""
+"""From a tag, branch, commit or pull request to the commit that it names, and from commits to their ancestors."""
 
 from __future__ import annotations
 
 import difflib
+import os
 import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.manifest.revisions import FORMS, Ref
-from orchestrator.sources.mirror import Mirror
+from orchestrator.pins.vendors import Origin
+from orchestrator.sources import git
+from orchestrator.sources.git import Mirror
 
 # Most commits are on these. Upstream has thousands of other branches, which are fetched only if need be.
 _SEARCHES = (["HEAD", "refs/heads/release/*", "refs/tags/*"], ["refs/heads/*"])
+
+# Fetching a commit by itself marks it as a root, even if its parents are here. This looks past such marks.
+_UNCUT = {"GIT_SHALLOW_FILE": os.devnull}
 
 
 def url_of(ref: Ref, source: str) -> str:
@@ -33,6 +42,12 @@ def resolve(mirror: Mirror, url: str, ref: Ref, start: str | None = None) -> str
         raise InputError(f"{ref.name} has no ancestor {ref.steps}", "Name a commit of its history.")
     mirror.mark_whole(found)
     return found
+
+
+def archive_of(mirror: Mirror, origin: Origin) -> tuple[str, bytes]:
+    """The commit, which git has verified by its hash, and a zip of it."""
+    commit = resolve(mirror, origin.repository, Ref(origin.ref))
+    return commit, mirror.git("archive", "--format=zip", "-0", "--prefix=source/", f"refs/whole/{commit}")
 
 
 def _named(mirror: Mirror, url: str, name: str) -> str:
@@ -92,3 +107,60 @@ def _unknown(mirror: Mirror, url: str, name: str) -> InputError:
     close = difflib.get_close_matches(name, names, n=1)
     remedy = f"Did you mean '{close[0]}'?" if close else f"Write {FORMS}."
     return InputError(f"unknown revision '{name}': {url} does not have it", remedy)
+
+
+@dataclass(frozen=True)
+class Described:
+    title: str
+    author: str
+    date: str
+
+
+class Lineage:
+    """`tips` gives each commit's address. A history is fetched once, and needs no network afterwards."""
+
+    def __init__(self, mirror: Mirror, tips: Mapping[str, str]) -> None:
+        self._mirror = mirror
+        self._tips = list(tips)
+        self._view: Mapping[str, str] = _UNCUT
+        for commit, url in tips.items():
+            if not mirror.lookup(f"refs/history/{commit}"):
+                self._fetch(commit, url)
+
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        """Each commit comes after its parents."""
+        lines = self._text("rev-list", "--parents", "--topo-order", "--reverse", *self._tips, "--").splitlines()
+        return {commit: tuple(parents) for commit, *parents in map(str.split, lines)}
+
+    def describe(self, commit: str) -> Described:
+        said = self._text("rev-list", "-1", "--no-commit-header", "--encoding=UTF-8", "--format=%s%n%an%n%cs", commit)
+        return Described(*said.encode(errors="replace").decode().rsplit("\n", 2))
+
+    def changes(self, pairs: Collection[tuple[str, str]]) -> dict[str, dict[str, bool]]:
+        """For each commit and parent, the paths that differ, each with whether it only changed its content."""
+        given = "".join(f"{commit} {parent}\n" for commit, parent in pairs).encode()
+        options = ("--stdin", "-r", "-z", "--raw", "--always", "--no-renames", "--ignore-submodules=none")
+        fields = iter(self._text("diff-tree", *options, given=given).split("\0"))
+        found: dict[str, dict[str, bool]] = {}
+        for field in filter(None, fields):
+            if field.startswith(":"):
+                found[next(reversed(found))][next(fields)] = field.endswith("M")
+            else:
+                found[field] = {}
+        return found
+
+    def _fetch(self, commit: str, url: str) -> None:
+        try:
+            self._mirror.fetch_history(url, [commit])
+        except InfrastructureError:  # Some servers give out a commit only as part of a branch.
+            self._mirror.fetch_history(url, ["refs/heads/*", "refs/tags/*"])
+        if not self._mirror.lookup(f"{commit}^{{commit}}"):
+            raise InputError(f"{url} does not have commit {commit}", "Choose another revision.")
+        with suppress(git.GitFailed), self._mirror.writing():
+            self._mirror.git("rev-list", "--quiet", commit, "--", environment=_UNCUT)
+            self._mirror.git("update-ref", f"refs/history/{commit}", commit)
+            return
+        self._view = {}  # The source is itself a shallow clone.
+
+    def _text(self, *arguments: str, given: bytes = b"") -> str:
+        return self._mirror.text(*arguments, given=given, environment=self._view)

@@ -12,8 +12,8 @@ from orchestrator.imaging.contents import Architecture
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import requirements
 from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.releases import upstream
 from orchestrator.pins.requirements import Python, Requirement
-from orchestrator.pins.upstream import upstream
 
 # The backends' tools, by their keys in `pins`.
 WHEELS = dict(tool for backend in BACKENDS.values() for tool in (*backend.tools, *backend.layer_tools))

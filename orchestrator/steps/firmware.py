@@ -18,12 +18,12 @@ from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import FIRMWARE, Platform, Preset, switch
 from orchestrator.pins.catalogue import Catalogue
+from orchestrator.pins.releases import Board, FvpSpec, arm, upstream
 from orchestrator.pins.requirements import Requirement
-from orchestrator.pins.upstream import Board, Fvp, arm, upstream
 from orchestrator.results import Route
 from orchestrator.sources import zephyr
+from orchestrator.sources.git import Tree
 from orchestrator.sources.parts import TREE, Parts
-from orchestrator.sources.trees import Tree
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import RunnerNode
 
@@ -62,7 +62,7 @@ class Hardware:
     kconfig: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def fvp(self) -> Fvp:
+    def fvp(self) -> FvpSpec:
         if self.npu:
             return arm().fvps[self.npu.family]
         return arm().fvps[self.known.npus[0] if self.known else "u55"]

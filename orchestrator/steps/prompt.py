@@ -14,8 +14,8 @@ from typing import Any
 
 from orchestrator.analysis.profile import TICKS_PER_UNIT
 from orchestrator.errors import Failure
-from orchestrator.formats import step_logs
-from orchestrator.formats.pte import Method, Value
+from orchestrator.formats import logs
+from orchestrator.formats.pte import Method, MethodValue
 from orchestrator.graph.node import FinishedStep, HostNode, Inputs, Node, StepNode
 from orchestrator.graph.step import Job, is_backend_guest
 from orchestrator.manifest.assets import Assets
@@ -163,7 +163,7 @@ class PromptNode(HostNode[Exported]):
 
     def _with_speed(self, generation: Generation, cell: CellResult, samples: Sequence[Sample]) -> Generation:
         # A process's log starts with its warm-up, and the first one's with the checking process.
-        logged = (step_logs.generations(sample.log.decode(errors="replace"))[-sample.runs :] for sample in samples)
+        logged = (logs.generations(sample.log.decode(errors="replace"))[-sample.runs :] for sample in samples)
         if not cell.cost or not (times := [pair for process in logged for pair in process]):
             return generation
         scale = TICKS_PER_UNIT["ms"] / TICKS_PER_UNIT[cell.cost.unit]
@@ -181,8 +181,8 @@ def _prompted(model: Exported, prompt: Sequence[int], count: int, eager: EagerAn
     """The inputs and outputs of a whole generation, in the place of those of one call."""
     main = model.program.main
     _check_signature(main, len(prompt) + count, is_static=bool(model.cases) and not model.cases[0].shapes)
-    outputs = [Value("tensor", "int64", (count,), (0,))]
-    outputs += [Value("tensor", "float32", (count, eager.vocabulary), (0, 1))] if eager else []
+    outputs = [MethodValue("tensor", "int64", (count,), (0,))]
+    outputs += [MethodValue("tensor", "float32", (count, eager.vocabulary), (0, 1))] if eager else []
     methods = [
         dataclasses.replace(method, outputs=tuple(outputs)) if method is main else method
         for method in model.program.methods

@@ -15,7 +15,7 @@ from orchestrator.analysis.profile import Process, Readings
 from orchestrator.devices.bench import Bench, File, Ran
 from orchestrator.devices.launcher import Launch, Staged
 from orchestrator.errors import InputError
-from orchestrator.formats import step_logs
+from orchestrator.formats import logs
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.node import DeviceNode, FinishedStep, Inputs, Node, StepNode
 from orchestrator.graph.step import FailureKind, Job, Step, StepFailure, guest_command
@@ -321,7 +321,7 @@ def _sample(
 ) -> Sample:
     """A runner that traces must have left a trace."""
     if not runner.traces:
-        return Sample(runs=runs, log=log, logged=step_logs.iterations(log.decode(errors="replace")))
+        return Sample(runs=runs, log=log, logged=logs.iterations(log.decode(errors="replace")))
     try:
         if trace is None:
             raise ValueError("no trace")
@@ -354,6 +354,6 @@ def _failure(ran: Ran, timeout: float, blobs: Blobs) -> StepFailure:
         message = f"the runner was killed by {signals[ran.status]}"
     else:
         message = f"the runner exited with status {ran.status}"
-    if detail := step_logs.cause(log.decode(errors="replace")):
+    if detail := logs.cause(log.decode(errors="replace")):
         message += f": {detail}"
     return StepFailure(message, remedies.get(ran.status, ""), "run", blobs.add([log]))

@@ -13,8 +13,8 @@ from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import requirements
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.compilers import Compiler
+from orchestrator.pins.releases import upstream
 from orchestrator.pins.requirements import Requirement
-from orchestrator.pins.upstream import upstream
 from orchestrator.sources.parts import TREE, Parts
 
 _TIMEOUT = 6 * 3600

@@ -36,16 +36,16 @@ _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _MACHINES_OWN = "ORCHESTRATOR_CACHE_MACHINE_IDENTITY"
 
 
-class Absent(Exception):
+class NoSuchObject(Exception):
     """It has no such object, or one that was to be written cannot be completed."""
 
 
-class Unusable(Exception):
+class BucketError(Exception):
     """It is down, slow, full or closed to us. The text is safe to show."""
 
 
 class Bucket:
-    """Its methods raise Absent or Unusable. An object appears whole or not at all, whoever else writes it."""
+    """Its methods raise NoSuchObject or BucketError. An object appears whole or not at all, whoever else writes it."""
 
     def __init__(self, address: CacheAddress) -> None:
         self._address = address
@@ -58,7 +58,7 @@ class Bucket:
     def has(self, name: str) -> bool:
         try:
             self._call(lambda: obstore.head(self._store, name))
-        except Absent:
+        except NoSuchObject:
             return False
         return True
 
@@ -85,18 +85,18 @@ class Bucket:
     def write(self, name: str, content: bytes | Iterator[bytes]) -> None:
         try:
             self._call(lambda: obstore.put(self._store, name, content, chunk_size=PART, max_concurrency=_PARTS_AT_ONCE))
-        except Absent:
-            raise Unusable("there is no such bucket") from None
+        except NoSuchObject:
+            raise BucketError("there is no such bucket") from None
 
     def _call(self, request: Callable[[], T]) -> T:
         context = contextvars.copy_context()
         try:
             return cancellation.abandonable(lambda: context.run(request))
         except FileNotFoundError as error:
-            raise (Unusable(_why(error)) if _NO_BUCKET.search(str(error)) else Absent()) from None
+            raise (BucketError(_why(error)) if _NO_BUCKET.search(str(error)) else NoSuchObject()) from None
         except (BaseError, OSError, ValueError) as error:
             cancellation.check()
-            raise Unusable(_why(error)) from None  # A traceback, too, must not show what the server echoed.
+            raise BucketError(_why(error)) from None  # A traceback, too, must not show what the server echoed.
 
     @functools.cached_property
     def _store(self) -> ObjectStore:
@@ -105,7 +105,7 @@ class Bucket:
             if not address.read_only:
                 files.make_ours(Path(address.url))
             elif not Path(address.url).is_dir():
-                raise Unusable("there is no such folder")
+                raise BucketError("there is no such folder")
             return LocalStore(address.url)
         settings = _settings(_VENDORS[address.service])
         limit = timedelta(seconds=address.timeout)
@@ -131,9 +131,9 @@ def _settings(prefix: str) -> dict[str, str]:
             continue
         os.environ[name] = value
         if _ENDPOINTS.fullmatch(name) and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./%~-]*)?", value, re.ASCII):
-            raise Unusable(f"{name} is no address like https://HOST")
+            raise BucketError(f"{name} is no address like https://HOST")
         if _IN_HEADERS.fullmatch(name) and not re.fullmatch(r"[!-~]+", value):
-            raise Unusable(f"{name} holds a space or a character that cannot be sent")
+            raise BucketError(f"{name} holds a space or a character that cannot be sent")
     return {name: value for name, value in settings.items() if value}
 
 

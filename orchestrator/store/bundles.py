@@ -18,8 +18,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from orchestrator import files, progress
 from orchestrator.errors import InputError, Location
-from orchestrator.store import compression
-from orchestrator.store.blobs import Blobs, WrongContent, chunks_of
+from orchestrator.store.blobs import Blobs, WrongContent, as_file, chunks_of, compress, decompress
 from orchestrator.store.records import Record
 
 FORMAT = 1
@@ -39,12 +38,12 @@ Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Name = Annotated[str, AfterValidator(_inside)]
 
 
-class File(BaseModel):
+class BundledFile(BaseModel):
     sha256: Sha256
     executable: bool = False
 
 
-class Step(BaseModel):
+class BundledStep(BaseModel):
     """`text` is its record as the store writes it."""
 
     text: str
@@ -72,9 +71,9 @@ class Index(BaseModel):
 
     format: int = FORMAT
     manifest: Name | None = None
-    files: dict[Name, File] = Field(default={})
+    files: dict[Name, BundledFile] = Field(default={})
     left_out: list[str] = Field(default=[])
-    steps: list[Step] = Field(default=[])
+    steps: list[BundledStep] = Field(default=[])
     origins: dict[Sha256, list[Commit]] = Field(default={})
     sources: dict[Commit, Source] = Field(default={})
     more: list[Sha256] = Field(default=[])
@@ -103,12 +102,12 @@ def write(index: Index, blobs: Blobs, path: Path) -> None:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with progress.activity(f"write {path.name}"), files.replacing(path) as partial, partial.open("wb") as file:
-        file.writelines(compression.packed(members()))
+        file.writelines(compress(members()))
 
 
 def looks_like_one(path: Path) -> bool:
     try:
-        return compression.as_file(compression.unpacked(chunks_of(path))).read(len(_INDEX)) == _INDEX.encode()
+        return as_file(decompress(chunks_of(path))).read(len(_INDEX)) == _INDEX.encode()
     except WrongContent:
         return False
 
@@ -120,7 +119,7 @@ def read(path: Path, blobs: Blobs) -> Index:
         raise InputError("not a file" if path.exists() else "no such file", "Check the path.", at)
     index = None
     try:
-        stream = compression.as_file(compression.unpacked(chunks_of(path)))
+        stream = as_file(decompress(chunks_of(path)))
         with progress.activity(f"read {path.name}"), tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
             index = _index(tar, at)
             awaited = {f"blobs/{sha256}": sha256 for sha256 in index.hashes()}

@@ -25,8 +25,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from orchestrator import digests
-from orchestrator.store import compression, privacy
-from orchestrator.store.blobs import WrongContent, chunks_of
+from orchestrator.store import privacy
+from orchestrator.store.blobs import WrongContent, as_file, chunks_of, compress, decompress
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record
 
@@ -53,7 +53,7 @@ class Key:
     def encrypted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Compressed first, which cannot be done afterwards."""
         cipher = self._cipher()
-        for position, piece in _pieces(compression.packed(chunks), _CHUNK):
+        for position, piece in _pieces(compress(chunks), _CHUNK):
             yield cipher.encrypt(piece, [position])
 
     def decrypted(self, chunks: Iterable[bytes], limit: int | None) -> Iterator[bytes]:
@@ -61,7 +61,7 @@ class Key:
         cipher = self._cipher()
         pieces = (cipher.decrypt(piece, [position]) for position, piece in _pieces(chunks, _CHUNK + _TAG))
         try:
-            yield from compression.unpacked(pieces, limit)
+            yield from decompress(pieces, limit)
         except (InvalidTag, ValueError):
             raise WrongContent("it cannot be decrypted") from None
 
@@ -70,7 +70,7 @@ class Key:
 
 
 def _pieces(chunks: Iterable[bytes], size: int) -> Iterator[tuple[bytes, bytes]]:
-    file = compression.as_file(chunks)
+    file = as_file(chunks)
     for position in itertools.count():
         if not (piece := file.read(size)):
             return

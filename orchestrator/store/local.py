@@ -16,13 +16,17 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
+import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator import files, places, progress
+from orchestrator import digests, files, places, progress
 from orchestrator.errors import InputError, Location
 from orchestrator.store import privacy
 from orchestrator.store.address import CacheAddress
@@ -33,8 +37,18 @@ from orchestrator.store.records import Record, key_of
 if TYPE_CHECKING:
     from orchestrator.store.remote import Remote
 
+
 FORMAT = "1"
 _HASH = "[0-9a-f]" * 64  # As a glob.
+
+# Every name that the store gives to something that may be removed. All else in it is somebody else's, and stays.
+_SHA256 = "[0-9a-f]{64}"
+_PARTIAL = r"\.[0-9a-f]{16}\.partial"
+_OURS = re.compile(
+    rf"blobs/[0-9a-f]{{2}}/{_SHA256}"
+    rf"|(records/{_SHA256}|commits/[0-9a-f]{{40}}|failures|hints|locks)/({_SHA256}|{_PARTIAL})"
+    r"|tmp/tmp[a-z0-9_]{8}"
+)
 
 
 class Store:
@@ -228,3 +242,82 @@ def _check_format(path: Path) -> None:
 def _touch(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    what: str
+
+
+@dataclass(frozen=True)
+class Garbage:
+    records: list[Record]
+    paths: list[Path]
+    size: int
+
+
+def find_problems(store: Store) -> list[Problem]:
+    """Reads every byte and changes nothing. Removing the problems' paths leaves a sound store."""
+    problems = [
+        Problem(path, "its content does not match its hash")
+        for path in _ours(store, sorted(store.blobs.locations()))
+        if digests.of_file(path) != path.name
+    ]
+    damaged = {problem.path for problem in problems}
+    for path in store.record_files():
+        if (record := read_record(path)) is None:
+            problems.append(Problem(path, "the record is damaged"))
+            continue
+        places = {name: store.blobs.location(blob.sha256) for name, blob in record.outputs.items()}
+        if lost := [name for name, place in places.items() if place in damaged or not place.exists()]:
+            problems.append(Problem(path, f"{record.label} has lost {', '.join(lost)}"))
+    return problems
+
+
+def find_garbage(store: Store, unused_seconds: float) -> Garbage:
+    """What has not been used for so long, and all that nothing else needs. The store must be held alone."""
+    cutoff = time.time() - unused_seconds
+    records = []
+    paths = []
+    keys: set[str] = set()
+    needed: set[str] = set()
+    for path in store.record_files():
+        record = read_record(path)
+        if record and path.stat().st_mtime > cutoff:
+            keys.add(record.key)
+            needed.update(record.needs, (blob.sha256 for blob in record.outputs.values()))
+        else:
+            paths.append(path)
+            records += [record] if record else []
+    for key, failure in store.failures().items():
+        if (path := store.folder / "failures" / key).stat().st_mtime > cutoff:
+            needed.update(failure["needs"])
+        else:
+            paths.append(path)
+    paths += [path for path in store.blobs.locations() if path.name not in needed]
+    paths += [path for path in store.folder.glob("commits/*/*") if path.name not in keys]
+    paths += [path for path in store.folder.glob("hints/*") if path.stat().st_mtime <= cutoff]
+    for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*"):
+        paths += store.folder.glob(pattern)
+    paths = _ours(store, paths)
+    return Garbage(records, paths, sum(map(_size, paths)))
+
+
+def remove_paths(store: Store, paths: list[Path]) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+        if path.parent.parent != store.folder:
+            with suppress(OSError):  # It is not empty yet.
+                path.parent.rmdir()
+
+
+def _ours(store: Store, paths: list[Path]) -> list[Path]:
+    return [path for path in paths if _OURS.fullmatch(path.relative_to(store.folder).as_posix())]
+
+
+def _size(path: Path) -> int:
+    return sum(file.lstat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))

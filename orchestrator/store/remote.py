@@ -27,10 +27,10 @@ from typing import Any, TypeVar
 
 from orchestrator import cancellation, digests, progress
 from orchestrator.errors import InputError
-from orchestrator.store import compression, encryption, privacy
+from orchestrator.store import encryption, privacy
 from orchestrator.store.address import CacheAddress
-from orchestrator.store.blobs import Blob, Blobs, WrongContent, chunks_of
-from orchestrator.store.bucket import PART, Absent, Bucket, Unusable
+from orchestrator.store.blobs import Blob, Blobs, WrongContent, chunks_of, compress, decompress
+from orchestrator.store.bucket import PART, Bucket, BucketError, NoSuchObject
 from orchestrator.store.encryption import Envelope, Key
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of
@@ -109,9 +109,9 @@ class Remote:
         def one(sha256: str) -> bool:
             if key:
                 name = _private_blob(own := key.derived(sha256))
-                content = own.decrypted(compression.unpacked(self._bucket.read(name)), sizes[sha256])
+                content = own.decrypted(decompress(self._bucket.read(name)), sizes[sha256])
             else:
-                content = compression.unpacked(self._bucket.read(name := _blob(sha256)), sizes[sha256])
+                content = decompress(self._bucket.read(name := _blob(sha256)), sizes[sha256])
             return bool(self._checked(name, f"file {sha256[:12]}", lambda: self._blobs.add(content, sha256)))
 
         return all(_each(one, [sha256 for sha256 in sizes if not self._blobs.intact(sha256)]))
@@ -206,12 +206,12 @@ class Remote:
         if privacy.is_public(record.declared):
             return [record.dumps().encode()]
         if not (closed := encryption.close_envelope(record, originals)):
-            raise Absent
+            raise NoSuchObject
         envelope, key = closed
         private = _sizes(record.outputs).keys() - _sizes(privacy.public_outputs(record)).keys()
         uploads = [self._offer_private_blob(sha256, key.derived(sha256)) for sha256 in private]
         if not all(upload.result() for upload in uploads):
-            raise Absent
+            raise NoSuchObject
         return [envelope.dumps()]
 
     def _offer_private_blob(self, sha256: str, key: Key) -> Future[bool]:
@@ -241,7 +241,7 @@ class Remote:
             return self._uploads[name]
 
     def _write(self, name: str, content: Iterable[bytes]) -> bool:
-        pieces = compression.packed(content)
+        pieces = compress(content)
         start = bytearray()
         for piece in pieces:
             start += piece
@@ -252,7 +252,7 @@ class Remote:
         return True
 
     def _document(self, name: str) -> bytes:
-        return b"".join(compression.unpacked(self._bucket.read(name), _LONGEST_DOCUMENT))
+        return b"".join(decompress(self._bucket.read(name), _LONGEST_DOCUMENT))
 
     def _checked(self, name: str, what: str, read: Callable[[], T]) -> T | None:
         if name in self._damaged:
@@ -279,9 +279,9 @@ class Remote:
             return None
         try:
             return request()
-        except Absent:
+        except NoSuchObject:
             return None
-        except Unusable as error:
+        except BucketError as error:
             with self._lock:
                 is_news = self.troubles.keys().isdisjoint({"reading", doing})
                 self.troubles[doing] = str(error)

@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator import files
 from orchestrator.errors import Failure, InputError
-from orchestrator.formats import firmware_log, legend, step_logs
+from orchestrator.formats import legend, logs
 from orchestrator.formats.identify import read_etdump
 from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
 from orchestrator.graph.step import FailureKind, Job, Step, StepFailure, guest_command
@@ -28,7 +28,7 @@ from orchestrator.steps.runner import RunnerNode
 from orchestrator.store.blobs import Blob, Blobs
 from orchestrator.targets.target import Observations, Reference, Setup, Target
 
-_TROUBLE: dict[firmware_log.Outcome, tuple[str, str]] = {
+_TROUBLE: dict[logs.Outcome, tuple[str, str]] = {
     "wrong NPU": ("the .pte is for another NPU than it ran on", "Set the export's `npu` to the board's."),
     "full registry": ("the firmware links more kernels than it has room for", "Raise MAX_KERNEL_NUM under `cmake`."),
     "failed inference": ("the inference failed", ""),
@@ -53,7 +53,7 @@ _FEEDS = {_ONES: "all ones", _ONES_OR_ZEROS: "ones to float32, int32 and int8 in
 class Boot(Run):
     """One run of firmware. `instructions` are those of its inference, where a simulator counted them."""
 
-    serial: firmware_log.FirmwareLog
+    serial: logs.FirmwareLog
     instructions: int | None = None
 
 
@@ -160,7 +160,7 @@ class _SimulationNode(StepNode[Boot]):
             request={
                 "command": [*self.simulator.command, "/in/firmware.elf"],
                 "environment": dict(self.simulator.environment),
-                "last_words": firmware_log.LAST_WORDS,
+                "last_words": logs.LAST_WORDS,
                 "counts": self.simulator.counts,
             },
             inputs={
@@ -186,7 +186,7 @@ class _SimulationNode(StepNode[Boot]):
 def read_boot(log: bytes, timed_out: bool, model: Exported, blobs: Blobs) -> Boot:
     from orchestrator.analysis import outputs
 
-    serial = firmware_log.read(log, timed_out)
+    serial = logs.read_firmware_log(log, timed_out)
     if serial.outcome != "passed":
         return Boot(log=log, serial=serial)
     declared = model.program.main.outputs
@@ -209,7 +209,7 @@ def _boot_of(ran: Observations) -> tuple[Boot, FirmwareBuild]:
     return ran.runs[0], ran.runner.build
 
 
-def _trouble(reading: firmware_log.FirmwareLog, model: Exported, build: FirmwareBuild) -> tuple[str, str]:
+def _trouble(reading: logs.FirmwareLog, model: Exported, build: FirmwareBuild) -> tuple[str, str]:
     """The reason and the remedy."""
     if reading.outcome == "small pool" and (shortage := reading.shortage):
         method, temporary = build.pools(model)
@@ -221,7 +221,7 @@ def _trouble(reading: firmware_log.FirmwareLog, model: Exported, build: Firmware
             f"Set {pool.setting} to at least {least} under `{'kconfig' if build.workspace else 'cmake'}`.",
         )
     what, remedy = _TROUBLE[reading.outcome]
-    said = " ".join(filter(None, [reading.line, step_logs.status(reading.line)]))
+    said = " ".join(filter(None, [reading.line, logs.status(reading.line)]))
     return f"{what}: {said}" if said else f"{what}, and wrote nothing", remedy
 
 

@@ -10,7 +10,7 @@ from orchestrator import files
 from orchestrator.analysis import profile
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Profile
 from orchestrator.errors import Failure, InputError
-from orchestrator.formats import legend, step_logs
+from orchestrator.formats import legend, logs
 from orchestrator.graph.node import Node
 from orchestrator.manifest.reader import Manifest
 from orchestrator.pins import requirements
@@ -53,7 +53,7 @@ class ProcessTarget(Target):
         conditions = tuple(sample.conditions for sample in samples if sample.conditions)
         result = dataclasses.replace(result, conditions=conditions)
         if ran.setup.experiment.mode == "xnntrace":  # Logging slows it, so it has no cost.
-            kernels = step_logs.kernels(b"".join(sample.log for sample in samples).decode(errors="replace"))
+            kernels = logs.kernels(b"".join(sample.log for sample in samples).decode(errors="replace"))
             if not kernels:
                 return result.with_notes(
                     "XNNPACK logged no micro-kernel: nothing was delegated to it, or its log was lost."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import cancellation, files
-from orchestrator.devices import identity, locks
+from orchestrator.devices import locks, probes
 from orchestrator.devices.address import DeviceAddress
 from orchestrator.devices.bench import retrying
 from orchestrator.devices.link import Absent, Completed, Link
@@ -98,7 +98,7 @@ def _hold(
 
 def _reach(session: WorkerSession, device: DeviceAddress) -> None:
     with closing(device.link()) as link:
-        retrying(lambda: identity.identify(link, device.kind))
+        retrying(lambda: probes.identify(link, device.kind))
 
 
 def _open(session: WorkerSession, key: str, device: DeviceAddress) -> str:

@@ -14,13 +14,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator import digests, files, ownership
+from orchestrator import digests, files
 from orchestrator.errors import InfrastructureError
 from orchestrator.executors.dask.session import WorkerSession
 from orchestrator.executors.dask.workers import Worker
 from orchestrator.graph.model_folder import ModelFolder
-from orchestrator.sources import packs
-from orchestrator.sources.mirror import Mirror
+from orchestrator.sources import git
+from orchestrator.sources.git import Mirror
 from orchestrator.store import privacy, records
 from orchestrator.store.blobs import Blob, WrongContent, chunks_of
 from orchestrator.store.local import Store
@@ -92,12 +92,12 @@ def has_commit(session: WorkerSession, commit: str) -> bool:
 def packed(store: Store, commit: str) -> tuple[str, str]:
     """A commit's files as a blob, and their tree. So a worker needs no git credentials, and sees uncommitted work."""
     with store.scratch() as scratch:
-        tree, pack = packs.write(Mirror(store), commit, scratch)
+        tree, pack = git.write_pack(Mirror(store), commit, scratch)
         return store.blobs.add_file(pack).sha256, tree
 
 
 def unpack(session: WorkerSession, commit: str, pack: str, tree: str) -> None:
-    packs.take_in(Mirror(session.store), commit, tree, session.store.blobs.path(pack))
+    git.add_pack(Mirror(session.store), commit, tree, session.store.blobs.path(pack))
 
 
 def folder_of(tree: ModelFolder, needed: Collection[str]) -> Folder:
@@ -160,7 +160,7 @@ def lay_out(session: WorkerSession, folder: Folder) -> ModelFolder:
 
 
 def _entries(folder: Path, prefix: str) -> list[str]:
-    return [prefix + path.name for path in ownership.listing(folder)]
+    return [prefix + path.name for path in files.visible_entries(folder)]
 
 
 def _upload(worker: Worker, paths: Mapping[str, Path]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from orchestrator.manifest.schema.experiment import ExperimentSpec
+from orchestrator.manifest.schema.experiment import ExperimentSpec, Pins
 from orchestrator.manifest.schema.export import ExportSpec
 from orchestrator.manifest.schema.fields import (
     LISTED,
@@ -22,7 +22,6 @@ from orchestrator.manifest.schema.fields import (
 )
 from orchestrator.manifest.schema.limits import Budgets, ManifestGateSpec
 from orchestrator.manifest.schema.model import ModelSpec
-from orchestrator.manifest.schema.pins import Pins
 
 __all__ = [
     "Budgets",

@@ -1,4 +1,4 @@
-"""What the serial log of ExecuTorch's firmware says. It alone decides: a simulator's exit status means nothing."""
+"""What the logs of runners, compilers and firmware say of failures, times, kernels and outputs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,111 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+LIMIT = 4 << 20
+
+_ERRORS = {
+    0x01: "Internal: a fault inside the runtime or a backend",
+    0x02: "InvalidState: a call came out of order",
+    0x10: "NotSupported: this runtime cannot do it",
+    0x11: "NotImplemented: this runtime does not have it yet",
+    0x12: "InvalidArgument: an operator or input was given something that it cannot take",
+    0x13: "InvalidType: a value is of the wrong kind",
+    0x14: "OperatorMissing: a kernel is not linked in",
+    0x20: "NotFound: a backend or other resource is absent",
+    0x21: "MemoryAllocationFailed: a memory pool is too small",
+    0x22: "AccessFailed: a file cannot be read",
+    0x23: "InvalidProgram: the .pte is not valid for this runtime",
+    0x24: "InvalidExternalData: the .ptd is missing or wrong",
+    0x25: "OutOfResources",
+    0x30: "DelegateInvalidCompatibility: the payload does not suit this backend",
+    0x31: "DelegateMemoryAllocationFailed",
+    0x32: "DelegateInvalidHandle",
+}
+_COMPLAINT = re.compile(
+    r"^[EF](?: [\d:.]+ executorch:\S+\]|/ExecuTorch *\( *\d+\):) (?:In function \w+\(\), )?(.*)$", re.MULTILINE
+)
+_STATUS = re.compile(r"(?:failed with status|failed:|inputs:) 0x([0-9a-f]{1,8})")
+_LONGEST = 1000
+_HARMLESS = "midr"  # Healthy runs, too, complain that they cannot read the CPU's id.
+
+# Each crash ends with its compiler's request for a report, which no error in the code does.
+_REQUEST = re.compile(r"^(Please submit a full bug report|PLEASE submit a bug report)", re.MULTILINE)
+_CAUSE = re.compile(r"^.*(: internal compiler error: |: error: .*frontend command failed).*", re.MULTILINE)
+
+COMPILER_CRASH_REMEDY = (
+    "That is the toolchain's fault, and says nothing about the revision. Choose another under `pins`: "
+    "`compiler` for Linux, such as gcc-15 or clang-19, `ndk` for Android, or `zephyr-sdk` for Zephyr. "
+    "A lock that holds only GCC 12 gains GCC 14 from `orchestrator lock`."
+)
+
+
+class ClippedLog:
+    """The start and the end of an output, however much is printed."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._left_out = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if len(self._kept) > 2 * LIMIT:
+            self._clip()
+
+    def _clip(self) -> None:
+        if len(self._kept) > LIMIT:
+            self._left_out += len(self._kept) - LIMIT
+            del self._kept[LIMIT // 2 : -LIMIT // 2]
+
+    def __bytes__(self) -> bytes:
+        self._clip()
+        gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
+        return bytes(self._kept[: LIMIT // 2] + gap + self._kept[LIMIT // 2 :])
+
+
+def cause(log: str) -> str | None:
+    """The first complaint, which is the most specific, and the meaning of the final status code."""
+    parts = [line.strip()[:_LONGEST] for line in _COMPLAINT.findall(log) if _HARMLESS not in line][:1]
+    return " ".join([*parts, *filter(None, [status(log)])]) or None
+
+
+def status(log: str) -> str | None:
+    """The meaning of the last status code."""
+    if not (codes := _STATUS.findall(log)):
+        return None
+    code = int(codes[-1], 16)
+    return f"(error {code:#04x} = {code}, {_ERRORS.get(code, 'unknown to us')})"
+
+
+def iterations(log: str) -> tuple[float, ...]:
+    """The milliseconds of each inference of the log's last process. Runners before 1.3.1 log none."""
+    found = re.findall(r"Iteration (\d+) of \d+: (\d{1,15}(?:\.\d+)?) ms", log)
+    start = max((index for index, (count, _) in enumerate(found) if count == "1"), default=0)
+    return tuple(float(took) for _, took in found[start:])
+
+
+def generations(log: str) -> list[tuple[float, float]]:
+    """For each text that our runner generated, the milliseconds to its first token and those for all the others."""
+    found = re.findall(r"Generation \d+ of \d+: first token ([\d.]+) ms, the others ([\d.]+) ms", log)
+    return [(float(first), float(others)) for first, others in found]
+
+
+def kernels(log: str) -> tuple[str, ...]:
+    return tuple(sorted(set(re.findall(r"Using [^'\n]{0,80}microkernel '([^'\s]{1,200})'", log))))
+
+
+def compiler_crash(log: str) -> str | None:
+    """The line in which GCC or Clang says that it crashed."""
+    cause = _CAUSE.search(log)
+    return cause[0].strip()[:500] if cause and _REQUEST.search(log) else None
+
+
 Outcome = Literal[
     "passed", "wrong NPU", "small pool", "full registry", "failed inference", "aborted", "fault", "timed out",
     "never booted", "unfinished",
 ]  # fmt: skip
 
 _FAULT = r"(?i:hard ?fault|\*\*\* \w+ FAULT|\[critical\])|ZEPHYR FATAL ERROR|Assertion|ASSERTION FAIL|qemu: fatal"
-_COMPLAINT = r"^[EF][ :]"
+_FIRMWARE_ERROR = r"^[EF][ :]"
 _SHORTAGE = r"Memory allocation failed: (\d{1,20})B requested.{0,40}, (\d{1,20})B available"
 # The first kind that is found is the cause, since a wrong NPU also fails the inference, which may then trap.
 _TROUBLE: dict[Outcome, str] = {
@@ -24,7 +122,7 @@ _TROUBLE: dict[Outcome, str] = {
     "full registry": r"number of kernels to be registered is larger than the limit",
     "failed inference": r"(?:Program loading|method \S+|invocation) failed|Missing operator|Test_result: FAIL",
     "aborted": r"^F[ :].*assert failed",
-    "fault": rf"{_FAULT}|{_COMPLAINT}",
+    "fault": rf"{_FAULT}|{_FIRMWARE_ERROR}",
 }
 # After one of these nothing more of use comes, though a simulator or a board would idle for ever. `exit` is Zephyr's,
 # and all that an abort prints if ExecuTorch's logging is off.
@@ -64,7 +162,7 @@ class FirmwareLog:
     shortage: Shortage | None
 
 
-def read(log: bytes, timed_out: bool = False) -> FirmwareLog:
+def read_firmware_log(log: bytes, timed_out: bool = False) -> FirmwareLog:
     text = re.sub(r"\x1b\[[\d;]*m|\r", "", log.decode(errors="replace"))
     outcome, line = _outcome(text, timed_out or bool(_OWN_LIMIT.search(text)))
     cycles = _number(r"ethosu_pmu_cycle_cntr *: *", text)
@@ -92,7 +190,7 @@ def _outcome(text: str, timed_out: bool) -> tuple[Outcome, str]:
     for outcome, pattern in _TROUBLE.items():
         if line := next(filter(re.compile(pattern).search, lines), None):
             if outcome == "aborted":  # An error before it, if there is one, says why.
-                line = next(filter(re.compile(_COMPLAINT).search, lines))
+                line = next(filter(re.compile(_FIRMWARE_ERROR).search, lines))
             return outcome, line
     last = "".join(lines[-1:])
     if not (_BOOTED.search(text) or _SUCCEEDED.search(text)):

@@ -205,7 +205,7 @@ def enter(path: Path, content: Path | None = None) -> None:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """The entries that a model sees in a folder: none of our own output. guest/file_view.py has the same rule."""
+    """The entries that a model sees in a folder: none of our own output. guest/trace/file_view.py has the same rule."""
     hidden = {MARK, LEDGER, "__pycache__", *(name for name, _ in _read_ledger(folder))}
     shown = (path for path in folder.iterdir() if path.name not in hidden and not fnmatchcase(path.name, ".*.partial"))
     return [path for path in shown if not _holds_only_ours(path)]

@@ -234,8 +234,8 @@ def test_a_runner_that_outlived_a_silent_link_is_killed_before_the_next(board, s
 
 def test_one_run_holds_a_device_by_any_name_and_store_until_it_dies(board, tmp_path):
     program = """
-from orchestrator.devices import bench, ssh
-with bench.Bench(ssh.SshLink("board@alias"), "ssh").held():
+from orchestrator.devices import bench, shell
+with bench.Bench(shell.SshLink("board@alias"), "ssh").held():
     print("held", flush=True)
     input()
 """

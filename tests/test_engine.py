@@ -179,7 +179,7 @@ def test_the_active_docker_context_is_followed(engine, project):
 
 
 # The product, on a host where no engine answers, whatever this host really runs.
-WITHOUT_ENGINES = "from orchestrator.engine import discovery, private; discovery.candidates = tuple; "
+WITHOUT_ENGINES = "from orchestrator.engine import client, private; client.candidates = tuple; "
 HOLD = "from orchestrator import places; from orchestrator.engine.connection import connect\n" + (
     "with connect(places.home()) as engine: print(engine.address.url); input()"
 )

@@ -24,7 +24,7 @@ presets: presets.json
 experiments: {arm: {preset: %(preset)s, target: qemu, runs: %(runs)d}}
 """
 # The product, on a host where no engine answers, whatever this host really runs.
-ALONE = "from orchestrator.engine import discovery; discovery.candidates = tuple; "
+ALONE = "from orchestrator.engine import client; client.candidates = tuple; "
 MAIN = "from orchestrator.cli import main; main()"
 LOAD = """
 import sys, docker

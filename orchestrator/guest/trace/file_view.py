@@ -203,7 +203,7 @@ def _listed(path: Any) -> list[Any]:
 
 
 def _without_ours(folder: Path, entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
-    """Our own output differs from run to run. The host's `ownership.listing` has the same rule."""
+    """Our own output differs from run to run. The host's `files.visible_entries` has the same rule."""
     hidden = {_MARK, _LEDGER, "__pycache__"}
     with suppress(OSError):
         for line in (folder / _LEDGER).read_bytes().splitlines():

@@ -91,7 +91,6 @@ def test_an_estimate_is_never_compared_with_a_simulation(project):
     ("experiment", "why"),
     [
         ("preset: zephyr, target: fvp", "licence"),
-        ("preset: linux-arm64, target: {kind: fvp, serial: 1}", "boots firmware"),
         ("preset: zephyr, board: b, target: {kind: command, run: 'sh {elf}', serial: no-such-port}", "no serial port"),
     ],
 )

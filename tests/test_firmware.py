@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.analysis import pools
 from orchestrator.formats.identify import read_pte
 from orchestrator.pins import lockfile
 from orchestrator.sources.git import Mirror
+from orchestrator.steps.firmware import pools_needed
 from orchestrator.store.local import open_store
 from tests.stand_in import git
 from tests.stand_in_firmware import FILES, Firmware, etdump
@@ -335,7 +335,7 @@ class TestTheBareMetalRunnersMemory:
         cell = lab.manifest(self.BARE, given="u85.pte").matrix(ACCEPT).passed("x")
         assert "Ethos_U85_SYS_DRAM_Mid Shared_Sram" in built(cell) and cell["cost"]["median"] == 411
         assert any("those of Dedicated_Sram" in note for note in cell["notes"])
-        needed, used = pools.needed(read_pte(Path(cell["pte"]["path"]))), cell["footprint"]
+        needed, used = pools_needed(read_pte(Path(cell["pte"]["path"]))), cell["footprint"]
         assert 1000 < used["flash"] - cell["pte"]["size"] < 4000  # Code, and 1,000 bytes of data.
         assert used["ram"] == pytest.approx(needed.method + needed.temporary + 1000 + 4096, abs=16)
 

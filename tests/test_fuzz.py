@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import Failure
-from orchestrator.formats import etdump, logs, mlia, pte, vela
+from orchestrator.formats import etdump, logs, mlia, pte
 from orchestrator.formats.flatbuffer import Damaged
+from orchestrator.targets import vela
 
 PHRASES = [
     "E 00:00:00.1 executorch:method.cpp:7] ", "F/ExecuTorch ( 12): ", "failed with status 0x", "Iteration 1 of 1: ",
@@ -44,11 +45,11 @@ def test_a_log_of_one_phrase_or_one_endless_number_does_not_hang_a_pattern(phras
 @pytest.mark.parametrize("damage", ["inf", "nan", "", '"', "\0", "1e999", "x" * 140_000, None], ids=range(8))
 def test_velas_table_is_read_whole_and_refused_with_any_value_damaged(column, damage):
     row = ["7", "1", "2", "3", "4"]
-    read = vela.read(TOTALS + ",".join(row), "")
+    read = vela.read_estimate(TOTALS + ",".join(row), "")
     assert (read.cycles, read.sram, read.flash, read.dram) == (7, 1024, 5120, 4096)
     row[column : column + 1] = [] if damage is None else [damage]
     with pytest.raises(ValueError):
-        vela.read(TOTALS + ",".join(row), "")
+        vela.read_estimate(TOTALS + ",".join(row), "")
 
 
 def test_json_nested_without_end_is_refused():

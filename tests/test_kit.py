@@ -48,8 +48,10 @@ def test_presets_name_the_targets_and_the_on_and_off_pairs_are_inferred(kit):
         )
     )
     selection = select(path, revisions=["v1.5.1"])
-    found = {(cell.experiment, cell.threads): each.settings for cell, each in selection.setups.items()}
-    assert [(each.target.kind, each.runs, each.warmup, each.affinity) for each in found.values()] == [
+    found = {
+        (cell.experiment, cell.threads): (setup.target.kind, setup.settings) for cell, setup in selection.setups.items()
+    }
+    assert [(kind, each.runs, each.warmup, each.affinity) for kind, each in found.values()] == [
         *[("adb", 20, 10, 0x80)] * 2,
         *[("adb", 100, 10, 0x80)] * 2,
         ("adb", 1, 0, None),

@@ -88,7 +88,7 @@ def test_a_folders_hashes_are_locked_and_an_edit_makes_the_lock_stale(project, r
     project.write("my weights/part/a.pt", b"first")
     project.write("my weights/.DS_Store", b"")
     workflows.lock(path := write(project, "source: net.py:build, weights: my weights"))
-    assert section(project, "/folder/").requirements == (f"file part/a.pt {hashlib.sha256(b'first').hexdigest()}",)
+    assert section(project, "/folder/").wants == (f"file part/a.pt {hashlib.sha256(b'first').hexdigest()}",)
     project.write("my weights/part/a.pt", b"other")
     with pytest.raises(InputError, match="stale: it has no current any/folder/my weights"):
         workflows.plan(path, locked=True)

@@ -122,7 +122,7 @@ class _Debugger:
         if setup.export and setup.export.passes:
             note = "Its `passes` may have replaced the operator, and so be at fault in the place of what ran it."
             so_far = dataclasses.replace(so_far, notes=(note,))
-        case = next((number for number, each in enumerate(run.result.cases) if each.fault), 0)
+        case = next((number for number, checked in enumerate(run.result.cases) if checked.fault), 0)
         if run.model and run.model.cases[case].follows_state:
             note = "Every first call is right, and a later one is not. Look at the buffers that it writes."
             return dataclasses.replace(so_far, notes=(*so_far.notes, note))
@@ -146,11 +146,11 @@ class _Debugger:
             cut = open_.pop(len(open_) // 2)
             probed = await self._probe(setup, case, cut)
             if probed.wrong:
-                wrong, open_ = cut, [each for each in open_ if each < cut]
+                wrong, open_ = cut, [tap for tap in open_ if tap < cut]
                 # Lowering one more operator can spoil an earlier value, and is then still the cause.
                 values[cut] = dataclasses.replace(probed.values[cut], fault=probed.values[probed.wrong[-1]].fault)
             elif probed.values:
-                right, open_ = cut, [each for each in open_ if each > cut]
+                right, open_ = cut, [tap for tap in open_ if tap > cut]
                 values[cut] = probed.values[cut]
         if wrong is None:
             note = "No part of the model goes wrong by itself. Look at its passes, its state, and what it returns."

@@ -59,12 +59,12 @@ def _steps(plan: Plan, setup: Setup, lookup: Lookup) -> list[KnownStep]:
 def _explanations(
     project: Project, steps: list[KnownStep], records: list[Record], failed: set[str]
 ) -> Iterator[Explanation]:
-    built = {each.key: each for each in records if each.kind == "image"}
+    built = {record.key: record for record in records if record.kind == "image"}
     used = [project.resolver.catalogue.by_tag(step.job.step.image) for step in steps if step.job.step.image]
     # An image's parents matter only if it must be built.
-    images = {each.key: each for recipe in used for each in ([recipe] if recipe.key in built else recipe.lineage())}
+    images = {image.key: image for recipe in used for image in ([recipe] if recipe.key in built else recipe.lineage())}
     for recipe in images.values():
-        kin = [each for each in built.values() if each.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
+        kin = [record for record in built.values() if record.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
         yield _explanation("image", recipe.name, recipe.key, recipe.declared, None, built.get(recipe.key), kin, None)
     for step in steps:
         job = step.job
@@ -87,7 +87,9 @@ def _explanation(
 ) -> Explanation:
     if own:  # It has run since. Say why it missed then.
         records = [
-            each for each in records if each.created < own.created and (kind == "image" or each.label == own.label)
+            record
+            for record in records
+            if record.created < own.created and (kind == "image" or record.label == own.label)
         ]
     earlier = nearest(records, own.label if own else label, declared, tree)
     changes = tuple(input_changes(earlier, declared, tree)) if earlier else ()

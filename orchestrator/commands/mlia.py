@@ -125,7 +125,7 @@ def _analyse(
         report.require(advice, ["ok"])
     except Failure as failure:
         raise Failure(failure.message, f"Its log is {log}.") from None
-    if other := [each for each in advice if each.kind != "measured"]:
+    if other := [result for result in advice if result.kind != "measured"]:
         raise Failure(
             f"MLIA's {other[0].topic} result is {other[0].kind}, and not measured",
             f"Check that the ETDump is of this ETRecord. Its log is {log}.",

@@ -30,7 +30,7 @@ def shell(wanted: str | None, script: str | None, only: Sequence[str], revisions
         raise InputError("--only and --revision choose among a manifest's cells", "Name the manifest.")
     prefixes = _keys(wanted, only, revisions) if wanted and Path(wanted).is_file() else (wanted or "",)
     with open_store(places.home()) as store:
-        failure = next((each for key, each in store.failures().items() if key.startswith(prefixes)), None)
+        failure = next((failed for key, failed in store.failures().items() if key.startswith(prefixes)), None)
         if failure is None:
             raise InputError(f"no failed step matches '{wanted}'" if wanted else "no step has failed", _RUN_AGAIN)
         step, tree = Step(**failure["step"]), failure["tree"]

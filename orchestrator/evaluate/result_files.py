@@ -90,9 +90,9 @@ def save_tables(cell: CellResult) -> None:
 def _save_reports(results: Results) -> None:
     cells = {cell.id: cell for cell in results.cells}
     reports: dict[str, list[str]] = defaultdict(list)
-    for each in results.comparisons:
-        text = tables.comparison_report(each, cells[each.baseline], cells[each.candidate])
-        for side in (each.baseline, each.candidate):
+    for comparison in results.comparisons:
+        text = tables.comparison_report(comparison, cells[comparison.baseline], cells[comparison.candidate])
+        for side in (comparison.baseline, comparison.candidate):
             reports[cells[side].directory or ""].append(text)
     for folder, texts in reports.items():
         files.write_text(Path(folder, _COMPARISON), "\n\n".join(texts))

@@ -199,7 +199,7 @@ def _arenas(plan: Table) -> Iterator[Arena]:
             )
     for number, size in enumerate(plan.numbers(8, "q")):
         if number and size:  # The first is reserved.
-            largest = sorted(placed.get(number, ()), key=lambda each: -each.size)[:_LARGEST]
+            largest = sorted(placed.get(number, ()), key=lambda tensor: -tensor.size)[:_LARGEST]
             yield Arena(method=plan.text(0), id=number, size=size, largest=tuple(largest))
 
 

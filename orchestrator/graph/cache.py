@@ -97,11 +97,11 @@ def nearest(
 
 
 def _flatten(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, each in value.items():
-        if isinstance(each, Mapping):
-            yield from _flatten(each, f"{prefix}{key} ")
+    for key, item in value.items():
+        if isinstance(item, Mapping):
+            yield from _flatten(item, f"{prefix}{key} ")
         else:
-            yield prefix + key, each if isinstance(each, str) else json.dumps(each)
+            yield prefix + key, item if isinstance(item, str) else json.dumps(item)
 
 
 def _differing_lines(before: str | None, after: str | None) -> tuple[str | None, str | None]:

@@ -117,7 +117,7 @@ class MountedCommits:
         return _folders(self._folder, self._mounts[mount]).get(parent, {}).get(name)
 
     def _mount_of(self, path: str) -> str | None:
-        return next((each for each in self._innermost_first if path == each or path.startswith(f"{each}/")), None)
+        return next((mount for mount in self._innermost_first if path == mount or path.startswith(f"{mount}/")), None)
 
 
 @functools.lru_cache(32)
@@ -125,7 +125,7 @@ def _folders(mirror: Path, commit: str) -> dict[str, dict[str, _Entry]]:
     """The entries of each of a commit's folders."""
     found: dict[str, dict[str, _Entry]] = defaultdict(dict)
     listing = git.text(mirror, "--git-dir=.", "ls-tree", "-r", "-t", "-l", "-z", f"refs/whole/{commit}")
-    for about, _, path in (each.partition("\t") for each in listing.split("\0") if each):
+    for about, _, path in (row.partition("\t") for row in listing.split("\0") if row):
         (mode, _, name, size), (parent, _, own) = about.split(), path.rpartition("/")
         found[parent][own] = _Entry(mode, name, size)
     return dict(found)

@@ -67,7 +67,7 @@ class Slots:
     def _admit(self) -> None:
         while self._waiting and len(self._running) < self.count:
             *_, demand, admitted = self._waiting[0]
-            if self._running and sum(each.memory for each in (*self._running, demand)) > self._memory:
+            if self._running and sum(other.memory for other in (*self._running, demand)) > self._memory:
                 return
             heapq.heappop(self._waiting)
             self._running.append(demand)

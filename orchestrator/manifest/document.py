@@ -52,7 +52,7 @@ class Refusal(ValueError):
 def first_error(error: ValidationError, model: type[BaseModel]) -> tuple[list[str | int], str, str]:
     """The keys that lead to the fault, its cause and its remedy."""
     # A misspelt key also makes the right one missing. The misspelling is the news.
-    detail = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    detail = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     keys = [key for key in detail["loc"] if key != "[key]"]
     kind = detail["type"]
     given = detail["input"]

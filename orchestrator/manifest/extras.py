@@ -117,7 +117,7 @@ class _Finder:
                 "Name a folder or a glob of such files, relative to the manifest, or FILE.py:FUNCTION.",
                 at,
             )
-        return {"files": [self._inside(each.resolve(), at) for each in found]}
+        return {"files": [self._inside(file.resolve(), at) for file in found]}
 
     def folder(self, backend: Backend, text: str, *keys: Key) -> str:
         at = self._manifest.at(*keys)

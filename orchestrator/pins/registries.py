@@ -97,7 +97,7 @@ class Registries:
         if not missing:
             return
         self._need_network(f"{missing[0].filename} is not in the store")
-        missing.sort(key=lambda each: -each.size)
+        missing.sort(key=lambda package: -package.size)
         label = f"download {len(missing)} file{'s' * (len(missing) > 1)} for {purpose}"
         with progress.activity(label, sum(package.size for package in missing)) as activity:
             pool = ThreadPoolExecutor(_AT_ONCE)

@@ -22,7 +22,7 @@ from orchestrator.pins import requirements
 from orchestrator.pins.compilers import Compiler
 from orchestrator.pins.releases import Release, upstream
 from orchestrator.pins.requirements import Python, Requirement
-from orchestrator.plan import firmware_routes, validation
+from orchestrator.plan import firmware, validation
 from orchestrator.plan.selection import Selection
 from orchestrator.resolver import Resolver
 from orchestrator.sources import parts, pinned
@@ -113,9 +113,9 @@ class Routes:
         with self._blaming_revision(setup):
             everything = parts.everything(tree)
         requires = [
-            str(each)
-            for each in pinned.requirements(tree, "build-system", "requires")
-            if each.name not in ("cmake", "torch")
+            str(requirement)
+            for requirement in pinned.requirements(tree, "build-system", "requires")
+            if requirement.name not in ("cmake", "torch")
         ]
         if kind == "wheel":
             below = self._python(setup, exports=False).added_to(requirements.image("source", self._host))
@@ -140,7 +140,7 @@ class Routes:
     def _build(self, setup: Setup) -> Build | FirmwareBuild:
         if setup.hardware:
             python = functools.partial(self._python, setup, exports=False)
-            return firmware_routes.build(setup, self._selection, self._history, self.tree(setup), python)
+            return firmware.build(setup, self._selection, self._history, self.tree(setup), python)
         return self._prebuilt(setup) or self._from_source(setup)
 
     def _prebuilt(self, setup: Setup) -> Build | None:

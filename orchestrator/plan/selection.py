@@ -20,7 +20,7 @@ from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins import releases
 from orchestrator.pins.releases import upstream
 from orchestrator.places import PathLike
-from orchestrator.plan import boards, validation
+from orchestrator.plan import firmware, validation
 from orchestrator.steps import run
 from orchestrator.steps.firmware import Hardware
 from orchestrator.targets.target import Setup, Target, Unavailable
@@ -69,7 +69,9 @@ def select(
     def hardware(experiment: str, export: str, model: Model, target: Target, preset: Preset | None) -> Hardware | None:
         validation.check_export(manifest, experiment, export, target, preset)
         return (
-            boards.hardware(manifest, experiment, export, model, target, preset) if preset and preset.firmware else None
+            firmware.hardware(manifest, experiment, export, model, target, preset)
+            if preset and preset.firmware
+            else None
         )
 
     for cell in everything:
@@ -184,8 +186,8 @@ def _settings(experiment: ExperimentSpec, target: Target, threads: int) -> run.S
 
 def _check_sides(pair: Pair, setups: dict[Cell, Setup]) -> None:
     sides = [setups[cell] for cell in (pair.baseline, pair.candidate)]
-    before, after = ("kernel names" if each.experiment.mode == "xnntrace" else each.target.unit for each in sides)
-    if before == after and len(kinds := [*dict.fromkeys(each.target.cost_kind for each in sides)]) > 1:
+    before, after = ("kernel names" if side.experiment.mode == "xnntrace" else side.target.unit for side in sides)
+    if before == after and len(kinds := [*dict.fromkeys(side.target.cost_kind for side in sides)]) > 1:
         before, after = (f"{kind} {before}" for kind in kinds)
     if before != after:
         raise InputError(

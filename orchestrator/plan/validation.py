@@ -16,7 +16,7 @@ from orchestrator.manifest.presets import PYTHON, Platform, Preset, Presets, Unk
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.pins.releases import Release, upstream
-from orchestrator.plan import boards
+from orchestrator.plan.firmware import NARROW
 from orchestrator.sources.history import blaming
 from orchestrator.steps import sdk
 from orchestrator.targets import TARGETS
@@ -84,7 +84,7 @@ def _check_fit(manifest: Manifest, name: str, platform: Platform, host: str) -> 
     experiment = manifest.spec.experiments[name]
     target = TARGETS[experiment.target.kind]
     if not target.fits(platform, host):
-        others = [each.kind for each in TARGETS.values() if each.fits(platform, host)]
+        others = [other.kind for other in TARGETS.values() if other.fits(platform, host)]
         refusal = Unavailable if target.fits(platform, platform.machine) else InputError
         raise refusal(
             f"preset '{experiment.preset}' builds for {platform}, which target '{target.kind}' cannot run here",
@@ -111,7 +111,7 @@ def check_export(manifest: Manifest, name: str, export: str, target: Target, pre
     if backends and (spec.backend not in backends if spec else target.needs == "nothing"):
         what = f"export '{export}' is for {spec.backend}" if spec else "a given .pte has no TOSA graph"
         message = f"{what}, and experiment '{name}' takes exports for {' or '.join(backends)}"
-        raise InputError(message, boards.NARROW, manifest.at("experiments", name, "target"))
+        raise InputError(message, NARROW, manifest.at("experiments", name, "target"))
 
 
 def check_cell(manifest: Manifest, setup: Setup) -> None:
@@ -149,7 +149,7 @@ def _check_runner(manifest: Manifest, setup: Setup) -> None:
     if _is_compiled(setup):
         return
     what = f"preset '{experiment.preset}'" if experiment.preset else f"target '{experiment.target.kind}'"
-    for key in (each for each in ("sources", "program", "selective") if getattr(experiment, each)):
+    for key in (own for own in ("sources", "program", "selective") if getattr(experiment, own)):
         remedy = "Firmware is always selective, and `app` takes your own code." if setup.hardware else "Remove it."
         raise InputError(f"{what} builds no runner that takes `{key}`", remedy, manifest.at("experiments", name, key))
 

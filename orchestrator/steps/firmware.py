@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import digests
-from orchestrator.analysis import pools
 from orchestrator.errors import Failure
+from orchestrator.formats.pte import Program
 from orchestrator.graph.node import Inputs
 from orchestrator.graph.step import Job, Step, guest_command
 from orchestrator.imaging.recipes import Recipe
@@ -27,6 +29,13 @@ from orchestrator.sources.parts import TREE, Parts
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import RunnerNode
 
+# Beside its tensors' data, a loaded method holds a record for each value, and its instructions and delegates.
+_PER_VALUE = 192
+_SPARE = 4096
+_CMSIS_NN_SCRATCH = 32 << 10  # Older revisions take it at run time. This serves 3x3 kernels over 900 channels.
+_PER_SORTED_ELEMENT = 16  # `topk`, alone of the portable kernels for inference, takes scratch memory.
+_WIDTHS = {"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "float16": 2, "bfloat16": 2, "int32": 4, "float32": 4}
+
 ELF = "root/runner/firmware.elf"
 _TIMEOUT = 6 * 3600
 _ROOM_FOR_A_TRACE = 60 << 20  # What the bare-metal runner has unless it is told.
@@ -37,6 +46,28 @@ _POOLS = {
     "baremetal": ("ET_ARM_BAREMETAL_METHOD_ALLOCATOR_POOL_SIZE", "ET_ARM_BAREMETAL_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"),
 }
 _DEDICATED_SRAM = "ET_ARM_BAREMETAL_FAST_SCRATCH_TEMP_ALLOCATOR_POOL_SIZE"
+
+
+@dataclass(frozen=True)
+class PoolSizes:
+    """In bytes. `temporary` is what one kernel or one call into the NPU may use."""
+
+    method: int
+    temporary: int
+
+
+def pools_needed(program: Program) -> PoolSizes:
+    main = program.main
+    inputs = sum(math.prod(value.shape) * _WIDTHS.get(value.dtype or "", 8) for value in main.inputs)
+    method = main.planned_bytes + inputs + main.values * _PER_VALUE
+    scratch = [program.npu_scratch, main.longest_topk * _PER_SORTED_ELEMENT]
+    if any(re.match(r"cortex_m::.*(conv|linear|pool|matmul)", operator) for operator in main.operators):
+        scratch.append(_CMSIS_NN_SCRATCH)
+    return PoolSizes(_whole(method), _whole(max(scratch)))
+
+
+def _whole(size: int) -> int:
+    return math.ceil(size / 1024) * 1024 + _SPARE
 
 
 @dataclass(frozen=True)
@@ -173,7 +204,7 @@ class FirmwareBuild:
     def pools(self, model: Exported) -> tuple[Pool, Pool]:
         """The method's and the temporary one: as the experiment sets them, or else as the model needs them."""
         method, temporary = _POOLS[self.platform.system]
-        needed = pools.needed(model.program)
+        needed = pools_needed(model.program)
         return self._pool(method, needed.method), self._pool(temporary, needed.temporary)
 
     def _pool(self, setting: str, needed: int) -> Pool:

@@ -53,7 +53,7 @@ class Bucket:
     def names(self, folder: str) -> list[str]:
         """Newest first."""
         found = self._call(lambda: obstore.list(self._store, folder).collect())
-        return [each["path"].rpartition("/")[2] for each in sorted(found, key=lambda each: each["last_modified"])][::-1]
+        return [item["path"].rpartition("/")[2] for item in sorted(found, key=lambda item: item["last_modified"])][::-1]
 
     def has(self, name: str) -> bool:
         try:

@@ -100,7 +100,7 @@ class Remote:
 
     def lacking(self, hashes: list[str]) -> list[str]:
         """Those that it is known not to have. One that is down lacks nothing."""
-        answers = _each(lambda each: self._reading(lambda: self._bucket.has(_blob(each))), hashes)
+        answers = _each(lambda sha256: self._reading(lambda: self._bucket.has(_blob(sha256))), hashes)
         return [sha256 for sha256, has in zip(hashes, answers, strict=True) if has is False]
 
     def pull(self, sizes: Mapping[str, int | None], key: Key | None = None) -> bool:

@@ -15,7 +15,7 @@ from orchestrator.manifest.reader import Manifest
 from orchestrator.steps.export import Exported
 from orchestrator.steps.run import Run
 from orchestrator.steps.runner import RunnerNode
-from orchestrator.targets.firmware import Boot, FirmwareTarget, firmware_kind, read_boot
+from orchestrator.targets.firmware import Boot, FirmwareTarget, read_boot
 from orchestrator.targets.target import Setup
 
 
@@ -30,7 +30,7 @@ class Command(FirmwareTarget):
         if not experiment.target.run:
             remedy = 'Write {kind: command, run: "pyocd flash {elf}", serial: /dev/ttyACM0}.'
             raise InputError("target 'command' names no command", remedy, manifest.at("experiments", name, "target"))
-        if not experiment.board and firmware_kind(manifest, name) == "zephyr":
+        if not experiment.board and _is_zephyr(manifest, experiment.preset):
             at = manifest.at("experiments", name)
             raise InputError("target 'command' does not say which board it flashes", "Add `board`.", at)
 
@@ -65,3 +65,7 @@ class _FlashNode(DeviceNode[Boot]):
 def _flasher(setup: Setup) -> Flasher:
     target = setup.experiment.target
     return Flasher(target.run or (), setup.manifest_folder, target.serial, target.baud or 115200)
+
+
+def _is_zephyr(manifest: Manifest, preset: str) -> bool:
+    return preset in manifest.presets and manifest.presets.resolve(preset, {}, manifest.at()).firmware == "zephyr"

@@ -16,7 +16,6 @@ from orchestrator.graph.node import FinishedStep, Inputs, Node, StepNode
 from orchestrator.graph.step import FailureKind, Job, Step, StepFailure, guest_command
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.presets import Platform
-from orchestrator.manifest.reader import Manifest
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import CellResult, Cost, Unit
@@ -196,12 +195,6 @@ def read_boot(log: bytes, timed_out: bool, model: Exported, blobs: Blobs) -> Boo
         if values and index < len(declared)
     }
     return Boot(log=log, serial=serial, outputs=[printed])
-
-
-def firmware_kind(manifest: Manifest, name: str) -> str | None:
-    """That of experiment `name`'s preset, such as `zephyr`."""
-    preset = manifest.spec.experiments[name].preset
-    return manifest.presets.resolve(preset, {}, manifest.at()).firmware if preset in manifest.presets else None
 
 
 def _boot_of(ran: Observations) -> tuple[Boot, FirmwareBuild]:

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from orchestrator.imaging.contents import MACHINES
-from orchestrator.manifest.reader import Manifest
 from orchestrator.pins import eula, requirements
 from orchestrator.sources import corstone
 from orchestrator.steps.firmware import FirmwareBuild
-from orchestrator.targets.firmware import Simulator, SimulatorTarget, firmware_kind
+from orchestrator.targets.firmware import Simulator, SimulatorTarget
 from orchestrator.targets.target import Setup, Unavailable
 
 
 class Fvp(SimulatorTarget):
     kind = "fvp"
-
-    def validate(self, manifest: Manifest, name: str) -> None:
-        if manifest.spec.experiments[name].optional and not firmware_kind(manifest, name):
-            at = manifest.at("experiments", name, "target")
-            raise Unavailable("target 'fvp' boots firmware, and its preset builds none", "Use preset zephyr.", at)
 
     def check_available(self, setup: Setup, accept_eula: bool) -> None:
         if not eula.is_accepted(accept_eula):

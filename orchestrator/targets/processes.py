@@ -140,10 +140,10 @@ class DeviceTarget(ProcessTarget):
 def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
     """From the traces, or else from the log. None for a runner that gives no times."""
     warmup, unit = setup.settings.warmup, setup.target.unit
-    if processes := [each.process for each in samples if each.process]:
+    if processes := [sample.process for sample in samples if sample.process]:
         return profile.profile(processes, warmup, unit)
-    if all(len(each.logged) == warmup + each.runs for each in samples):
-        return profile.of_log([each.logged for each in samples], warmup, unit)
+    if all(len(sample.logged) == warmup + sample.runs for sample in samples):
+        return profile.of_log([sample.logged for sample in samples], warmup, unit)
     return None
 
 
@@ -173,7 +173,7 @@ def _about_the_device(cell: CellResult, setup: Setup, build: Traits) -> list[str
     is_a_phone = cell.device and cell.device.system == "android"
     if is_a_phone and build.platform.system == "linux":
         notes.append("The times are of the Linux runner, with its own C library, and not of a build with the NDK.")
-    if hot := sum(bool(each.thermal_status) for each in cell.conditions):
+    if hot := sum(bool(state.thermal_status) for state in cell.conditions):
         notes.append(f"The device reported thermal throttling before {hot} of {len(cell.conditions)} processes.")
     if (mask := setup.settings.affinity) and mask.bit_count() < setup.cell.threads:
         notes.append(f"{setup.cell.threads} threads shared {mask.bit_count()} CPUs.")

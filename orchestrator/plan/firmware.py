@@ -1,26 +1,37 @@
-"""The board and the NPU that a cell's firmware is for. It needs no revision at hand."""
+"""A cell's firmware: the board and NPU that it is for, and the workspace and toolchain that build it."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import files, places
 from orchestrator.errors import InputError, Location
 from orchestrator.formats.identify import read_pte
+from orchestrator.imaging.contents import MACHINES
 from orchestrator.manifest import npus
 from orchestrator.manifest.models import GivenModel, Model
 from orchestrator.manifest.npus import Npu
 from orchestrator.manifest.presets import Preset
 from orchestrator.manifest.reader import Manifest
-from orchestrator.pins.releases import arm
-from orchestrator.steps.firmware import Hardware
-from orchestrator.targets.target import Target
+from orchestrator.pins import requirements
+from orchestrator.pins.releases import Release, arm, upstream
+from orchestrator.pins.requirements import Python
+from orchestrator.plan.selection import Selection
+from orchestrator.sources import corstone, parts, pinned, zephyr
+from orchestrator.sources.git import Tree
+from orchestrator.sources.history import History
+from orchestrator.steps.firmware import FirmwareBuild, Hardware
+from orchestrator.targets.target import Setup, Target
 
 _FROM_THE_EXPORT = ("ETHOSU_TARGET_NPU_CONFIG", "SYSTEM_CONFIG", "MEMORY_MODE")
 _WITH_HELIUM = ("cortex-m55", "cortex-m85")
 NARROW = "Narrow the experiment with `exports` or `models`."
+
+_NEEDS_A_NEWER_PYTHON = (4, 4)  # This Zephyr and later ones need 3.12.
 
 
 def hardware(manifest: Manifest, name: str, export: str, model: Model, target: Target, preset: Preset) -> Hardware:
@@ -62,11 +73,11 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
         message = f"{whose} is for {npu.memory_mode}, and the stock Zephyr sample sets no such memory aside"
         raise InputError(message, "Use another `memory_mode`, preset arm-baremetal, or your own `app`.", at())
     boards = arm().boards
-    simulated = [each for each, known in boards.items() if known.simulator == target.kind]
-    usable = [each for each in simulated or boards if not npu or npu.family in boards[each].npus]
+    simulated = [listed for listed, known in boards.items() if known.simulator == target.kind]
+    usable = [listed for listed in simulated or boards if not npu or npu.family in boards[listed].npus]
     board = experiment.board or (usable or simulated)[0]
     if (known := boards.get(board)) and npu and npu.family not in known.npus:
-        has = " or ".join(f"an Ethos-{each.upper()}" for each in known.npus) or "no NPU"
+        has = " or ".join(f"an Ethos-{family.upper()}" for family in known.npus) or "no NPU"
         raise InputError(
             f"{whose} was made for {npu.name}, and board {board} has {has}",
             f"Use another board or target. {NARROW}",
@@ -80,7 +91,9 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
         )
     if experiment.west:
         path_of(manifest, experiment.west, at("west"))
-    overlays = [path_of(manifest, each, at("overlays", index)) for index, each in enumerate(experiment.overlays or ())]
+    overlays = [
+        path_of(manifest, typed, at("overlays", index)) for index, typed in enumerate(experiment.overlays or ())
+    ]
     return Hardware(
         npu=npu,
         board=board,
@@ -89,8 +102,8 @@ def hardware(manifest: Manifest, name: str, export: str, model: Model, target: T
         if experiment.app
         else {},
         overlays={
-            f"overlays/{i}.{'conf' if each.suffix.lower() == '.conf' else 'overlay'}": each
-            for i, each in enumerate(overlays)
+            f"overlays/{i}.{'conf' if path.suffix.lower() == '.conf' else 'overlay'}": path
+            for i, path in enumerate(overlays)
         },
         kconfig=experiment.kconfig,
     )
@@ -119,17 +132,71 @@ def _app(folder: Path, manifest: Path) -> dict[str, Path]:
     """Through links too. Without hidden folders, earlier builds, and our own outputs, manifest and locks."""
     found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        inner = (Path(parent, each) for each in sorted(folders) if not each.startswith((".", "__pycache__")))
+        inner = (Path(parent, child) for child in sorted(folders) if not child.startswith((".", "__pycache__")))
         folders[:] = [
-            each.name
-            for each in inner
+            child.name
+            for child in inner
             if not (
-                files.is_ours(each)
-                or (each / "CMakeCache.txt").exists()
-                or each.resolve() in map(Path.resolve, each.parents)
+                files.is_ours(child)
+                or (child / "CMakeCache.txt").exists()
+                or child.resolve() in map(Path.resolve, child.parents)
             )
         ]
-        for path in (Path(parent, each) for each in sorted(names) if not each.endswith(".lock")):
+        for path in (Path(parent, name) for name in sorted(names) if not name.endswith(".lock")):
             if path.is_file() and not path.samefile(manifest):
                 found[f"app/{path.relative_to(folder).as_posix()}"] = path
     return found
+
+
+def build(
+    setup: Setup, selection: Selection, history: History, tree: Tree, python: Callable[[], Python]
+) -> FirmwareBuild:
+    preset, experiment, host, machine = setup.preset, setup.experiment, selection.host, MACHINES[selection.host]
+    assert preset and setup.hardware
+    platform, workspace, sample, release = preset.platform(machine), None, "", None
+    timings: list[str] = []
+    if preset.firmware == "zephyr":
+        sample = zephyr.sample(tree, setup.cell.revision)
+        own = path_of(selection.manifest, experiment.west) if experiment.west else None
+        workspace = zephyr.workspace(history, tree, own, setup.pins.zephyr, experiment.modules or ())
+        archives = corstone.zephyr_sdk(tree, setup.pins.zephyr_sdk, machine)
+        release = "trixie" if workspace.version >= _NEEDS_A_NEWER_PYTHON else None
+        toolchain = {"zephyr": workspace.sources[workspace.base][:12], "zephyr-sdk": archives[0].version}
+        # Zephyr's module turns this on by itself.
+        as_built = dataclasses.replace(preset, variables={**preset.variables, "EXECUTORCH_BUILD_ARM_BAREMETAL": "ON"})
+        needed = parts.needed(history, tree, as_built, platform, experiment.submodules or (), {})
+        # v1.1.0 does not look in the workspace for it, and would clone it.
+        needed.variables.setdefault("CMSIS_NN_LOCAL_PATH", f"{zephyr.TOP}/{zephyr.CMSIS_NN}")
+        if setup.hardware.npu:  # Zephyr turns the driver's log off, and only that tells of a wrong NPU.
+            needed.variables["ETHOSU_LOG_ENABLE"] = "ON"
+        if corstone.driver_is_fetched(tree):
+            needed.sources |= corstone.platform(history, tree)
+            needed.variables |= {"ETHOS_SDK_PATH": corstone.PLATFORM, "FETCH_ETHOS_U_CONTENT": "OFF"}
+        if (npu := setup.hardware.npu) and workspace.npus and npu.symbol not in workspace.npus:
+            raise InputError(
+                f"this Zephyr has no driver setting for {npu.name}", "Use another size, or preset arm-baremetal."
+            )
+    else:
+        assert setup.hardware.npu
+        timings = corstone.missing_timings(tree, setup.hardware.npu)
+        archives = [corstone.gnu_arm(tree, machine)]
+        toolchain = {"gnu-arm": archives[0].version, "ethos-u": pinned.pin(tree, "ethos-u") or ""}
+        needed = parts.needed(history, tree, preset, platform, experiment.submodules or (), {})
+        needed.sources |= corstone.platform(history, tree)
+    below = python().added_to(requirements.image("source", host, release))
+    return FirmwareBuild(
+        preset=preset,
+        platform=platform,
+        hardware=setup.hardware,
+        parts=needed,
+        image=requirements.layer(platform.system, below, archives),
+        wheel=requirements.sdk(
+            setup.revision.version if isinstance(setup.revision, Release) else upstream().flatc, host, release
+        ),
+        tree=tree,
+        toolchain=toolchain,
+        workspace=workspace,
+        sample=sample,
+        timings=tuple(timings),
+        fills_every_input=not workspace and corstone.fills_every_input(tree),
+    )

@@ -65,7 +65,7 @@ def test_a_difference_in_a_runner_or_a_pte_is_placed_in_its_section(sme2, tmp_pa
 
 
 def test_the_second_export_meets_another_date_by_any_of_pythons_clocks(tmp_path):
-    (tmp_path / "sitecustomize.py").symlink_to(places.guest("other_time.py"))
+    (tmp_path / "sitecustomize.py").symlink_to(places.guest("export/other_time.py"))
     years = "date.today().year, datetime.now().year, datetime.utcnow().year, time.gmtime()[0], int(time.strftime('%Y'))"
     script = f"import time; from datetime import date, datetime; print(min({years}))"
     printed = subprocess.check_output([sys.executable, "-Bc", script], env=os.environ | {"PYTHONPATH": str(tmp_path)})

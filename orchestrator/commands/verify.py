@@ -114,7 +114,9 @@ class SecondBuild:
         """
         inputs, environment = dict(job.step.inputs), dict(job.step.environment)
         if job.step.kind == "export":
-            inputs["clock/sitecustomize.py"] = self._project.resolver.input_files.file(places.guest("other_time.py"))
+            inputs["clock/sitecustomize.py"] = self._project.resolver.input_files.file(
+                places.guest("export/other_time.py")
+            )
             environment["PYTHONPATH"] = "/in/clock"
         if job.compiles:
             environment["CCACHE_RECACHE"] = "1"

@@ -20,7 +20,6 @@ from orchestrator.manifest.reader import Manifest
 from orchestrator.pins import requirements
 from orchestrator.pins.releases import Release, arm, upstream
 from orchestrator.pins.requirements import Python
-from orchestrator.plan.selection import Selection
 from orchestrator.sources import corstone, parts, pinned, zephyr
 from orchestrator.sources.git import Tree
 from orchestrator.sources.history import History
@@ -149,15 +148,15 @@ def _app(folder: Path, manifest: Path) -> dict[str, Path]:
 
 
 def build(
-    setup: Setup, selection: Selection, history: History, tree: Tree, python: Callable[[], Python]
+    setup: Setup, manifest: Manifest, history: History, tree: Tree, python: Callable[[], Python]
 ) -> FirmwareBuild:
-    preset, experiment, host, machine = setup.preset, setup.experiment, selection.host, MACHINES[selection.host]
+    preset, experiment, host, machine = setup.preset, setup.experiment, setup.host, MACHINES[setup.host]
     assert preset and setup.hardware
     platform, workspace, sample, release = preset.platform(machine), None, "", None
     timings: list[str] = []
     if preset.firmware == "zephyr":
         sample = zephyr.sample(tree, setup.cell.revision)
-        own = path_of(selection.manifest, experiment.west) if experiment.west else None
+        own = path_of(manifest, experiment.west) if experiment.west else None
         workspace = zephyr.workspace(history, tree, own, setup.pins.zephyr, experiment.modules or ())
         archives = corstone.zephyr_sdk(tree, setup.pins.zephyr_sdk, machine)
         release = "trixie" if workspace.version >= _NEEDS_A_NEWER_PYTHON else None

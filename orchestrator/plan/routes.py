@@ -140,7 +140,7 @@ class Routes:
     def _build(self, setup: Setup) -> Build | FirmwareBuild:
         if setup.hardware:
             python = functools.partial(self._python, setup, exports=False)
-            return firmware.build(setup, self._selection, self._history, self.tree(setup), python)
+            return firmware.build(setup, self._manifest, self._history, self.tree(setup), python)
         return self._prebuilt(setup) or self._from_source(setup)
 
     def _prebuilt(self, setup: Setup) -> Build | None:

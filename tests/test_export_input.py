@@ -12,6 +12,8 @@ from orchestrator.errors import InputError
 from orchestrator.executors import limits
 from orchestrator.formats.pte import MethodValue
 from orchestrator.manifest import values
+from orchestrator.manifest.schema import ExportSpec
+from orchestrator.manifest.schema.fields import affecting
 from orchestrator.plan.selection import select
 from orchestrator.results import Artifact, CellResult, Cost
 from orchestrator.results.exports import Score
@@ -191,3 +193,39 @@ def test_the_users_metric_decides_in_the_place_of_sqnr():
         for name, sqnr, value in (("a", 30, 0.7), ("b", 20, 0.8))
     ]
     assert [each.unbeaten for each in tradeoffs.marked(scored)] == [False, True]
+
+
+XNNPACK = "backend: xnnpack, precision: int8"
+U55 = "backend: ethos-u, npu: ethos-u55-128"
+QNN = "backend: qnn, soc: SM8750, qnn_sdk: one"
+# For each key that affects an export: two exports that differ in it.
+CHANGES = {
+    "backends": ("backend: xnnpack", "backend: portable"),
+    "precision": ("backend: xnnpack", XNNPACK),
+    "granularity": (XNNPACK, f"{XNNPACK}, granularity: per-tensor"),
+    "group_size": ("backend: xnnpack, precision: int4", "backend: xnnpack, precision: int4, group_size: 64"),
+    "modules": (XNNPACK, f"{XNNPACK}, modules: {{head: fp32}}"),
+    "operators": (XNNPACK, f"{XNNPACK}, operators: {{linear: fp32}}"),
+    "passes": (XNNPACK, f"{XNNPACK}, passes: net.py:build"),
+    "memory_planner": (XNNPACK, f"{XNNPACK}, memory_planner: naive"),
+    "weights": (XNNPACK, f"{XNNPACK}, weights: external"),
+    "bundle": (XNNPACK, f"{XNNPACK}, bundle: true"),
+    "soc": (QNN, QNN.replace("8750", "8650")),
+    "qnn_sdk": (QNN, QNN.replace("one", "two")),
+    "npu": (U55, U55.replace("128", "256")),
+    "system_config": (U55, f"{U55}, system_config: Ethos_U55_Deep_Embedded"),
+    "memory_mode": (U55, f"{U55}, memory_mode: Sram_Only"),
+    "cpu": ("backend: cortex-m", "backend: cortex-m, cpu: cortex-m85"),
+}
+
+
+@pytest.mark.parametrize("key", sorted(affecting(ExportSpec(backend="xnnpack"), "export")))
+def test_a_key_that_affects_an_export_reaches_its_request(project, key):
+    def request(export):
+        (setup,) = select(manifest(project, export=export, experiment="target: export"), host="amd64").setups.values()
+        return setup.export.lowering | setup.extras.request
+
+    for folder in ("one", "two"):
+        project.write(f"{folder}/lib/x86_64-linux-clang/libQnnHtp.so", "")
+    before, after = CHANGES[key]
+    assert request(before) != request(after)

@@ -21,6 +21,22 @@ import torch
 def build():  # Other tests share the store, and none has this model.
     return torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Sigmoid()), (torch.randn(1, 8),)
 """
+SILENT = """\
+from orchestrator.steps.run import Run
+from orchestrator.targets import tally
+from orchestrator.targets.target import Target
+
+class Zeros(tally._TallyNode):
+    def compute(self, inputs):
+        return Run(log=b"", outputs=[{0: inputs.blobs.add([bytes(16)])}])
+
+class Silent(Target):
+    kind = "silent"
+    needs = "nothing"
+
+    def run_node(self, setup, model, runner):
+        return (Zeros if setup.cell.experiment == "zeros" else tally._TallyNode)(model)
+"""
 GUEST = "orchestrator/guest/backends/linear_only.py"
 
 
@@ -85,6 +101,26 @@ def test_a_new_target_and_a_new_backend_go_through_plan_matrix_and_verify(sme2, 
 
     (package / GUEST).write_text((package / GUEST).read_text() + "# An edit repeats no other backend's export.\n")
     assert cached(project) == {outcome.cell("old")["id"]}
+
+
+def test_a_new_target_with_wrong_outputs_or_none_fails_though_no_metric_can_judge_it(sme2, new_project):
+    project = new_project("careless")
+    package = extend(project)
+    (package / "orchestrator/targets/silent.py").write_text(SILENT)
+    register(package, "targets", "silent", "Silent")
+    project.write("net.py", NET + "def score(*outputs):\n    return 0\n")
+    project.write(
+        "m.yaml",
+        """\
+        revisions: [v1.5.1]
+        models: {net: {source: net.py:build, metric: net.py:score, min_score: 0.9}}
+        exports: {fp32: {backend: portable}}
+        experiments: {zeros: {target: silent}, nothing: {target: silent}}
+        """,
+    )
+    outcome = project.matrix()
+    for name in ("zeros", "nothing"):
+        assert "output 0" in outcome.failed(name)["reason"]
 
 
 def test_a_backend_without_its_guest_module_is_refused_before_any_work(project):

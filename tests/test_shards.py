@@ -1,6 +1,7 @@
 """How a matrix is split and merged. Its cells are skipped or written out here, so no engine is needed."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 
@@ -11,7 +12,10 @@ from hypothesis import strategies as st
 from orchestrator import workflows
 from orchestrator.ci import sharding
 from orchestrator.errors import InputError
+from orchestrator.evaluate import project as projects
 from orchestrator.evaluate import result_files
+from orchestrator.executors.local import open_machine
+from orchestrator.plan.graph import outlines
 from orchestrator.plan.selection import select
 from orchestrator.results import Results
 from tests.sample_results import compared, costed
@@ -164,3 +168,18 @@ class TestMerging:
         (shards[0] / "v1.5.1-3b/link").symlink_to(tmp_path / "private")
         workflows.merge(shards, out=tmp_path / "all")
         assert not (tmp_path / "all/v1.5.1-3b/link").exists()
+
+
+@pytest.mark.parametrize("name", ["small", "custom", "quantization"])
+def test_the_outline_that_shards_are_cut_by_shares_what_the_graph_shares(name):
+    selection = select(REPO / f"manifests/{name}.yaml")
+    outlined = outlines(selection.manifest, selection.setups)
+    with open_machine(None) as machine:
+        cells = projects.Project(selection, machine, True, True, lock_path=REPO / "manifests/sme2.lock").plan.cells
+    assert len(cells) > 1
+    for one, other in itertools.combinations(cells, 2):
+        first, second = outlined[one.setup.cell], outlined[other.setup.cell]
+        assert (first.export == second.export, first.runner == second.runner) == (
+            one.export is other.export,
+            one.runner is other.runner,
+        )

@@ -141,3 +141,17 @@ def test_a_timing_on_this_host_waits_for_other_runs_work_and_gives_the_runners_o
     output = process.communicate()
     cell = Outcome(subprocess.CompletedProcess((), process.returncode, *output)).passed("host")
     assert 1e6 < cell["peak_memory"] < 1e8 and cell["device"] is None
+
+
+def test_a_side_whose_trace_is_wrong_fails_alone_and_is_not_sampled_further(cnn):
+    own = {"program": {"file": "own/runner.cpp", "writes": ["outputs", "trace"]}}
+    project = cnn(off={"target": "container", "budget": 120}, on={"target": "container", **own})
+    ours = REPO / "orchestrator/guest/build"
+    program = (ours / "runner.cpp").read_text().replace('#include "generation.h"', (ours / "generation.h").read_text())
+    asked = 'atoi(flags["num_executions"].c_str());'
+    project.write("own/runner.cpp", program.replace(asked, f"1 + {asked}").encode())
+    outcome = project.matrix()
+    broken = outcome.failed("on")
+    assert "the trace times 7 of 6 inferences" in broken["reason"]
+    assert Path(broken["log"]).read_text().count("trace-0.etdp") == 1
+    assert outcome.passed("off")["cost"] and outcome.comparisons == []

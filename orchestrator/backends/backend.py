@@ -31,6 +31,8 @@ class Backend:
     not_in_a_list: str | None = None
     """If it cannot be one of an export's several backends: what to do instead."""
     runs_on_firmware = False
+    takes_llm_config = False
+    """ExecuTorch's `export_llm` can lower to it."""
 
     delegate: str | None = None
     """The name under which it registers with the runtime. None if it delegates nothing."""

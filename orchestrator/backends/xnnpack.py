@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 class Xnnpack(Backend):
     name = "xnnpack"
     precisions = PRECISIONS
+    takes_llm_config = True
     delegate = "XnnpackBackend"
     cmake_option = "EXECUTORCH_BUILD_XNNPACK"
 

@@ -123,7 +123,7 @@ class Prober:
         key = self._key(started)
         known = self._checkpoint.reading(key)
         # A run that the store keeps is asked for all the same, so that it is recorded under this commit too.
-        if known and started.is_going and setup.target.is_timed:
+        if known and started.is_active and setup.target.is_timed:
             return known
         executor = artifacts.evaluator.executor
         if self._reference_end:
@@ -165,7 +165,7 @@ class Prober:
         probed = ProbedCell(question, cell, artifacts, model)
         await probed.prepare()
         has_files = probed.result.runner or not setup.experiment.preset
-        return probed if probed.is_going or (self._command and has_files) else probed.reading()
+        return probed if probed.is_active or (self._command and has_files) else probed.reading()
 
     async def _ask_command(self, probed: ProbedCell, of_cell: Reading) -> Reading:
         self._commands_run += 1

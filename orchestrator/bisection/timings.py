@@ -46,7 +46,7 @@ class ProbedCell(CellRun):
     @property
     def fingerprint(self) -> str:
         """Equal for two prepared cells that would run the very same bytes in the same way."""
-        if not self.is_going:  # It is over already, and is like no other.
+        if not self.is_active:  # It is over already, and is like no other.
             return digests.of_json([self.result.id, self._model.pte.sha256, self.result.reason])
         model = self._inputs[self.plan.model]
         built = self.built
@@ -74,7 +74,7 @@ class ProbedCell(CellRun):
     async def take(self, runs: Sequence[int] = ()) -> None:
         earlier = len(self.runs)
         await super().take(runs)
-        if not self._question.is_cost:
+        if not self._question.is_cost or self.result.reason:
             return
         for sample in (sample for run in self.runs[earlier:] for sample in run.samples):
             measured = profile_of([sample], self.setup)
@@ -147,7 +147,7 @@ async def _time_in_turns(
         return sequential.interval(one.series, other.series) if one.series.samples and other.series.samples else None
 
     def is_open(_: timing.Sides) -> bool:
-        return all(side.is_going and side.series.samples for side in (one, other)) and not is_clear(interval())
+        return all(side.is_active and side.series.samples for side in (one, other)) and not is_clear(interval())
 
     await timing.time_all([one, other], [(one, other)], executor, is_open)
     return interval()

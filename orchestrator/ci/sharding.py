@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator import digests, progress
@@ -18,6 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.manifest import cells
 from orchestrator.manifest.cells import MAX_CELLS, Cell
 from orchestrator.manifest.reader import Manifest
+from orchestrator.plan.graph import Outline, outlines
 from orchestrator.plan.selection import Selection
 from orchestrator.results import Comparison
 from orchestrator.results.gate import Shard
@@ -49,8 +50,9 @@ def split(
     manifest: Manifest, cells: Sequence[Cell], pairs: Iterable[tuple[Cell, Cell]], count: int
 ) -> list[list[Cell]]:
     """Each cell is in one shard, and both sides of a pair are in the same. None is empty while another can be split."""
-    groups = _groups(cells, [*pairs, *_traced(manifest, cells), *_selective(manifest, cells)])
-    works = [dict(step for cell in group for step in _work(manifest, cell)) for group in groups]
+    nodes = outlines(manifest, cells)
+    groups = _groups(cells, [*pairs, *_traced(manifest, cells), *_selective(nodes)])
+    works = [dict(step for cell in group for step in _work(manifest, cell, nodes[cell])) for group in groups]
 
     def line_up(key: Callable[[Cell], tuple[object, ...]]) -> list[list[int]]:
         blocks: dict[tuple[object, ...], list[int]] = defaultdict(list)
@@ -100,23 +102,19 @@ def _traced(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[tuple[Cell, C
     return ((traces[program(cell)], cell) for cell in cells if program(cell) in traces)
 
 
-def _selective(manifest: Manifest, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Cell]]:
+def _selective(nodes: Mapping[Cell, Outline]) -> Iterator[tuple[Cell, Cell]]:
     """Such a runner is made for all of its cells, and would be another with only some."""
-    last = {(cell.revision, cell.experiment): cell for cell in cells}
-    sharing = (cell for cell in cells if manifest.spec.experiments[cell.experiment].selective)
-    return ((last[cell.revision, cell.experiment], cell) for cell in sharing)
+    last = {outline.runner: cell for cell, outline in nodes.items()}
+    return ((last[outline.runner], cell) for cell, outline in nodes.items() if outline.is_selective)
 
 
-def _work(manifest: Manifest, cell: Cell) -> Iterator[tuple[Hashable, int]]:
-    experiment = manifest.spec.experiments[cell.experiment]
+def _work(manifest: Manifest, cell: Cell, outline: Outline) -> Iterator[tuple[Hashable, int]]:
     yield cell.id, _RUN
     yield cell.revision, _IMAGES
-    yield (cell.revision, cell.model, cell.export), _EXPORT
-    if experiment.preset and not experiment.optional:  # Most machines will skip an optional one.
+    yield outline.export, _EXPORT
+    if outline.runner and not manifest.spec.experiments[cell.experiment].optional:  # Most machines skip those.
         is_release = re.fullmatch(r"v\d+\.\d+\.\d+", cell.revision)
-        is_prebuilt = is_release and experiment.preset.startswith(("linux-", "python")) and not experiment.cmake
-        build = (cell.revision, experiment.preset, tuple(sorted(experiment.cmake.items())))
-        yield build, _PREBUILT if is_prebuilt else _SOURCE_BUILD
+        yield outline.runner, _PREBUILT if is_release and outline.may_be_prebuilt else _SOURCE_BUILD
 
 
 def _joined(works: Iterable[Work]) -> Work:

@@ -45,7 +45,7 @@ def debug(
     presets: Sequence[PathLike] = (),
 ) -> Debugged:
     """Checks each cell, and looks into those whose outputs are off."""
-    selection, slots = _plainly(select(manifest, only, revisions, presets)), limits.jobs(jobs)
+    selection, slots = _for_debugging(select(manifest, only, revisions, presets)), limits.jobs(jobs)
     limits.memory()
     selection = present(selection, "run")
     with open_project(selection, locked, offline, address.parse(cache, cache_read_only, offline)) as project:
@@ -57,7 +57,7 @@ def debug(
     return debugged
 
 
-def _plainly(selection: Selection) -> Selection:
+def _for_debugging(selection: Selection) -> Selection:
     """One inference a run, no budgets, and a whole runner, since a probe may need kernels that the cell does not."""
     setups, skipped = {}, dict(selection.skipped)
     for cell, setup in selection.setups.items():

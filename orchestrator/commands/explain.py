@@ -64,15 +64,19 @@ def _explanations(
     # An image's parents matter only if it must be built.
     images = {image.key: image for recipe in used for image in ([recipe] if recipe.key in built else recipe.lineage())}
     for recipe in images.values():
-        kin = [record for record in built.values() if record.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
-        yield _explanation("image", recipe.name, recipe.key, recipe.declared, None, built.get(recipe.key), kin, None)
+        similar = [
+            record for record in built.values() if record.label.rpartition(":")[0] == recipe.tag.rpartition(":")[0]
+        ]
+        yield _explanation(
+            "image", recipe.name, recipe.key, recipe.declared, None, built.get(recipe.key), similar, None
+        )
     for step in steps:
         job = step.job
         why = "It failed last time, and a failure is never reused." if job.step.key in failed else None
         why = why if job.reusable else "Wall time is taken afresh on each run."
-        kin = records if job.reusable else []
+        similar = records if job.reusable else []
         tree = Readable(project.store, job)
-        yield _explanation(job.step.kind, job.label, job.step.key, job.step.declared, tree, step.record, kin, why)
+        yield _explanation(job.step.kind, job.label, job.step.key, job.step.declared, tree, step.record, similar, why)
 
 
 def _explanation(

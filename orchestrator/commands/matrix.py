@@ -101,7 +101,7 @@ def matrix(
 
 
 async def _run(project: Project, evaluator: Evaluator) -> tuple[dict[Cell, CellResult], tuple[Comparison, ...]]:
-    for name in result_files.RESULT_FILES:  # They speak of files that are about to be replaced.
+    for name in result_files.RESULT_FILES:  # They describe files that are about to be replaced.
         (evaluator.folder / name).unlink(missing_ok=True)
     artifacts = Artifacts(evaluator)
     runs = {plan.setup.cell: CellRun(plan, artifacts) for plan in project.plan.cells}

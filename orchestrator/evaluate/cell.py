@@ -1,7 +1,8 @@
-"""One cell, from its nodes to its result. Every cell's status is decided here.
+"""One cell, from its nodes to its result. The status of every cell that starts is decided here.
 
 `prepare` gets the export and the runner, `take` a run, `finish` the cost and `score` the metric. A cell is `error`
-until `finish` lets it pass. It is `failed` once `output_check` says so or a Failure is raised, as for a budget.
+until `finish` lets it pass, or `prepare` does if nothing is to run. It is `failed` once `output_check` says so or a
+Failure is raised. A budget or a score can still fail a cell that has passed.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from orchestrator.analysis import metrics
+from orchestrator.analysis.sequential import Times
 from orchestrator.devices.bench import Bench
 from orchestrator.errors import Failure, OrchestratorError, from_os_error
 from orchestrator.evaluate import output_check, result_files
@@ -26,24 +28,26 @@ from orchestrator.steps.export import Exported
 from orchestrator.steps.run import Processes, Run
 from orchestrator.steps.runner import BuiltRunner
 from orchestrator.store.blobs import Blob
+from orchestrator.targets.processes import profile_of
 from orchestrator.targets.target import Observations
 
 
 class CellRun:
     """`result` holds all that is known so far, so a failure loses none of it. No method raises the cell's own fault.
 
-    `is_going` holds from a successful `prepare` until the cell is finished or has failed.
+    `is_active` holds from a successful `prepare` until the cell is finished or has failed.
     """
 
     def __init__(self, plan: CellPlan, artifacts: Artifacts) -> None:
         self.plan = plan
         self.setup = plan.setup
         self.is_prepared = False
-        self.is_going = False
+        self.is_active = False
         self.bench: Bench | None = None
         self.model: Exported | None = None
         self.built: BuiltRunner | None = None
         self.runs: list[Run] = []
+        self.times = Times()
         self._artifacts = artifacts
         self._evaluator = artifacts.evaluator
         self._inputs = artifacts.evaluator.inputs
@@ -88,11 +92,11 @@ class CellRun:
             self._check_budgets()
             if self.setup.target.is_timed:  # No image may be built once timings have begun.
                 await self._evaluator.prepare(plan.run)
-            self.is_going = True
+            self.is_active = True
 
     async def take(self, runs: Sequence[int] = ()) -> None:
         """The plan's run, or one more process for each of `runs`. The first is checked, and if wrong is the last."""
-        if not self.is_going or not (node := self.plan.run):
+        if not self.is_active or not (node := self.plan.run):
             return
         is_first = not self.runs
         if isinstance(node, Processes) and (runs or self.bench):
@@ -102,12 +106,12 @@ class CellRun:
             if is_first:
                 self._checked_run = node
                 references = self.setup.target.references(self._observed())
-                self.result = output_check.checked(self.result, references, self._observed())
+                self.result = output_check.checked(self.result, references, self._observed(), bool(self.plan.metric))
                 if self.result.status == "failed":
                     self._save()
 
     def finish(self) -> None:
-        if not self.is_going:
+        if not self.is_active:
             return
         with self.catching_faults():
             self.result = self.setup.target.measure(dataclasses.replace(self.result, status="passed"), self._observed())
@@ -121,7 +125,11 @@ class CellRun:
         if not self.setup.extras.metric or before.max_error is None or not self._checked_run:
             return
         if not self.plan.metric:
-            where = "under a prompt" if self.plan.prompt else "in firmware"
+            where = f"on target {self.setup.target.kind}"
+            if self.plan.prompt:
+                where = "under a prompt"
+            elif self.setup.hardware:
+                where = "in firmware"
             self.add_notes(f"The model's metric is not computed {where}, since none of its samples runs there.")
             return
         with self.catching_faults():
@@ -147,7 +155,7 @@ class CellRun:
             error = from_os_error(caught) if isinstance(caught, OSError) else caught
             if isinstance(error, Gone) and self._evaluator.can_renew(error):
                 raise
-            self.is_going = False
+            self.is_active = False
             self.result = dataclasses.replace(
                 self.result,
                 status="failed" if isinstance(error, Failure) else "error",
@@ -207,6 +215,9 @@ class CellRun:
             self._inputs.blobs.copy(blob.sha256, self._folder / name)
         self.runs.append(run)
         self.result = dataclasses.replace(self.result.with_notes(*run.notes), log=str(log))
+        if self.setup.target.is_timed and (measured := profile_of(run.samples, self.setup)):
+            self.times.samples += measured.samples
+            self.times.process_medians += measured.process_medians
 
     def _observed(self) -> Observations:
         return Observations(
@@ -223,7 +234,7 @@ class CellRun:
             raise Failure(reason, metrics.BUDGET_REMEDY)
 
     def _save(self) -> None:
-        self.is_going = False
+        self.is_active = False
         if prompt := self.plan.prompt:
             tokenizer = self._artifacts.tokenizer_path(self.plan.export)
             generation = prompt.generation(self.result, self.runs, self._inputs, tokenizer)

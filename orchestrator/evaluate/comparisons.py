@@ -83,7 +83,7 @@ def _of_the_runner(cell: CellRun, other: CellRun) -> dict[str, object]:
     if not other.plan.runner or build.route != other.plan.runner.build.route:
         # Prebuilt libraries were made with other compilers and options, which cannot be listed.
         return settings | {"how the runner is built": build.route}
-    settings |= build.facets
+    settings |= build.settings
     if build.route == "source":
         settings |= cell.setup.pins.model_dump(include={"cmake", "ndk"})
     return settings

@@ -30,17 +30,17 @@ _FINER = (
 _STATE = "State that grows beyond its calibration is clipped in static int8: keep it in fp32, or use int8-dynamic."
 
 
-def checked(so_far: CellResult, references: Sequence[Reference], ran: Observations) -> CellResult:
+def checked(so_far: CellResult, references: Sequence[Reference], ran: Observations, has_metric: bool) -> CellResult:
     """With the status `failed` unless the outputs match one of the `references`. Without any, nothing is checked.
 
-    Where `min_score` decides, the cell is not final until it has been `scored`.
+    Only if the plan `has_metric` can `min_score` decide. The cell is then not final until it has been `scored`.
     """
-    results = [_against(so_far, reference, ran) for reference in references] or [so_far]
+    results = [_against(so_far, reference, ran, has_metric) for reference in references] or [so_far]
     return next((result for result in results if result.status != "failed"), results[0])
 
 
-def _against(so_far: CellResult, reference: Reference, ran: Observations) -> CellResult:
-    written, *further = ran.runs[0].outputs
+def _against(so_far: CellResult, reference: Reference, ran: Observations, has_metric: bool) -> CellResult:
+    written, *further = ran.runs[0].outputs or [{}]
     if reference.shows_values:
         from orchestrator.analysis import outputs
 
@@ -48,7 +48,7 @@ def _against(so_far: CellResult, reference: Reference, ran: Observations) -> Cel
         paths = {index: ran.blobs.path(blob.sha256) for index, blob in sorted(written.items())}
         shown = tuple(outputs.first_values(path, declared[index]) for index, path in paths.items())
         so_far = dataclasses.replace(so_far, outputs=shown)
-    result = _compared(so_far, ran.setup, reference.model, written, ran.blobs, reference.slack, further)
+    result = _compared(so_far, ran.setup, reference.model, written, ran.blobs, reference.slack, further, has_metric)
     if not reference.gaps:
         return result
     return dataclasses.replace(
@@ -66,6 +66,7 @@ def _compared(
     blobs: Blobs,
     slack: float,
     further: Sequence[Written],
+    has_metric: bool,
 ) -> CellResult:
     """`written` are the outputs of the model's first case, and `further` those of its next ones."""
     if (own := setup.experiment.program) and "outputs" not in own.writes:
@@ -87,7 +88,7 @@ def _compared(
     is_loosened = any(check.is_loosened for check in checks)
     if is_loosened:
         weaknesses.append(f"The export's `tolerance` of {setup.export.tolerance:g} allows more than the default.")
-    if setup.extras.min_score is not None and not can_be_scored(model):
+    if setup.extras.min_score is not None and not has_metric:
         weaknesses.append("The model's metric cannot be computed here, so `min_score` is unchecked.")
     elif setup.extras.min_score is not None and setup.export.tolerance is None:
         faults = _despite_the_score(cases, faults, weaknesses)
@@ -120,7 +121,7 @@ def unchecked(so_far: CellResult, why: str) -> CellResult:
     return dataclasses.replace(so_far, check="none", weaknesses=(why,), notes=(*so_far.notes, why))
 
 
-def can_be_scored(model: Exported) -> bool:
+def _ran_own_cases(model: Exported) -> bool:
     """Not under a prompt or in firmware, which run other inputs than the model's own cases."""
     return bool(model.cases) and model.references is model.cases[0].references
 
@@ -144,7 +145,7 @@ def precision_of(export: ExportSpec, model: Exported) -> str:
 
 def _cases(cell: CellResult, model: Exported, files: Sequence[Written]) -> tuple[list[Case], list[str]]:
     """Those that ran, each with the references that can be compared; and why they prove less than they should."""
-    if can_be_scored(model):
+    if _ran_own_cases(model):
         cases = list(model.cases[: len(files)])
     else:
         main = model.program.main
@@ -153,7 +154,7 @@ def _cases(cell: CellResult, model: Exported, files: Sequence[Written]) -> tuple
     weaknesses += [
         f"Reference output {index} is {what}, so matching it proves nothing." for index, what in model.weak.items()
     ]
-    if can_be_scored(model) and (left := model.cases[len(files) :]):
+    if _ran_own_cases(model) and (left := model.cases[len(files) :]):
         what = "sequences of different calls" if all(case.earlier for case in left) else "further inputs"
         weaknesses.append(f"This runner or target takes no {what}, so {len(left)} of the model's cases did not run.")
     for number, case in enumerate(cases if cell.runner and cell.runner.route == "source" else ()):

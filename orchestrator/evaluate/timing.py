@@ -15,7 +15,6 @@ from orchestrator.errors import OrchestratorError
 from orchestrator.evaluate.cell import CellRun
 from orchestrator.executors import Executor
 from orchestrator.steps.runner import SME2
-from orchestrator.targets.processes import profile_of
 
 Sides = tuple[CellRun, CellRun]
 IsOpen = Callable[[Sides], bool]
@@ -34,7 +33,7 @@ async def run_cells(
             cell.finish()
 
     await asyncio.gather(*map(all_but_timing, cells))
-    await time_all(cells, pairs, executor, _Comparisons().is_open, alone)
+    await time_all(cells, pairs, executor, _is_inconclusive, alone)
     await asyncio.gather(*(cell.score() for cell in cells))
 
 
@@ -50,7 +49,7 @@ async def time_all(
             for cell in group:
                 await asyncio.to_thread(_connect, cell, benches, links, executor)
             with ExitStack() as held:
-                await asyncio.to_thread(_hold, [cell for cell in group if cell.is_going], held, alone, executor)
+                await asyncio.to_thread(_hold, [cell for cell in group if cell.is_active], held, alone, executor)
                 await _sample(group, own_pairs, is_open)
             for cell in group:
                 cell.finish()
@@ -62,34 +61,15 @@ def lacks_sme2(sides: Sides) -> bool:
     return len(on) == 1 and any(run.has_sme2 is False for run in on[0].runs)
 
 
-class _Comparisons:
-    """Keeps each cell's times so far, so that a trace is read once however many rounds there are."""
-
-    def __init__(self) -> None:
-        self._times: dict[CellRun, sequential.Times] = {}
-        self._counted: dict[CellRun, int] = {}
-
-    def is_open(self, sides: Sides) -> bool:
-        if lacks_sme2(sides) or not all(cell.is_going for cell in sides):
-            return False
-        baseline, candidate = map(self._times_of, sides)
-        if not (baseline.samples and candidate.samples):
-            return False
-        return comparison.verdict(sequential.interval(baseline, candidate)) == "inconclusive"
-
-    def _times_of(self, cell: CellRun) -> sequential.Times:
-        times = self._times.setdefault(cell, sequential.Times())
-        for run in cell.runs[self._counted.get(cell, 0) :]:
-            if measured := profile_of(run.samples, cell.setup):
-                times.samples += measured.samples
-                times.process_medians += measured.process_medians
-        self._counted[cell] = len(cell.runs)
-        return times
+def _is_inconclusive(sides: Sides) -> bool:
+    if lacks_sme2(sides) or not all(cell.is_active and cell.times.samples for cell in sides):
+        return False
+    return comparison.verdict(sequential.interval(sides[0].times, sides[1].times)) == "inconclusive"
 
 
 def _groups(cells: Iterable[CellRun], pairs: Sequence[Sides]) -> Iterator[tuple[list[CellRun], list[Sides]]]:
     """The cells that comparisons join, with those comparisons."""
-    groups = {cell: [cell] for cell in cells if cell.is_going}
+    groups = {cell: [cell] for cell in cells if cell.is_active}
     usable = [sides for sides in pairs if all(cell in groups for cell in sides)]
     for baseline, candidate in usable:
         if groups[baseline] is not groups[candidate]:
@@ -128,7 +108,7 @@ def _hold(cells: Sequence[CellRun], held: ExitStack, alone: bool, executor: Exec
 
 
 async def _sample(group: list[CellRun], pairs: list[Sides], is_open: IsOpen) -> None:
-    if not any(cell.is_going for cell in group):
+    if not any(cell.is_active for cell in group):
         return
     with progress.activity(f"run {' and '.join(cell.result.id for cell in group)}"), progress.quietly():
         if not pairs:

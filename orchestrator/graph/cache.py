@@ -90,10 +90,12 @@ def nearest(
     records: Sequence[Record], label: str, declared: Mapping[str, Any], readable: Readable | None
 ) -> Record | None:
     """The record that the user most likely expected to be reused: the newest of that name, else the most alike."""
-    kin = [record for record in records if record.kind == declared["kind"] and not privacy.is_summary(record)]
-    if namesakes := [record for record in kin if record.label == label]:
+    similar = [record for record in records if record.kind == declared["kind"] and not privacy.is_summary(record)]
+    if namesakes := [record for record in similar if record.label == label]:
         return max(namesakes, key=lambda record: record.created)
-    return min(kin, key=lambda record: (len(input_changes(record, declared, readable)), -record.created), default=None)
+    return min(
+        similar, key=lambda record: (len(input_changes(record, declared, readable)), -record.created), default=None
+    )
 
 
 def _flatten(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

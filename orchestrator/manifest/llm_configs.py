@@ -84,7 +84,7 @@ def read(path: Path, model: ModelSpec, at: Callable[[str], Location]) -> LlmConf
 
 def overrides(config: LlmConfig, export: ExportSpec, at: Location) -> dict[str, object]:
     """The export decides what the config leaves open. The two may not disagree, or a cell would be mislabelled."""
-    if export.backend not in ("xnnpack", "portable"):
+    if len(export.backends) > 1 or not any(backend.takes_llm_config for backend in export.known_backends):
         raise InputError(f"export_llm cannot be used with backend '{export.backend}'", "Use xnnpack or portable.", at)
     if others := sorted(export.model_dump(exclude_defaults=True).keys() - _OF_AN_EXPORT):
         raise InputError(f"export_llm takes no `{others[0]}`", "Leave its model out of this export with `models`.", at)
@@ -102,15 +102,15 @@ def overrides(config: LlmConfig, export: ExportSpec, at: Location) -> dict[str, 
         raise disagree(key, export.precision)
     if export.group_size and config.get(key := "quantization.group_size") not in (None, str(export.group_size)):
         raise disagree(key, f"in groups of {export.group_size}")
-    if export.backend == "portable" and config.get(key := "backend.xnnpack.enabled"):
+    if not export.delegates and config.get(key := "backend.xnnpack.enabled"):
         raise disagree(key, "portable")
-    if export.backend == "xnnpack" and str(config.written(key := "backend.xnnpack.enabled")).lower() in _FALSE:
+    if export.delegates and str(config.written(key := "backend.xnnpack.enabled")).lower() in _FALSE:
         raise disagree(key, "for xnnpack")
     if export.precision == "fp16" and config.get(key := "model.dtype_override") == "fp32":
         raise disagree(key, "fp16")
 
     chosen: dict[str, object] = {}
-    if export.backend == "xnnpack" and not config.get("backend.xnnpack.enabled"):
+    if export.delegates and not config.get("backend.xnnpack.enabled"):
         chosen |= {"backend.xnnpack.enabled": True, "backend.xnnpack.extended_ops": True}
     if not precision:
         chosen |= _SETTINGS[export.precision]

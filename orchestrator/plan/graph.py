@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator import digests
 from orchestrator.graph.node import Node
 from orchestrator.manifest.cells import Cell
 from orchestrator.manifest.models import GivenModel
+from orchestrator.manifest.reader import Manifest
 from orchestrator.pins.catalogue import InputFiles
 from orchestrator.plan import layout, notes
 from orchestrator.plan.routes import Routes, require_pinned_compiler
@@ -52,6 +55,43 @@ class CellPlan:
     @property
     def nodes(self) -> list[Node[Any]]:
         return [node for node in (self.export, self.runner, self.run, self.metric) if node]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Which nodes a cell shares with which others, as far as the manifest alone tells: equal names are one node.
+
+    Shards are cut by this, since the nodes themselves depend on the lock and the host, and all machines must agree.
+    A runner that `is_selective` is made for all its cells. One that `may_be_prebuilt` takes seconds on a release.
+    """
+
+    export: Hashable
+    runner: Hashable | None
+    is_selective: bool
+    may_be_prebuilt: bool
+
+
+def outlines(manifest: Manifest, cells: Iterable[Cell]) -> dict[Cell, Outline]:
+    @functools.cache
+    def runner_of(name: str) -> tuple[str, bool, bool]:
+        """The hash of its settings, whether it is firmware, and whether a release's wheel may hold it."""
+        experiment = manifest.spec.experiments[name]
+        settings = layout.runner_settings(experiment)
+        is_firmware = experiment.preset in manifest.presets and bool(
+            manifest.presets.resolve(experiment.preset, {}, manifest.at()).firmware
+        )
+        is_plain = not (experiment.cmake or experiment.pins.compiler or manifest.spec.pins.compiler)
+        may_be_prebuilt = is_plain and experiment.preset.startswith(("linux-", "python"))
+        return digests.of_json([settings, (experiment.selective or is_firmware) and name]), is_firmware, may_be_prebuilt
+
+    found = {}
+    for cell in cells:
+        experiment = manifest.spec.experiments[cell.experiment]
+        settings, is_firmware, may_be_prebuilt = runner_of(cell.experiment)
+        export = (cell.revision, cell.model, cell.export, experiment.pins.torch, experiment.pins.torchao)
+        runner = (cell.revision, settings, is_firmware and export) if experiment.preset else None
+        found[cell] = Outline(export, runner, experiment.selective, may_be_prebuilt)
+    return found
 
 
 class Plan:

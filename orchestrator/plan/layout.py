@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator import digests
 from orchestrator.errors import InputError
 from orchestrator.manifest.cells import Cell
+from orchestrator.manifest.schema import ExperimentSpec
 from orchestrator.manifest.schema.fields import affecting
 from orchestrator.plan.selection import Selection
 from orchestrator.steps import firmware
@@ -40,21 +41,30 @@ def runner(setup: Setup, build: Traits) -> str:
         return f"out_{cell.model}/firmware/{cell.export}_{cell.experiment}/{Path(firmware.ELF).name}"
     experiment = setup.experiment
     name = re.sub(r"[^\w-]", "_", experiment.preset)[:80]
-    settings = experiment.model_dump(
-        include=affecting(experiment, "runner") - {"preset", "cmake"}, exclude_defaults=True
-    )
-    if build.route == "sdk":  # No pin has a say in prebuilt libraries.
-        settings.pop("pins", None)
-    settings |= {
+    # The order is part of the name. A key that is not listed comes last.
+    settings: dict[str, object] = {
+        **dict.fromkeys(("pins", "sources", "program")),
         "selected for": experiment.selective and cell.experiment,
         "ours for": isinstance(build, SourceBuild) and build.needs_ours and cell.experiment,
+        "submodules": None,
         "libraries": isinstance(build, SourceBuild) and not build.runs,
         "mac": build.platform.is_apple and (experiment.target.host or not name.startswith(("mac", "ios"))),
+        **runner_settings(experiment),
     }
+    for key in ("preset", "cmake", "selective"):
+        settings.pop(key, None)
+    if build.route == "sdk":  # No pin has a say in prebuilt libraries.
+        settings.pop("pins")
     added = [[key, value] for key, value in settings.items() if value]
     if name != experiment.preset or experiment.cmake or added:
         name += "-" + digests.of_json([experiment.preset, experiment.cmake, *added])[:8]
     return f"runners/{name}/{Path(PROGRAM).name}"
+
+
+def runner_settings(experiment: ExperimentSpec) -> dict[str, object]:
+    """Those that it sets, of the keys that affect a runner."""
+    changed = experiment.model_dump(include=affecting(experiment, "runner"), exclude_defaults=True)
+    return experiment.model_dump(include=set(changed), exclude_none=True)
 
 
 def check_names(selection: Selection) -> None:

@@ -152,7 +152,7 @@ class Routes:
         if setup.pins.compiler:
             return None
         build = sdk.SdkBuild(release.version, self.commit(setup), self._host, preset, setup.own_code)
-        replaced = ("xnnpack" in setup.replacements and build.facets["EXECUTORCH_BUILD_XNNPACK"]) or (
+        replaced = ("xnnpack" in setup.replacements and build.settings["EXECUTORCH_BUILD_XNNPACK"]) or (
             "kleidiai" in setup.replacements and parts.uses_kleidiai(preset.variables, build.platform)
         )
         return None if replaced else build

@@ -84,7 +84,9 @@ def _check_fit(manifest: Manifest, name: str, platform: Platform, host: str) -> 
     experiment = manifest.spec.experiments[name]
     target = TARGETS[experiment.target.kind]
     if not target.fits(platform, host):
-        others = [other.kind for other in TARGETS.values() if other.fits(platform, host)]
+        others = [other.kind for other in TARGETS.values() if other.has_cells and other.fits(platform, host)] or [
+            "none"
+        ]
         refusal = Unavailable if target.fits(platform, platform.machine) else InputError
         raise refusal(
             f"preset '{experiment.preset}' builds for {platform}, which target '{target.kind}' cannot run here",
@@ -109,7 +111,7 @@ def check_keys(manifest: Manifest, name: str, target: Target, preset: Preset | N
 def check_export(manifest: Manifest, name: str, export: str, target: Target, preset: Preset | None) -> None:
     spec, backends = manifest.spec.exports.get(export), _ON_FIRMWARE if preset and preset.firmware else target.backends
     if backends and (spec.backend not in backends if spec else target.needs == "nothing"):
-        what = f"export '{export}' is for {spec.backend}" if spec else "a given .pte has no TOSA graph"
+        what = f"export '{export}' is for {spec.backend}" if spec else "a given .pte is no export"
         message = f"{what}, and experiment '{name}' takes exports for {' or '.join(backends)}"
         raise InputError(message, NARROW, manifest.at("experiments", name, "target"))
 

@@ -123,7 +123,7 @@ class FirmwareBuild:
     features_off: tuple[str, ...] = ()
 
     @property
-    def facets(self) -> Mapping[str, object]:
+    def settings(self) -> Mapping[str, object]:
         hardware = self.hardware
         own = {
             "board": hardware.board,

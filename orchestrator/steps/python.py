@@ -28,7 +28,7 @@ class PythonBuild:
         return Platform("linux", MACHINES[self.wheel.requirement.architecture])
 
     @property
-    def facets(self) -> Mapping[str, object]:
+    def settings(self) -> Mapping[str, object]:
         return {}
 
     @property

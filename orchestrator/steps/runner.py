@@ -46,7 +46,7 @@ class Traits(Protocol):
         """Those of SME and SME2 that it turns off."""
 
     @property
-    def facets(self) -> Mapping[str, object]:
+    def settings(self) -> Mapping[str, object]:
         """All else in which it can differ from the other side of a comparison."""
 
     @property

@@ -71,7 +71,7 @@ class SdkBuild:
         return features_off(self.preset.variables)
 
     @property
-    def facets(self) -> Mapping[str, bool]:
+    def settings(self) -> Mapping[str, bool]:
         return {name: bool(switch(self.preset.variables.get(name, ""))) for name in _LIBRARIES}
 
     @property
@@ -97,7 +97,7 @@ class SdkBuild:
             command=guest_command("build/sdk.py"),
             request={
                 "machine": self.platform.machine,
-                "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.facets[name])],
+                "libraries": [*_ALWAYS, *(library for name, library in _LIBRARIES.items() if self.settings[name])],
                 "own": self.own.request,
                 "needs": needs.request if needs else None,
                 "hidden_hwcap2": sum(

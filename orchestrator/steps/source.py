@@ -62,7 +62,7 @@ class SourceBuild:
         return features_off(self.options)
 
     @property
-    def facets(self) -> Mapping[str, object]:
+    def settings(self) -> Mapping[str, object]:
         variables = {name: value for name, value in self.preset.variables.items() if name not in (SME, SME2)}
         plain = {name: value if switch(value) is None else switch(value) for name, value in variables.items()}
         return {

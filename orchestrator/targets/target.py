@@ -56,7 +56,7 @@ class Target:
     is_timed = False
     """Its runs wait until all other work is done, and the sides of a comparison take turns."""
     runs_cases = False
-    """It runs the model's own cases and returns their outputs, so that a metric can be computed."""
+    """It returns the outputs of the model's own cases, so that a metric can be computed and `min_score` decide."""
     estimates_footprint = False
     takes_wheel_runtime = False
     """Preset `python` can run on it."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis.operators import by_category
-from orchestrator.results import CellResult, Comparison, Cost, Operator
+
+if TYPE_CHECKING:  # It takes longer to import than a trace takes to read.
+    from orchestrator.results import CellResult, Comparison, Cost, Operator
 
 NOT_LATENCY = (
     "Instruction counts come from an emulator. They are not latency: "

@@ -222,6 +222,7 @@ class TestRefusals:
         error = bisect(project, history.start, "v1.5.1", *ARM, "--metric", "max_error", status=2)["error"]
         assert error["message"] == f"the ends behave alike ({history.start}: 0; v1.5.1: 0)"
 
+    @pytest.mark.long
     def test_a_step_that_is_killed_from_outside_is_no_verdict(self, project, history):
         project.write("killed.py", "import os\ndef build(): os.kill(os.getpid(), 9)\n")
         manifest = (project.folder / "m.yaml").read_text()
@@ -262,6 +263,7 @@ class TestRefusals:
         assert not list(tmp_path.glob("home/store/records/*"))
 
 
+@pytest.mark.long
 def test_a_build_with_a_program_that_escapes_the_watch_holds_for_its_own_commit_alone(project, history):
     git(history.url, "checkout", "-q", "-b", "unwatched", history.start)
     cmake = (history.url / "CMakeLists.txt").read_text()

@@ -144,6 +144,7 @@ def kill_and_resume(project, lot, kinds, cache):
         yield
 
 
+@pytest.mark.long
 def test_a_run_that_is_killed_at_any_moment_blocks_nothing(steady, engine, tmp_path):
     rounds = kill_and_resume(steady, random.Random(0), ["run"], tmp_path / "cache")
     for _ in range(2):

@@ -265,12 +265,13 @@ class TestAResultIsChecked:
         assert not (folder / "operator_stats.csv").exists()
 
     def test_a_runner_that_aborts_fails_with_its_complaint_and_the_meaning_of_its_code(self, cnn):
-        with_changed_guest(cnn, "run/launch.py", "/{folder}/{index}.bin", "/request.json")
+        with_changed_guest(cnn, "run/launch.py", "str(protocol.IN / name)", "str(protocol.IN / 'request.json')")
         reason = cnn.matrix("--only", "*/cnn/fp32/sme2-on/*").failed("cnn")["reason"]
         assert "killed by SIGABRT" in reason and "Could not prepare inputs" in reason and "InvalidArgument" in reason
 
 
 class TestAComparisonIsFair:
+    @pytest.mark.long
     def test_an_off_side_on_which_sme_still_runs_fails_and_gives_no_ratio(self, cnn):
         with_changed_guest(cnn, "build/sdk.py", "{hidden:#x}", "0")
         outcome = cnn.matrix("--only", "*/int8/*")

@@ -28,7 +28,8 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_clean_install_runs_the_starter_in_a_folder_whose_name_has_a_space(new_project, repository, tmp_path, source):
     requirement = f"git+{repository.as_uri()}"
     if source == "wheel":

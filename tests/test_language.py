@@ -66,6 +66,7 @@ def first(tiny, hub):
     return outcome
 
 
+@pytest.mark.long
 def test_each_runner_generates_the_tokens_that_the_weights_imply(first):
     assert len(set(expected())) > COUNT / 2, "or a runner could be right by accident"
     for name in ("native", "on", "off"):
@@ -75,6 +76,7 @@ def test_each_runner_generates_the_tokens_that_the_weights_imply(first):
         assert first.cell(name)["max_error"] < 1e-4
 
 
+@pytest.mark.long
 def test_speed_is_in_tokens_per_second_only_where_it_is_measured(first):
     native, on = (first.passed(name)["generation"] for name in ("native", "on"))
     assert native["tokens_per_second"] == pytest.approx(1000 / native["per_token"], rel=0.1)
@@ -88,6 +90,7 @@ def test_speed_is_in_tokens_per_second_only_where_it_is_measured(first):
         assert native["text"] in report and re.search("tokens.per.second", report)
 
 
+@pytest.mark.long
 def test_weights_are_fetched_once_and_the_token_is_kept_nowhere(first, tiny, hub):
     assert first.downloads == sorted(stand_in.llama_files())
     again = tiny.matrix("--offline", "--locked", "--only", "*/on/*")
@@ -98,6 +101,7 @@ def test_weights_are_fetched_once_and_the_token_is_kept_nowhere(first, tiny, hub
     assert [each for each in small if each.stat().st_size < 1e6 and TOKEN.encode() in each.read_bytes()] == []
 
 
+@pytest.mark.long
 def test_prompts_share_an_export_and_one_too_long_fails_before_any_run(first):
     assert first.passed("other")["generation"]["tokens"] == expected("a dog")
     assert "at token 129 of the prompt's 5 and 124 new ones: llama.py" in first.failed("long")["reason"]
@@ -105,6 +109,7 @@ def test_prompts_share_an_export_and_one_too_long_fails_before_any_run(first):
     assert kinds == ["export", *["reference"] * 3, *["run"] * 4]
 
 
+@pytest.mark.long
 def test_the_tokenizer_travels_with_the_pte(first, tiny):
     shutil.copytree(Path(first.cell("native")["pte"]["path"]).parent, tiny.folder / "shipped")
     shutil.copy(tiny.folder / "m.lock", tiny.folder / "given.lock")
@@ -114,6 +119,7 @@ def test_the_tokenizer_travels_with_the_pte(first, tiny):
     assert (cell["max_error"], cell["generation"]["eager_tokens"]) == (None, None)
 
 
+@pytest.mark.long
 def test_weights_that_are_not_those_locked_are_refused(first, tiny, hub, tmp_path):
     hub.publish("acme/other", stand_in.llama_files() | {"model.safetensors": b"other weights"})
     hub.spoilt.add("model.safetensors")
@@ -126,6 +132,7 @@ def test_weights_that_are_not_those_locked_are_refused(first, tiny, hub, tmp_pat
     assert cell["status"] == "error" and "model.safetensors: a copy was refused" in cell["reason"]
 
 
+@pytest.mark.long
 def test_a_pt2_with_keyword_arguments_is_a_model(first):
     assert first.passed("mlp")["max_error"] < 1e-5
 

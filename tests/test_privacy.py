@@ -186,6 +186,7 @@ def without_images(monkeypatch, clinic):
     return manifest
 
 
+@pytest.mark.long
 def test_a_full_bundle_leaves_out_hidden_files_and_keys_unless_they_are_named(without_images, tmp_path):
     made = workflows.create_bundle(without_images, tmp_path / "full")
     assert made.files == ("data/patient-0.npz", "data/patient-1.npz", "net.py", "small.lock", "small.yaml")

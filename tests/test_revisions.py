@@ -199,6 +199,7 @@ class TestLocking:
         project.lock = lambda *flags, status=0: project.json("lock", "m.yaml", *flags, status=status)
         return project
 
+    @pytest.mark.long
     def test_a_branch_moves_only_on_update_and_a_base_stays_with_its_head(self, locking, own):
         locking.write("m.yaml", manifest(own, "main, pr/7"))
         assert locking.lock()["commits"] == {"main": own.second, "pr/7": own.request}

@@ -232,6 +232,7 @@ def android(source_project, upstream, revisions):
 
 
 class TestAndroid:
+    @pytest.mark.long
     def test_build_hands_over_the_runner_its_image_and_the_install_tree(self, android, engine):
         on, stock = android.json("build", "m.yaml", "--only", "*/on/*", "--only", "*/stock/*")["runners"]
         assert Path(on["path"]).read_bytes()[18] == 0xB7 and on["toolchain"]["ndk"] == "28.0.1"

@@ -118,6 +118,7 @@ def test_both_services_have_the_same_nightly(project):
     assert re.sub(r".*GITHUB_STEP_SUMMARY.*\n", "", github) == gitlab
 
 
+@pytest.mark.long
 def test_the_nightlys_own_commands_go_from_a_failed_gate_to_the_commit_at_fault(repository):
     init(repository.folder, "github", repository.folder / "m.yaml")
     (*_, nightly), variables = scripts(repository, "github")

@@ -115,7 +115,7 @@ class TestAFault:
         assert resumed.found["tested"][2]["commit"] == history.start
 
     def test_started_again_it_repeats_no_step_not_even_a_failed_one(self, resumed):
-        finished = set(re.findall(r"^(?:done|ended) +(export|runner|run) (\S+)", resumed.said, re.MULTILINE))
+        finished = set(re.findall(r"^(?:done|failed) +(export|runner|run) (\S+)", resumed.said, re.MULTILINE))
         assert len(finished) >= 6 and "untestable" in verdicts(resumed.found).values()
         assert finished.isdisjoint(executed(resumed.found, "export", "runner", "run"))
         assert re.search(r"\d+ candidates, about \d steps? left", resumed.said)

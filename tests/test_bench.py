@@ -133,6 +133,7 @@ def test_samples_do_not_stay_on_a_device(link, device, real):
     assert sample.sha256 in during and sample.sha256 not in after and public[2].sha256 in after
 
 
+@pytest.mark.long
 def test_a_link_cut_in_mid_run_is_retried(bench, device, scripted, tmp_path):
     staged = scripted(
         bench, "[ -e ../../again ] || { touch ../../again; sleep 7002; }; echo second; echo t >trace.etdp"

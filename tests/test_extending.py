@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support import REPO
 
 MANIFEST = """\
@@ -103,6 +105,7 @@ def test_a_new_target_and_a_new_backend_go_through_plan_matrix_and_verify(sme2, 
     assert cached(project) == {outcome.cell("old")["id"]}
 
 
+@pytest.mark.long
 def test_a_new_target_with_wrong_outputs_or_none_fails_though_no_metric_can_judge_it(sme2, new_project):
     project = new_project("careless")
     package = extend(project)

@@ -203,6 +203,7 @@ def test_four_runs_beside_a_collector_do_each_step_once_and_lose_nothing(steady)
 
 
 @pytest.mark.parametrize("full", ["out", "home/store"])
+@pytest.mark.long
 def test_a_full_disk_is_reported_as_that(steady, full):
     """The disk is a small tmpfs, which only this run sees."""
     write_manifest(steady)

@@ -80,6 +80,7 @@ def built(cell):
     return Path(cell["runner"]["path"]).with_name("build.log").read_text()
 
 
+@pytest.mark.long
 class TestTheZephyrPagesCase:
     @pytest.fixture(scope="class")
     @classmethod

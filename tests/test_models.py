@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import MODELS, NATIVE
 
+pytestmark = pytest.mark.long
+
 MANIFEST = f"""\
 revisions: [v1.5.1]
 models:

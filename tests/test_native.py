@@ -37,6 +37,7 @@ def executed(builds):
     return [step["kind"] for step in builds["steps"] if not step["cached"]]
 
 
+@pytest.mark.long
 def test_a_mac_build_is_native_says_so_and_has_xcode_and_the_sdk_in_its_key(mac):
     first = mac.json("build", "m.yaml", "--package", "xcframework")
     (runner,), (package,) = first["runners"], first["packages"]

@@ -7,13 +7,15 @@ import pytest
 
 from tests.support import NATIVE, REPO
 
+PINS = "pins: {compiler: gcc-12}"  # It needs no further image.
+
 
 @pytest.fixture
 def project(source_project, upstream):
     made = source_project("own runner")
     toy = runpy.run_path(REPO / "tests/upstream/executorch/exir/_serialize/toy.py")["pte"]
     made.write("m.pte", toy("format-two;3", operators=["aten::add.out", "mine::scale.out"]))
-    made.head = f"source: {upstream.url}\nrevisions: main\nmodels: {{m: m.pte}}\nexperiments:\n"
+    made.head = f"source: {upstream.url}\nrevisions: main\n{PINS}\nmodels: {{m: m.pte}}\nexperiments:\n"
     return made
 
 

@@ -36,7 +36,7 @@ def build(source_project, upstream):
     """Gives the runner of START with some files changed. Each differs from START in WORK, unless it says otherwise."""
     project = source_project("rebuilds")
     project.write("m.pte", runpy.run_path(FILES / "executorch/exir/_serialize/toy.py")["pte"]("format-two;3"))
-    experiment = f"preset: {NATIVE}, target: container, runs: 1"
+    experiment = f"preset: {NATIVE}, target: container, runs: 1, pins: {{compiler: gcc-12}}"  # No further image.
     project.write("m.yaml", f"source: {upstream.url}\nmodels: {{m: m.pte}}\nexperiments: {{x: {{{experiment}}}}}\n")
     start = upstream.branch("words", upstream.second, START)
 

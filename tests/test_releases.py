@@ -34,7 +34,7 @@ def outcome(project):
     ("revision", "commit"),
     [
         pytest.param("v1.4.1", "e4d02f41f7909e8ed5bf4a14ffc520d733453d9f", marks=pytest.mark.long),
-        ("v1.5.1", V151),
+        pytest.param("v1.5.1", V151, marks=pytest.mark.long),
         pytest.param("v1.6.0", V160, marks=pytest.mark.long),
     ],
 )

@@ -99,8 +99,8 @@ class TestOneManifestOfManyRevisions:
         again = revisions.matrix("--locked", "--offline", env=elsewhere | {"GIT_CONFIG_VALUE_0": str(upstream.origins)})
         assert (again.status, again.executed) == (0, [])
 
-    def test_the_nightly_that_cannot_be_had_is_replaced_loudly(self, revisions):
-        said = "torchao 0.18.0 stands in for 0.18.0.dev20260729"
+    def test_the_nightly_that_is_not_available_is_replaced_loudly(self, revisions):
+        said = "torchao 0.18.0 is used in place of 0.18.0.dev20260729"
         assert said in (revisions.folder / "m.lock").read_text()
         assert any(said in note for note in revisions.by_revision["main"]["notes"])
 
@@ -148,6 +148,7 @@ def presets(source_project, upstream, revisions):
         f"""\
         source: {upstream.url}
         revisions: main
+        pins: {{compiler: gcc-12}}  # It needs no further image.
         presets: p.json
         models:
           triple: executorch:examples/models/triple.py:build

@@ -130,6 +130,9 @@ class TestOneManifestOfManyRevisions:
         assert runner["sha256"] != revisions.by_revision["main"]["runner"]["sha256"]
 
 
+HERE = "target: container, pins: {compiler: gcc-12}"  # That compiler needs no further image.
+
+
 @pytest.fixture(scope="module")
 def presets(source_project, upstream, revisions):
     project = source_project("presets")
@@ -148,19 +151,18 @@ def presets(source_project, upstream, revisions):
         f"""\
         source: {upstream.url}
         revisions: main
-        pins: {{compiler: gcc-12}}  # It needs no further image.
         presets: p.json
         models:
           triple: executorch:examples/models/triple.py:build
         exports: {{fp32: {{backend: xnnpack}}}}
         experiments:
-          mine: {{preset: mine, target: container, runs: 2, cmake: {{EXECUTORCH_BUILD_CORTEX_M: on}}}}
-          small: {{preset: linux-small, target: container, runs: 1}}
+          mine: {{preset: mine, {HERE}, runs: 2, cmake: {{EXECUTORCH_BUILD_CORTEX_M: on}}}}
+          small: {{preset: linux-small, {HERE}, runs: 1}}
           pinned: {{preset: linux-arm64-sme2-off, target: qemu, pins: {{xnnpack: main, kleidiai: ./kleidi}}}}
           kernels: {{preset: linux-arm64, target: qemu, mode: xnntrace, cmake: {{CMAKE_C_FLAGS: -DXNN_LOG_LEVEL=5}}}}
-          typo: {{preset: linux-small, target: container, cmake: {{EXECUTORCH_BUILD_XNPACK: on}}}}
-          lost: {{preset: linux-small, target: container, cmake: {{XNNPACK_ENABLE_ARM_SME2: on}}}}
-          bare: {{preset: linux-small, target: container, cmake: {{EXECUTORCH_BUILD_XNNPACK: off}}}}
+          typo: {{preset: linux-small, {HERE}, cmake: {{EXECUTORCH_BUILD_XNPACK: on}}}}
+          lost: {{preset: linux-small, {HERE}, cmake: {{XNNPACK_ENABLE_ARM_SME2: on}}}}
+          bare: {{preset: linux-small, {HERE}, cmake: {{EXECUTORCH_BUILD_XNNPACK: off}}}}
         """,
     )
     return project.matrix("--jobs", "2", env={"WHO": '$(me); "you"'})

@@ -27,9 +27,9 @@ benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check ve
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python -m benchmarks.bisecting
-	$(BIN)/python -m benchmarks.rebuilding
 	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.warm_cache
+	$(BIN)/python -m benchmarks.rebuilding
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check .

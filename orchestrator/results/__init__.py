@@ -8,7 +8,10 @@ from typing import Any, Literal, Self
 
 from orchestrator.costs import Cost as Cost
 from orchestrator.costs import CostKind as CostKind
+from orchestrator.costs import Hint as Hint
+from orchestrator.costs import Module as Module
 from orchestrator.costs import Operator as Operator
+from orchestrator.costs import Origin as Origin
 from orchestrator.costs import Unit as Unit
 from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share
 from orchestrator.results.gate import Gate, Shard
@@ -180,6 +183,8 @@ class CellResult(CellName):
     check: Strength = "none"
     weaknesses: tuple[str, ...] = ()
     raised_tolerance: float | None = None
+    modules: tuple[Module, ...] = ()
+    hints: tuple[Hint, ...] = ()
 
     def with_notes(self, *notes: str) -> Self:
         return dataclasses.replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))

@@ -224,6 +224,11 @@ class StepResult:
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
+    """`project_commit` is the commit of the repository that holds the manifest, or None outside one.
+
+    `project_dirty` says that the run had changes which that commit lacks.
+    """
+
     cells: tuple[CellResult, ...]
     comparisons: tuple[Comparison, ...]
     steps: tuple[StepResult, ...]
@@ -231,6 +236,8 @@ class Results:
     manifest: str | None = None
     gate: Gate | None = None
     shard: Shard | None = None
+    project_commit: str | None = None
+    project_dirty: bool = False
 
     @property
     def exit_status(self) -> int:

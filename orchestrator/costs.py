@@ -45,7 +45,8 @@ class Operator:
     `module`, `source` and `op` are as in `Origin`, and None where they are not known. `attribution` says what they are:
 
     - `exact`: the one operator that the row comes from.
-    - `fused`: the main one of several. `origins` has all of them, the main one first.
+    - `fused`: the main one of several. `origins` has all of them, the main one first. A whole call of a
+      backend that shows no rows of its own has no main one, so its fields are as for `uncertain`.
     - `added`: the operator that needed this row, which is a transpose or a conversion that the model did not write.
     - `uncertain`: the row is one of `origins`. A field has a value only if it is the same for all of them.
 

@@ -90,6 +90,8 @@ def test_shards_merge_into_the_old_results_and_pass_with_them_as_the_baseline(ol
     merged = old.json("merge", "shards/1", "shards/2", "--baseline", "results", "--out", old.home / "merged")
     assert merged["comparisons"] == old.results["comparisons"] and len(merged["comparisons"]) == 2
     for cell, first in zip(merged["cells"], old.results["cells"], strict=True):
+        rows = zip(cell["operators"], first["operators"], strict=True)
+        cell["operators"] = [{key: row[key] for key in old_row} for row, old_row in rows]
         assert without_places({key: cell[key] for key in first}) == without_places(first)
     assert merged["gate"]["passed"]
     assert {check["cell"] for check in merged["gate"]["checks"]} == {cell["id"] for cell in old.results["cells"]}

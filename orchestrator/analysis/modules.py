@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.analysis import operators
 from orchestrator.costs import Module, Operator
+from orchestrator.formats.etrecord import TOP as TOP
 
-TOP = "(model)"  # The code of the model's own `forward`, outside every module that it calls.
 OVERHEAD = "(overhead)"
 UNKNOWN = "(unknown)"
 

@@ -92,7 +92,10 @@ class Process:
 
 @dataclass(frozen=True)
 class Profile:
-    """`operators` add up to `median`. `process` is the index of the one that held the median inference."""
+    """`operators` add up to `median`. `process` is the index of the one that held the median inference.
+
+    `instructions` has the number of each row's instruction in the program, and None for a remainder.
+    """
 
     median: float
     samples: tuple[float, ...]
@@ -102,6 +105,7 @@ class Profile:
     evidence: Evidence | None
     first: float
     load: float | None = None
+    instructions: tuple[int | None, ...] = ()
 
     def cost(self, unit: Unit, kind: CostKind, cached: bool) -> Cost:
         return Cost(
@@ -174,6 +178,7 @@ def profile(processes: Sequence[Process], warmup: int, unit: Unit) -> Profile:
         evidence=readings.during(low.whole) if readings else None,
         first=cost(statistics.median(firsts or [low.whole.ticks])),
         load=cost(statistics.median(loads)) if loads else None,
+        instructions=tuple(row.call.instruction if row.call else None for row in rows),
     )
 
 

@@ -17,6 +17,7 @@ from orchestrator.evaluate import output_folders, result_files
 from orchestrator.formats import legend
 from orchestrator.places import PathLike
 from orchestrator.results import Analysis, AnalyzedCell, Comparison, LeftOut
+from orchestrator.traces.sources import Given
 
 _OFF = re.compile(r"(?<![a-z])off(?![a-z])", re.IGNORECASE)
 _ON = {"OFF": "ON", "Off": "On"}
@@ -35,11 +36,17 @@ class _Run:
 
 
 def analyze(
-    path: PathLike, candidate: PathLike | None = None, *, etrecord: PathLike | None = None, out: PathLike | None = None
+    path: PathLike,
+    candidate: PathLike | None = None,
+    *,
+    etrecord: PathLike | None = None,
+    pte: PathLike | None = None,
+    out: PathLike | None = None,
 ) -> Analysis:
     """Takes one ETDump or a folder of runs, or a baseline and a candidate. It writes only if given `out`."""
     found, left_over = traces.find(_absolute(path)) if candidate is None else ([_side(path), _side(candidate)], [])
-    runs, left_out = _runs(found, None if etrecord is None else _absolute(etrecord))
+    given = Given(*(None if file is None else _absolute(file) for file in (etrecord, pte)))
+    runs, left_out = _runs(found, given)
     left_out += [LeftOut(trace=str(trace), reason=_LEFT_OVER) for trace in left_over]
     if left_out and (candidate is not None or not runs):
         raise InputError(
@@ -79,14 +86,14 @@ def _side(path: PathLike) -> Path:
     return first
 
 
-def _runs(paths: Sequence[Path], etrecord: Path | None) -> tuple[list[_Run], list[LeftOut]]:
+def _runs(paths: Sequence[Path], given: Given) -> tuple[list[_Run], list[LeftOut]]:
     records = traces.RecordedCells()
     runs = []
     left_out = []
     for trace, place in zip(paths, _places(paths), strict=True):
         recorded = records.of(trace)
         name = place.as_posix() if place.name else traces.run_path(trace).name
-        cell = traces.reread(trace, name, recorded.cell if recorded else None, etrecord)
+        cell = traces.reread(trace, name, recorded.cell if recorded else None, given)
         if isinstance(cell, LeftOut):
             left_out.append(cell)
         else:

@@ -108,5 +108,5 @@ async def _run(project: Project, pairs: Sequence[tuple[Setup, Setup]], evaluator
 def _without_times(result: CellResult) -> CellResult:
     """Other work went on beside its run."""
     if result.cost and result.cost.kind == "measured":
-        return dataclasses.replace(result, cost=None, operators=())
+        return dataclasses.replace(result, cost=None, operators=(), modules=(), hints=())
     return result

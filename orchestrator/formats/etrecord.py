@@ -9,25 +9,58 @@ import json
 import re
 import zipfile
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.formats.flatbuffer import Damaged
-from orchestrator.results import SourceOperator
+from orchestrator.results import Origin, SourceOperator
+
+TOP = "(model)"  # The module of the code in the model's own `forward`.
 
 _GRAPH = "edge_dialect_exported_program"
+_AFTER_PASSES = "edge_after_transform"
 _LARGEST_MEMBER = 1 << 30
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_LIBRARY = re.compile(r"/torch(ao)?/|^<")
-_MODULE = re.compile(r",([^,;]*),[^,;]*$")  # The last of `key,path,class;key,path,class`.
+_FRAME = re.compile(r'^ *File "([^"]+)", line (\d+)', re.MULTILINE)
+_LIBRARY = re.compile(r"(?!/model/).*/torch(ao)?/|<|/in/guest/")
+_ROOT = re.compile(r"^/model/|^.*/(site|dist)-packages/")
+_REFUSAL = re.compile(r"^Not delegated: (.*)", re.MULTILINE)  # See guest/export/places.py.
+_DIALECT = re.compile(r"^(executorch\.exir\.dialects\.\w+|torch)\.ops\.")
+_OPERATOR = re.compile(r"(\w+)\.(\w+)\.\w+")
+_ANCESTOR = re.compile(r'"target": "([^"]*)"')
+_QUANTIZING = re.compile(r"(quantized_decomposed|torchao|quant)::((de)?quantize|choose_qparams)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """An operator of the graph that was lowered, such as `aten::addmm`. Its `origin` is what the model wrote.
+
+    Nodes that came of one operator share its `handle`. `follows` is the handle of the node whose result is this one's
+    first input, and no other's. `refusal` is the partitioner's reason for leaving it.
+    """
+
+    kind: str
+    handle: int
+    origin: Origin
+    follows: int | None
+    refusal: str | None
 
 
 @dataclass(frozen=True)
 class Instruction:
+    """`nodes` are all that have one of its `handles`, without those that only quantize."""
+
     backend: str | None
     sources: tuple[SourceOperator, ...]
+    handles: frozenset[int]
+    nodes: tuple[Node, ...]
+
+
+def quantizes(kind: str) -> bool:
+    """Whether the operator only converts to or from a quantized type."""
+    return bool(_QUANTIZING.match(kind))
 
 
 def parse(path: Path) -> dict[str, dict[int, Instruction]]:
@@ -36,7 +69,7 @@ def parse(path: Path) -> dict[str, dict[int, Instruction]]:
         with zipfile.ZipFile(path) as archive:
             delegates = _member(archive, "delegate_map")
             return {
-                method: _instructions(handles, delegates.get(method, {}), _sources(archive, method))
+                method: _instructions(handles, delegates.get(method, {}), _nodes(archive, method))
                 for method, handles in _member(archive, "debug_handle_map").items()
             }
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -56,37 +89,86 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def _instructions(
-    handles: dict[str, Any], delegates: dict[str, Any], sources: dict[int, list[SourceOperator]]
+    handles: dict[str, Any], delegates: dict[str, Any], graph: list[dict[str, Any]]
 ) -> dict[int, Instruction]:
-    return {
-        int(number): Instruction(
+    sources = defaultdict(list)
+    nodes = defaultdict(list)
+    for entry, follows in zip(graph, _predecessors(graph), strict=True):
+        if (handle := _handle(entry)) is None or entry["target"].endswith("getitem"):
+            continue
+        facts = entry["metadata"]
+        trace = facts.get("stack_trace") or ""
+        lines = [f"{file}:{line}" for file, line in _FRAME.findall(trace) if not _LIBRARY.match(file)]
+        line = lines[-1] if lines else None
+        module = _module(facts.get("nn_module_stack") or "")
+        name = _DIALECT.sub("", entry["target"])
+        sources[handle].append(SourceOperator(name=name, module=None if module == TOP else module, line=line))
+        kind = _kind(entry)
+        if not quantizes(kind):
+            origin = Origin(op=_written(facts) or kind, module=module, source=line and _ROOT.sub("", line))
+            refusal = refused[1] if (refused := _REFUSAL.search(trace)) else None
+            nodes[handle].append(Node(kind=kind, handle=handle, origin=origin, follows=follows, refusal=refusal))
+    found = {}
+    for number, own in handles.items():
+        distinct = dict.fromkeys(own if isinstance(own, list) else [own])
+        found[int(number)] = Instruction(
             str(delegates[number]["name"]) if number in delegates else None,
-            tuple(
-                source
-                for handle in dict.fromkeys(own if isinstance(own, list) else [own])
-                for source in sources.get(handle, ())
-            ),
+            tuple(source for handle in distinct for source in sources.get(handle, ())),
+            frozenset(distinct),
+            tuple(node for handle in distinct for node in nodes.get(handle, ())),
         )
-        for number, own in handles.items()
-    }
-
-
-def _sources(archive: zipfile.ZipFile, method: str) -> dict[int, list[SourceOperator]]:
-    """By debug handle. Older releases keep one graph, under the bare name."""
-    name = f"{_GRAPH}/{method}"
-    graph = _member(archive, name if name in archive.namelist() else _GRAPH)["graph_module"]["graph"]
-    found = defaultdict(list)
-    for node in graph["nodes"]:
-        facts = node["metadata"]
-        if "debug_handle" in facts and not node["target"].endswith("getitem"):
-            module = _MODULE.search(facts.get("nn_module_stack") or "")
-            frames = _FRAME.findall(facts.get("stack_trace") or "")
-            own = [f"{file}:{line}" for file, line in frames if not _LIBRARY.search(file)]
-            found[int(facts["debug_handle"])].append(
-                SourceOperator(
-                    name=re.sub(r"^(executorch\.exir\.dialects\.\w+|torch)\.ops\.", "", node["target"]),
-                    module=(module[1] or None) if module else None,
-                    line=own[-1] if own else None,
-                )
-            )
     return found
+
+
+def _nodes(archive: zipfile.ZipFile, method: str) -> list[dict[str, Any]]:
+    """Of the graph as the partitioner got it. Older releases keep one graph, under the bare name."""
+    names = (f"{_AFTER_PASSES}/{method}", f"{_GRAPH}/{method}")
+    name = next((name for name in names if name in archive.namelist()), _GRAPH)
+    return list(_member(archive, name)["graph_module"]["graph"]["nodes"])
+
+
+def _handle(entry: dict[str, Any]) -> int | None:
+    handle = entry["metadata"].get("debug_handle")
+    return int(handle) if str(handle).isdecimal() else None
+
+
+def _kind(entry: dict[str, Any]) -> str:
+    name = _DIALECT.sub("", entry["target"])
+    return _OPERATOR.sub(r"\1::\2", name, count=1)
+
+
+def _written(facts: dict[str, str]) -> str | None:
+    """The operator that the node was first traced as. `from_node` is nested JSON, with the oldest ancestor last."""
+    history = facts.get("from_node") or ""
+    oldest = _ANCESTOR.match(history, max(history.rfind('"target": '), 0))
+    operator = oldest and _OPERATOR.fullmatch(oldest[1])
+    return f"{operator[1]}::{operator[2]}" if operator else None
+
+
+def _module(stack: str) -> str | None:
+    """From the last of `key,path,class;key,path,class`. A slice of a list puts commas into both key and path."""
+    names, _, kind = stack.rpartition(";")[2].rpartition(",")
+    if not names or kind.startswith("torch.export."):  # Export's own wrapper holds what had no module.
+        return None
+    parts = names.split(",")
+    return ",".join(parts[len(parts) // 2 :]).partition("@")[0] or TOP
+
+
+def _predecessors(graph: list[dict[str, Any]]) -> Iterator[int | None]:
+    """Each node's `follows`. It looks through the nodes that only pick or quantize a result."""
+    inputs = [list(_tensor_names([argument["arg"] for argument in entry["inputs"]])) for entry in graph]
+    uses = Counter(name for names in inputs for name in set(names))
+    makers: dict[str, int | None] = {}
+    for entry, names in zip(graph, inputs, strict=True):
+        follows = makers.get(names[0]) if names and uses[names[0]] == 1 else None
+        yield follows
+        for name in _tensor_names(entry["outputs"]):
+            if not entry["target"].endswith("getitem"):
+                makers[name] = follows if quantizes(_kind(entry)) else _handle(entry)
+
+
+def _tensor_names(arguments: list[dict[str, Any]]) -> Iterator[str]:
+    for argument in arguments:
+        if tensor := argument.get("as_tensor"):
+            yield tensor["name"]
+        yield from (tensor["name"] for tensor in argument.get("as_tensors") or ())

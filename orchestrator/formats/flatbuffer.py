@@ -67,6 +67,10 @@ class Table:
     def data(self, slot: int) -> bytes:
         return self._buffer.take(*self._vector(slot))
 
+    def start(self, slot: int) -> int:
+        """Where a vector's items begin in the file."""
+        return self._vector(slot, most=len(self._buffer.data))[0]
+
     def numbers(self, slot: int, code: str) -> tuple[Any, ...]:
         start, count = self._vector(slot)
         data = self._buffer.take(start, count * struct.calcsize("<" + code))
@@ -86,10 +90,10 @@ class Table:
         at = self._field(slot)
         return None if at is None else at + self._buffer.number("I", at)
 
-    def _vector(self, slot: int) -> tuple[int, int]:
+    def _vector(self, slot: int, most: int = _MOST_ITEMS) -> tuple[int, int]:
         at = self._target(slot)
         if at is None:
             return 0, 0
-        if (count := self._buffer.number("I", at)) > _MOST_ITEMS:
+        if (count := self._buffer.number("I", at)) > most:
             raise Damaged(f"it claims a list of {count:,} items")
         return at + 4, count

@@ -15,7 +15,7 @@ from orchestrator.formats import etdump
 from orchestrator.formats.flatbuffer import Bytes, Damaged
 
 if TYPE_CHECKING:
-    from orchestrator.formats import etrecord, pte
+    from orchestrator.formats import etrecord, instructions, pte
     from orchestrator.results.exports import Arena
 
 T = TypeVar("T")
@@ -76,6 +76,12 @@ def read_arenas(path: Path) -> tuple[Arena, ...]:
     from orchestrator.formats import pte
 
     return _read(path, "pte", pte.parse_arenas)
+
+
+def read_instructions(path: Path) -> tuple[instructions.Method, ...]:
+    from orchestrator.formats import instructions
+
+    return _read(path, "pte", instructions.parse)
 
 
 def read_bundle(path: Path) -> pte.BundledProgram:

@@ -41,6 +41,7 @@ class Legend:
     cell: str | None = None
     threads: int = 0
     program: str | None = None
+    program_sha256: str | None = None
     no_cost: str | None = None
     warmup: int = 0
     processes: tuple[SavedProcess, ...] = ()

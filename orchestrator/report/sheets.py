@@ -14,12 +14,13 @@ from orchestrator.analysis.operators import by_category
 from orchestrator.report.text import printable
 
 if TYPE_CHECKING:
-    from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Results
+    from orchestrator.results import AnalyzedCell, CellResult, Comparison, Cost, Operator, Origin, Results
 
 _NAMES = ("id", "revision", "commit", "model", "export", "experiment", "threads", "mode", "target", "status")
 _COST = ("unit", "kind", "cached", "median", "p90", "load", "first")
 _FACTS = ("peak_memory", "max_error", "delegated_share", "sme_instructions")
 _GENERATION = ("first_token", "per_token", "tokens_per_second", "agreeing", "text")
+_ORIGIN = ("module", "source", "op", "macs", "bytes", "attribution")
 _MATRIX = (
     *(*_NAMES, *_COST, "samples", "processes", *_FACTS, "baseline", "baseline_cached", "ratio", "ratio_low"),
     *("ratio_high", "verdict", "kernels", "device", "device_sme2", "torch", "pte_sha256", "preset", "route", "sealed"),
@@ -56,6 +57,8 @@ def operator_stats(operators: Sequence[Operator], cost: Cost) -> str:
             "share",
             "sme_instructions",
             "kernels",
+            *_ORIGIN,
+            "origins",
         ],
         (
             [
@@ -66,6 +69,8 @@ def operator_stats(operators: Sequence[Operator], cost: Cost) -> str:
                 *_share(operator.cost, cost),
                 operator.sme_instructions,
                 " ".join(operator.kernels),
+                *(getattr(operator, name) for name in _ORIGIN),
+                "; ".join(map(_origin, operator.origins)),
             ]
             for index, operator in enumerate(operators)
         ),
@@ -98,6 +103,10 @@ def source_operators(cell: AnalyzedCell) -> str:
             for source in call.sources
         ),
     )
+
+
+def _origin(origin: Origin) -> str:
+    return " ".join(filter(None, (origin.op, origin.module, origin.source)))
 
 
 def _share(part: float, whole: Cost) -> list[object]:

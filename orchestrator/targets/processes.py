@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.analysis import profile
+from orchestrator.analysis import breakdown, profile
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Profile
 from orchestrator.errors import Failure, InputError
-from orchestrator.formats import legend, logs
+from orchestrator.formats import identify, legend, logs
 from orchestrator.graph.node import Node
 from orchestrator.manifest.reader import Manifest
 from orchestrator.pins import requirements
@@ -19,6 +20,10 @@ from orchestrator.steps.export import Exported
 from orchestrator.steps.run import ContainerRunNode, DeviceRunNode, Run, Sample
 from orchestrator.steps.runner import RunnerNode, Traits, has_sme2
 from orchestrator.targets.target import Observations, Setup, Target
+
+# Several cells run one export. The store names a file by its content, so these are never stale.
+_read_instructions = functools.lru_cache(maxsize=8)(identify.read_instructions)
+_read_etrecord = functools.lru_cache(maxsize=8)(identify.read_etrecord)
 
 
 class ProcessTarget(Target):
@@ -62,7 +67,7 @@ class ProcessTarget(Target):
         result = dataclasses.replace(result, peak_memory=max(sample.peak_memory or 0 for sample in samples) or None)
         if not measured:
             return result.with_notes("This runner gives no times, so there is no cost.")
-        return dataclasses.replace(
+        result = dataclasses.replace(
             result.with_notes(
                 *_about_the_cost(ran.setup, build, measured), *_about_the_device(result, ran.setup, build)
             ),
@@ -73,6 +78,7 @@ class ProcessTarget(Target):
             kernels=evidence.kernels if evidence else (),
             operators=measured.operators,
         )
+        return _broken_down(result, measured, ran) if measured.operators else result
 
     def save_traces(self, result: CellResult, ran: Observations) -> CellResult:
         """The process with the median inference gets the plain name. A runner that does not trace leaves nothing."""
@@ -94,6 +100,7 @@ class ProcessTarget(Target):
             cell=result.id,
             threads=result.threads,
             program=Path(result.pte.path).name if result.pte else None,
+            program_sha256=result.pte.sha256 if result.pte else None,
             no_cost=legend.why_no_cost(result),
             warmup=ran.setup.settings.warmup,
             processes=tuple(saved),
@@ -145,6 +152,19 @@ def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
     if all(len(sample.logged) == warmup + sample.runs for sample in samples):
         return profile.of_log([sample.logged for sample in samples], warmup, unit)
     return None
+
+
+def _broken_down(result: CellResult, measured: Profile, ran: Observations) -> CellResult:
+    """A cell stands without its rows' sources, so a fault here is only a note."""
+    model = ran.model
+    try:
+        methods = _read_instructions(ran.blobs.path(model.pte.sha256))
+        records = _read_etrecord(ran.blobs.path(model.etrecord.sha256)) if model.etrecord else None
+        return breakdown.broken_down(result, measured.instructions, [breakdown.main(methods)], records)
+    except InputError as error:
+        return result.with_notes(f"Its rows have no module or line: {error.cause}.")
+    except breakdown.Mismatch as mismatch:
+        return result.with_notes(f"Its rows have no module or line: {mismatch}.")
 
 
 def _samples(ran: Observations) -> list[Sample]:

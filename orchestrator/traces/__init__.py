@@ -8,25 +8,22 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.analysis import operators
-from orchestrator.analysis.operators import Row, family, rows
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Process, Profile, Readings, profile
 from orchestrator.ci import results_file
 from orchestrator.errors import Failure, InputError, Location
 from orchestrator.evaluate import result_files
 from orchestrator.formats import identify, legend
-from orchestrator.formats.etdump import Block, Trace
-from orchestrator.formats.etrecord import Instruction
+from orchestrator.formats.etdump import Trace
 from orchestrator.formats.legend import Legend
-from orchestrator.results import AnalyzedCell, Call, CellResult, LeftOut, Operator, Results, SourceOperator
+from orchestrator.results import AnalyzedCell, CellResult, LeftOut, Results
+from orchestrator.traces import sources
+from orchestrator.traces.sources import CELL_DEPTH, Given, model_folder
 
 _SUFFIXES = (".etdump", ".etdp")
-_CELL_DEPTH = 5  # REVISION/out_MODEL/runs/TARGET/RUN
 
 _ASSUMED = Legend(unit="ms", kind="measured", ticks_per_unit=TICKS_PER_UNIT["ms"])
 _ASSUMED_NOTE = (
@@ -79,23 +76,6 @@ def run_path(trace: Path) -> Path:
     return trace.parent if trace.stem == "etdump" else trace.with_suffix("")
 
 
-def model_folder(trace: Path) -> Path | None:
-    return next((folder for folder in trace.parents[:_CELL_DEPTH] if folder.name.startswith("out_")), None)
-
-
-def etrecords(trace: Path, program: str | None) -> list[Path]:
-    """The ETRecords that may be this trace's. With exactly one there is no doubt."""
-    model = model_folder(trace)
-    folders = [trace.parent, *([model / "artifacts"] if model else [])]
-    found = {path: path.stem.removesuffix(".pte") for folder in folders for path in sorted(folder.glob("*.etrecord"))}
-    if program:
-        return [path for path, stem in found.items() if stem == Path(program).stem][:1]
-    # The kit's traces start with the program's name, and our folders with the export's.
-    names = [trace.stem, *([f"{model.name.removeprefix('out_')}_{trace.parent.name}"] if model else [])]
-    named = [path for path, stem in found.items() if any(f"{name}_".startswith(f"{stem}_") for name in names)]
-    return [max(named, key=lambda path: len(found[path]))] if named else list(found)
-
-
 class RecordedCells:
     """The results.json of each output folder, read once. A folder may have moved since it was written."""
 
@@ -103,15 +83,15 @@ class RecordedCells:
         self._folders: dict[Path, dict[Path, RecordedCell] | None] = {}
 
     def of(self, trace: Path) -> RecordedCell | None:
-        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH:
+        if trace.name != legend.TRACE or len(trace.parents) <= CELL_DEPTH:
             return None
-        return (self._cells(trace.parents[_CELL_DEPTH]) or {}).get(trace.parent)
+        return (self._cells(trace.parents[CELL_DEPTH]) or {}).get(trace.parent)
 
     def is_left_over(self, trace: Path, asked: Path) -> bool:
         """Whether it is a cell's that the results of its output folder, or of the folder asked about, do not list."""
-        if trace.name != legend.TRACE or len(trace.parents) <= _CELL_DEPTH or not model_folder(trace):
+        if trace.name != legend.TRACE or len(trace.parents) <= CELL_DEPTH or not model_folder(trace):
             return False
-        known = (self._cells(folder) for folder in (trace.parents[_CELL_DEPTH], asked))
+        known = (self._cells(folder) for folder in (trace.parents[CELL_DEPTH], asked))
         return any(cells is not None and trace.parent not in cells for cells in known)
 
     def _cells(self, folder: Path) -> dict[Path, RecordedCell] | None:
@@ -133,44 +113,7 @@ def _recorded(folder: Path) -> dict[Path, RecordedCell] | None:
     }
 
 
-def _calls(
-    operators: Sequence[Operator], inferences: Iterable[Block], methods: Iterable[Mapping[int, Instruction]]
-) -> tuple[Call, ...] | None:
-    """None if no method of the ETRecord fits. A trace does not name its method, so the first that fits is taken."""
-    names = [operator.name for operator in operators]
-    taken_apart = next(inference for inference in map(rows, inferences) if [row.name for row in inference] == names)
-    indices: dict[int, list[int]] = defaultdict(list)
-    for index, row in enumerate(taken_apart):
-        if row.call:
-            indices[row.call.instruction].append(index)
-    for method in methods:
-        if all(_fits(taken_apart[own[0]], method.get(number)) for number, own in indices.items()):
-            return tuple(
-                Call(
-                    instruction=number,
-                    backend=method[number].backend,
-                    operators=tuple(own),
-                    sources=_own(taken_apart[own[0]], method[number].sources),
-                )
-                for number, own in indices.items()
-                if number in method
-            )
-    return None
-
-
-def _own(row: Row, sources: tuple[SourceOperator, ...]) -> tuple[SourceOperator, ...]:
-    """Operators that came of one share its debug handle. Among them, a kernel's own has its name."""
-    if row.delegated:
-        return sources
-    return tuple(source for source in sources if family(row.name) in map(family, source.name.split("."))) or sources
-
-
-def _fits(row: Row, instruction: Instruction | None) -> bool:
-    """Lowering adds kernels of its own, which have no entry. A delegate always has one."""
-    return row.delegated == bool(instruction and instruction.backend)
-
-
-def reread(path: Path, name: str, recorded: CellResult | None, etrecord: Path | None) -> AnalyzedCell | LeftOut:
+def reread(path: Path, name: str, recorded: CellResult | None, given: Given) -> AnalyzedCell | LeftOut:
     """`name` serves if the run recorded none. `recorded` is the cell in the results.json around the trace."""
     trace = identify.read_etdump(path)
     stated = _legend(path, trace)
@@ -187,13 +130,12 @@ def reread(path: Path, name: str, recorded: CellResult | None, etrecord: Path | 
 
     notes = [] if stated else [_ASSUMED_NOTE]
     if about.processes and all((path.parent / process.trace).is_file() for process in about.processes):
-        processes, measured = _as_saved(path, trace, about)
+        measured = _as_saved(path, trace, about)
     else:
-        processes, measured = _alone(path, trace, about, recorded, notes)
+        measured = _alone(path, trace, about, recorded, notes)
     cell = _cell(path, name, about, measured, recorded)
     cell = dataclasses.replace(cell, unit_assumed=stated is None, notes=(*cell.notes, *notes))
-    program = about.program or (cell.pte.path if cell.pte else None)
-    return _with_sources(cell, processes[measured.process].trace, etrecord, etrecords(path, program))
+    return sources.named(cell, measured.instructions, about, given)
 
 
 def _legend(path: Path, trace: Trace) -> Legend | None:
@@ -206,13 +148,13 @@ def _legend(path: Path, trace: Trace) -> Legend | None:
     return None
 
 
-def _as_saved(path: Path, trace: Trace, about: Legend) -> tuple[list[Process], Profile]:
+def _as_saved(path: Path, trace: Trace, about: Legend) -> Profile:
     processes = []
     try:
         for process in about.processes:
             own = trace if process.trace == path.name else identify.read_etdump(path.parent / process.trace)
             processes.append(Process(own, process.runs, Readings(process.readings, own) if process.readings else None))
-        return processes, profile(processes, about.warmup, about.unit)
+        return profile(processes, about.warmup, about.unit)
     except (Failure, ValueError, LookupError) as error:
         raise InputError(
             f"these traces are not the ones that their etdump.json describes: {error}",
@@ -221,9 +163,7 @@ def _as_saved(path: Path, trace: Trace, about: Legend) -> tuple[list[Process], P
         ) from error
 
 
-def _alone(
-    path: Path, trace: Trace, about: Legend, recorded: CellResult | None, notes: list[str]
-) -> tuple[list[Process], Profile]:
+def _alone(path: Path, trace: Trace, about: Legend, recorded: CellResult | None, notes: list[str]) -> Profile:
     count = sum(1 for event in map(operators.whole, trace.inferences) if event and event.ticks)
     if not count:
         raise InputError(
@@ -246,7 +186,7 @@ def _alone(
     if processes > 1:
         notes.append(f"Only one of the run's {processes} processes is here, so the figures may differ from the run's.")
     process = Process(trace, min(max(runs, 1), count))
-    return [process], profile([process], count - process.runs, about.unit)
+    return profile([process], count - process.runs, about.unit)
 
 
 def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: CellResult | None) -> AnalyzedCell:
@@ -255,6 +195,8 @@ def _cell(path: Path, name: str, about: Legend, measured: Profile, recorded: Cel
         recorded or _named(path, name, about),
         cost=measured.cost(about.unit, about.kind, cached=False),
         operators=measured.operators,
+        modules=(),
+        hints=(),
         delegated_share=measured.delegated_share,
         sme_instructions=evidence.sme_instructions if evidence else None,
         sme2_instructions=evidence.sme2_instructions if evidence else None,
@@ -303,28 +245,3 @@ def _named(path: Path, name: str, about: Legend) -> CellResult:
         threads=threads,
         status="passed",
     )
-
-
-def _with_sources(cell: AnalyzedCell, trace: Trace, given: Path | None, nearby: Sequence[Path]) -> AnalyzedCell:
-    """A fault in an ETRecord that was asked for is refused. In one that was merely found, it is a note."""
-
-    def without(why: str) -> AnalyzedCell:
-        return dataclasses.replace(cell, notes=(*cell.notes, f"Source operators are not named: {why}"))
-
-    if not given and len(nearby) != 1:
-        names = ", ".join(file.name for file in nearby)
-        return without(f"it could be any of {names}. Choose one with --etrecord.") if nearby else cell
-    path = given or nearby[0]
-    try:
-        calls = _calls(cell.operators, trace.inferences, identify.read_etrecord(path).values())
-        if calls is None:
-            raise InputError(
-                f"this ETRecord is of another program than {cell.trace}",
-                "Give the one that was saved with the traced .pte.",
-                Location(path),
-            )
-    except InputError as error:
-        if given:
-            raise
-        return without(f"{error.message}.")
-    return dataclasses.replace(cell, etrecord=str(path), calls=calls)

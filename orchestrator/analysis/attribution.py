@@ -1,0 +1,272 @@
+"""From each row of a trace to the module, the line and the operator that the model wrote.
+
+The trace names a row's instruction. The `.pte` has that instruction's tensors and, for XNNPACK, its nodes with their
+debug handles. The ETRecord leads from a handle to the source. What these do not settle stays empty.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from orchestrator.analysis import alignment
+from orchestrator.analysis.alignment import Match
+from orchestrator.analysis.operators import category, family
+from orchestrator.costs import Attribution, Operator, Origin
+from orchestrator.formats import etrecord
+from orchestrator.formats.instructions import Instruction, Method
+from orchestrator.formats.operation import Operation, Tensor
+
+T = TypeVar("T")
+Record = Mapping[int, etrecord.Instruction]
+
+_MOST_CANDIDATES = 8  # A longer "one of these" tells nothing.
+_UNNAMED_KERNEL = "OPERATOR_CALL"
+_MOVES = ("transpose", "static_reshape", "copy", "convert")
+_PRODUCTS = {"aten::linear", "aten::addmm", "aten::mm", "aten::bmm"}
+_NORMS = {"aten::_native_batch_norm_legit_no_training", "aten::native_batch_norm"}
+_ACTIVATIONS = {"aten::relu", "aten::hardtanh"}
+_TAKES_A_NORM = {"aten::convolution", "aten::linear"}
+# What a node can have been made from. Lowering makes some of these anew, and then they have no handle.
+_MADE_FROM = {
+    "convolution": {"aten::convolution", *_NORMS},
+    "deconvolution": {"aten::convolution"},
+    "fully_connected": _PRODUCTS,
+    "batch_matrix_multiply": {"aten::bmm"},
+    "concatenate": {"aten::cat"},
+}
+# These read no more of a tensor than they write.
+_PICKS = ("embedding", "index", "gather", "slice", "select")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`operation` is what the row ran, if that is certain. `refusal` is the partitioner's reason for leaving it.
+
+    It `reads_an_input` of the model, with at most conversions between. It `is_unmatched` if it fits no XNNPACK node.
+    """
+
+    operator: Operator
+    operation: Operation | None = None
+    refusal: str | None = None
+    reads_an_input: bool = False
+    is_unmatched: bool = False
+
+
+def ran(method: Method, operators: Sequence[Operator], numbers: Sequence[int | None]) -> bool:
+    """Whether these rows, of the instructions with these numbers, can be a trace of the method."""
+    for operator, number in zip(operators, numbers, strict=True):
+        if number is None:
+            continue
+        instruction = method.instructions.get(number)
+        if not instruction or instruction.is_delegate != operator.delegated:
+            return False
+        kernel = instruction.call.kind.rpartition("::")[2]
+        if not (operator.delegated or operator.name == _UNNAMED_KERNEL or family(kernel) in operator.name.lower()):
+            return False
+    return True
+
+
+def describes(record: Record, method: Method) -> bool:
+    """Whether the ETRecord can have been saved with this method. A late pass may have replaced a few kernels."""
+    agreeing = []
+    for number, instruction in method.instructions.items():
+        recorded = record.get(number)
+        if instruction.is_delegate != bool(recorded and recorded.backend):
+            return False
+        if not recorded:
+            continue
+        kinds = {(node.handle, node.kind) for node in recorded.nodes}
+        for node in instruction.nodes:
+            if node.handle is not None and node.handle not in recorded.handles:
+                return False
+            if node.handle is not None and node.macs:
+                agreeing.append(any((node.handle, kind) in kinds for kind in _MADE_FROM[node.kind]))
+        if recorded.nodes and instruction.call.kind.startswith("aten::"):
+            agreeing.append(bool(_same_kernel(instruction.call, recorded.nodes)))
+    return sum(agreeing) >= 0.9 * len(agreeing)
+
+
+def attribute(
+    method: Method, record: Record, operators: Sequence[Operator], numbers: Sequence[int | None]
+) -> list[Row]:
+    """The method `ran` these rows, and the record `describes` it. With an empty record, rows get only their work."""
+    origins = _Origins(method, record)
+    rows: list[Row] = []
+    for number, grouped in itertools.groupby(zip(operators, numbers, strict=True), lambda pair: pair[1]):
+        own = [operator for operator, _ in grouped]
+        if number is None:
+            rows += map(Row, own)
+        elif matches := _matches(method.instructions[number], own):
+            rows += [origins.row(operator, match) for operator, match in zip(own, matches, strict=True)]
+        else:
+            rows += [Row(operator, is_unmatched=bool(method.instructions[number].nodes)) for operator in own]
+    return rows
+
+
+def _matches(instruction: Instruction, operators: Sequence[Operator]) -> list[Match] | None:
+    if not instruction.is_delegate or operators[0].name == "DELEGATE_CALL":
+        return [Match((instruction.call,))] * len(operators)
+    return alignment.align(instruction.nodes, [operator.name for operator in operators])
+
+
+def _same_kernel(call: Operation, nodes: Iterable[etrecord.Node]) -> list[etrecord.Node]:
+    return [node for node in nodes if node.kind.rstrip("_") == call.kind.rstrip("_")]
+
+
+def _distinct(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _shared(values: Iterable[T]) -> T | None:
+    """The value that all have."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _bytes(operation: Operation) -> int:
+    written = sum(tensor.size for tensor in operation.outputs)
+    name = operation.kind.rpartition("::")[2]
+    if name == "et_view":
+        return 0
+    if name.startswith(_PICKS):
+        picked = sum(tensor.elements for tensor in operation.outputs)
+        return written + sum(min(tensor.size, picked * tensor.bits // 8) for tensor in set(operation.inputs))
+    return written + sum(tensor.size for tensor in set(operation.inputs))
+
+
+class _Origins:
+    """What the model wrote for each operation of a method."""
+
+    def __init__(self, method: Method, record: Record) -> None:
+        self._is_dynamic = method.is_dynamic
+        self._one_of: dict[Operation, tuple[Origin, ...]] = defaultdict(tuple)
+        self._holds: dict[Operation, tuple[Origin, ...]] = defaultdict(tuple)
+        self._added: set[Operation] = set()
+        self._wholes: set[Operation] = set()
+        self._refusals: dict[Operation, str | None] = {}
+        self._users: dict[Tensor, list[Operation]] = defaultdict(list)
+        self._makers: dict[Tensor, list[Operation]] = defaultdict(list)
+        for number, instruction in method.instructions.items():
+            nodes = record[number].nodes if number in record else ()
+            if instruction.is_delegate:
+                self._wholes.add(instruction.call)
+                self._holds[instruction.call] = _distinct(node.origin for node in nodes)
+                self._read_graph(instruction.nodes, nodes)
+            else:
+                self._read_kernel(instruction.call, nodes)
+            for operation in instruction.operations:
+                for tensor in operation.inputs:
+                    self._users[tensor].append(operation)
+                for tensor in operation.outputs:
+                    self._makers[tensor].append(operation)
+
+    def row(self, operator: Operator, match: Match) -> Row:
+        operation = _shared(match.nodes)
+        if not (self._is_dynamic or match.packs or operation in self._wholes):
+            macs = _shared(node.macs for node in match.nodes)
+            operator = dataclasses.replace(operator, macs=macs, bytes=_shared(map(_bytes, match.nodes)))
+        attribution, named, origins = self._origins(match)
+        if named:
+            operator = dataclasses.replace(
+                operator,
+                module=_shared(origin.module for origin in named),
+                source=_shared(origin.source for origin in named),
+                op=_shared(origin.op for origin in named),
+                attribution=attribution,
+                origins=origins if attribution == "fused" or len(origins) <= _MOST_CANDIDATES else (),
+            )
+        if not operation or match.packs:
+            return Row(operator)
+        reads_an_input = next(self._beyond(operation, self._before), None) is None
+        return Row(operator, operation, self._refusals.get(operation), reads_an_input)
+
+    def _origins(self, match: Match) -> tuple[Attribution, tuple[Origin, ...], tuple[Origin, ...]]:
+        """How the row is attributed, the origins on which its fields must agree, and those that it lists."""
+        first = match.nodes[0]
+        if first in self._wholes:
+            held = self._holds[first]
+            return ("fused", held, held) if len(held) > 1 else ("exact", held, ())
+        written = [node for node in (*match.nodes, *match.merged) if node not in self._added]
+        mains = written[:1] if match.merged and written else match.nodes
+        choices = [self._needed_by(node) if node in self._added else self._one_of[node] for node in mains]
+        candidates = _distinct(itertools.chain(*choices)) if all(choices) else ()
+        if len(candidates) > 1:
+            return "uncertain", candidates, candidates
+        if match.packs or not written:
+            return "added", candidates, ()
+        inside = [self._certain(node) for node in written] if len(match.nodes) == 1 else []
+        held = _distinct(itertools.chain(candidates, *inside))
+        return ("fused", candidates, held) if len(held) > 1 else ("exact", candidates, ())
+
+    def _certain(self, operation: Operation) -> tuple[Origin, ...]:
+        own = self._one_of[operation]
+        return (*own, *self._holds[operation]) if len(own) == 1 else ()
+
+    def _needed_by(self, added: Operation) -> tuple[Origin, ...]:
+        """The first operator that uses its result. If that only leaves the model, the one that computed it."""
+        found = next(itertools.chain(self._beyond(added, self._after), self._beyond(added, self._before)), None)
+        return (self._one_of[found] or self._holds[found]) if found else ()
+
+    def _after(self, operation: Operation) -> list[Operation]:
+        return [user for tensor in operation.outputs for user in self._users[tensor]]
+
+    def _before(self, operation: Operation) -> list[Operation]:
+        return [maker for tensor in operation.inputs for maker in self._makers[tensor]]
+
+    def _beyond(self, start: Operation, neighbours: Callable[[Operation], list[Operation]]) -> Iterator[Operation]:
+        """The nearest operations in one direction that the model wrote."""
+        queue = [start]
+        for operation in queue:
+            for neighbour in neighbours(operation):
+                if neighbour not in self._added:
+                    yield neighbour
+                elif neighbour not in queue:
+                    queue.append(neighbour)
+
+    def _read_kernel(self, call: Operation, nodes: Sequence[etrecord.Node]) -> None:
+        if etrecord.quantizes(call.kind) or (not nodes and category(call.kind.rpartition("::")[2]) == "Data Movement"):
+            self._added.add(call)
+            return
+        # A pass that puts another library's kernel in the place of a node passes its handle on.
+        own = _same_kernel(call, nodes) or (() if call.kind.startswith("aten::") else nodes)
+        self._one_of[call] = _distinct(node.origin for node in own)
+        self._refusals[call] = _shared(node.refusal for node in own if node.refusal)
+
+    def _read_graph(self, operations: Sequence[Operation], nodes: Sequence[etrecord.Node]) -> None:
+        by_handle: dict[int | None, list[etrecord.Node]] = defaultdict(list)
+        for node in nodes:
+            by_handle[node.handle].append(node)
+        owners: dict[int | None, Operation] = {}
+        unnamed: dict[str, list[Operation]] = defaultdict(list)
+        for operation in operations:
+            is_quantizing = not all(tensor.is_float for tensor in (*operation.inputs, *operation.outputs))
+            if (operation.kind == "convert" and is_quantizing) or (operation.kind in _MOVES and not operation.handle):
+                self._added.add(operation)
+            elif operation.handle is None:
+                unnamed[operation.kind].append(operation)
+            else:
+                self._one_of[operation] = _distinct(node.origin for node in by_handle[operation.handle])
+                owners[operation.handle] = operation
+
+        def is_fused(node: etrecord.Node) -> bool:
+            before = {other.kind for other in by_handle[node.follows]}
+            return node.kind in _ACTIVATIONS or (node.kind in _NORMS and bool(before & _TAKES_A_NORM))
+
+        for kind, alike in unnamed.items():
+            taken = {operation.handle for operation in operations if operation.kind == kind}
+            left = [node for node in nodes if node.kind in _MADE_FROM.get(kind, ()) and node.handle not in taken]
+            left = [node for node in left if not is_fused(node)]
+            for position, operation in enumerate(alike):  # Each was put in the place of the node that it replaces.
+                own = left[position : position + 1] if len(left) == len(alike) else left
+                self._one_of[operation] = _distinct(node.origin for node in own)
+                if len(own) == 1:
+                    owners[own[0].handle] = operation
+        for node in nodes:
+            if node.handle not in owners and is_fused(node) and (host := owners.get(node.follows)):
+                self._holds[host] += (node.origin,)
+                owners[node.handle] = host

@@ -88,7 +88,8 @@ def test_a_lock_is_written_again_only_when_it_changes_and_then_loses_nothing(old
 def test_shards_merge_into_the_old_results_and_pass_with_them_as_the_baseline(old):
     before = fingerprint(old.folder)
     merged = old.json("merge", "shards/1", "shards/2", "--baseline", "results", "--out", old.home / "merged")
-    assert merged["comparisons"] == old.results["comparisons"] and len(merged["comparisons"]) == 2
+    assert merged["comparisons"] == [pair | {"modules": []} for pair in old.results["comparisons"]]
+    assert len(merged["comparisons"]) == 2
     for cell, first in zip(merged["cells"], old.results["cells"], strict=True):
         rows = zip(cell["operators"], first["operators"], strict=True)
         cell["operators"] = [{key: row[key] for key in old_row} for row, old_row in rows]

@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from orchestrator.evaluate import result_files
-from tests import sample_results
+from orchestrator.report import margins
+from tests import sample_modules, sample_results
 from tests.sample_results import FORMULA, NEON, SCRIPT, SME2
 
 # Chromium calls home unless told not to.
@@ -31,24 +32,37 @@ def report(tmp_path_factory):
     return (out / "report.html").rename(tmp_path_factory.mktemp("sent") / "report.html").as_uri()
 
 
+@pytest.fixture(scope="module")
+def attributed(tmp_path_factory):
+    """A report with modules: where it was written, sent on alone, and made with its source."""
+    out = tmp_path_factory.mktemp("ünï code #1")
+    results = sample_modules.attributed(out)
+    found = {}
+    for name in ("with source", "sent"):
+        result_files.save_results(results, with_source=name == "with source")
+        found[name] = shutil.copy(out / "report.html", tmp_path_factory.mktemp("sent") / "report.html").as_uri()
+    return found | {"in place": (out / "report.html").as_uri(), "script": (out / margins.SCRIPT).as_uri()}
+
+
 @pytest.fixture
 def visit(browser, report):
-    """Every visit must ask for the page alone, and raise no error."""
-    pages, requests, complaints = [], [], []
+    """Every visit must ask for the page alone, or for what it `may_load`, and raise no error."""
+    pages, requests, complaints, allowed = [], [], [], set()
 
-    def opened(**options):
+    def opened(address=report, may_load=(), **options):
+        allowed.update([address, *may_load])
         pages.append(page := browser.new_page(offline=True, **options))
         page.set_default_timeout(20_000)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)
-        page.goto(report)
+        page.goto(address)
         return page
 
     yield opened
     for page in pages:
         page.close()
-    assert (set(requests), complaints) == ({report}, [])
+    assert (set(requests), complaints) == (allowed, [])
 
 
 def unfolded(page):
@@ -64,13 +78,13 @@ def test_names_reasons_and_logs_stay_text(visit):
     page = unfolded(visit())
     assert page.evaluate("window.ran") is None
     assert (page.locator("script").count(), page.locator("img, pre *").count()) == (1, 0)
-    assert SCRIPT in page.inner_text("#matrix") and FORMULA in page.inner_text("#study-1 .operators")
+    assert SCRIPT in page.inner_text("#matrix") and FORMULA in page.inner_text("#operators-1 .operators")
     assert "<script>window.ran=1</script> \\x1b[2J" in page.inner_text("#failures")
     assert page.inner_text("#failures pre").endswith("</pre><b>the last line")
 
 
 def test_operators_sort_by_number_and_by_name_with_blanks_last(visit):
-    table = visit().locator("#study-0 .operators")
+    table = unfolded(visit()).locator("#operators-0 .operators")
     assert column(table, 5) == ["200.000", "91.000", "9.000"]
     table.get_by_role("button", name="off").click()
     assert column(table, 4) == ["1,200.000", "100.000", "-"]
@@ -100,7 +114,7 @@ def test_every_cell_is_shown_with_what_kind_of_figure_it_has(visit):
 
 
 def test_charts_are_drawn_to_scale(visit):
-    page = visit()
+    page = unfolded(visit())
 
     def boxes(selector):
         return [each.bounding_box() for each in page.locator(selector).all()]
@@ -110,8 +124,8 @@ def test_charts_are_drawn_to_scale(visit):
     assert worse < one < band["x"] < better < band["x"] + band["width"]
     before, after = boxes("#study-0 .stack [data-category=Convolution]")
     assert before["width"] / after["width"] == pytest.approx(6, rel=0.01)
-    slow, fast = boxes("#study-0 .histogram .median")
-    assert fast["x"] < slow["x"] and len(boxes("#study-0 .process")) == 10
+    slow, fast = boxes("#operators-0 .histogram .median")
+    assert fast["x"] < slow["x"] and len(boxes("#operators-0 .process")) == 10
 
 
 def test_kernel_traces_show_which_side_chose_each_kernel(visit):
@@ -130,14 +144,15 @@ def test_a_cells_tile_leads_to_what_its_number_came_from(visit):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_text_is_legible_in_light_and_dark(visit, scheme):
+@pytest.mark.parametrize("with_modules", [False, True])
+def test_text_is_legible_in_light_and_dark(visit, report, attributed, with_modules, scheme):
     def luminance(colour):
         channels = [int(each) / 255 for each in re.findall(r"\d+", colour)[:3]]
         linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
         return sum(weight * each for weight, each in zip((0.2126, 0.7152, 0.0722), linear, strict=True))
 
     pairs = (
-        unfolded(visit(color_scheme=scheme))
+        unfolded(visit(attributed["with source"] if with_modules else report, color_scheme=scheme))
         .locator("body, body *")
         .evaluate_all(
             """all => all.filter(each => each.innerText?.trim()).map(each => {
@@ -157,3 +172,64 @@ def test_a_narrow_screen_never_scrolls_sideways(visit):
     page = unfolded(visit(viewport={"width": 320, "height": 640}))
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert min(each.bounding_box()["width"] for each in page.locator(".plot, .stack, .histogram").all()) > 200
+
+
+def boxes(page, label):
+    """On each side."""
+    return page.locator(".icicle:visible .box", has_text=re.compile(rf"^{re.escape(label)} "))
+
+
+def widths(page, label):
+    """As parts of the whole chart."""
+    whole = page.locator(".icicle:visible").bounding_box()["width"]
+    return [round(box.bounding_box()["width"] / whole, 2) for box in boxes(page, label).all() if box.is_visible()]
+
+
+def test_the_answer_comes_first_and_the_operators_last(visit, attributed):
+    page = visit(attributed["sent"])
+    sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
+    assert (sections[:3], sections[-1]) == (["answer", "matrix", "costs"], "operators")
+    page.get_by_role("link", name="Every operator").click()
+    rows = " ".join(page.inner_text("#operators-0 .operators").split())
+    for said in ("added for conv2d", "one of add, mul", "one of these: head.add at net.py:13; head.mul", "16,384"):
+        assert said in rows
+
+
+def test_both_sides_of_the_icicle_are_to_scale_and_zoom_together(visit, attributed):
+    page = visit(attributed["sent"])
+    assert widths(page, "fc1") == [0.82, 0.53]
+    boxes(page, "blocks.* (4 layers)").first.click()
+    assert (widths(page, "fc1"), widths(page, "(overhead)")) == ([0.84, 0.57], [])
+    assert page.inner_text(".icicle:visible output").startswith("blocks.*: 7,600 → 2,800 emulated instructions, 2.71x")
+    boxes(page, "on").click()
+    assert widths(page, "fc1") == [0.82, 0.53]
+    page.get_by_label("Fold repeated layers").uncheck()
+    assert widths(page, "fc1") == [0.21] * 4 + [0.13] * 4
+
+
+def test_the_icicle_is_usable_by_keyboard(visit, attributed):
+    page = visit(attributed["sent"])
+    page.get_by_label("Fold repeated layers").focus()
+    for key in ("Tab", "Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    assert page.locator(":focus").inner_text() == "fc2 27%" and widths(page, "fc2") == [1, 1]
+    page.keyboard.press("Escape")
+    assert widths(page, "fc2") == [0.11, 0.29]
+    page.keyboard.press("Tab")
+    assert page.locator(".icicle :focus").count() == 0
+
+
+@pytest.mark.parametrize("copy", ["in place", "with source", "sent"])
+def test_the_source_shows_beside_its_cost_unless_the_page_was_sent_on(visit, attributed, copy):
+    page = visit(attributed[copy], may_load=[attributed["script"]] * (copy == "in place"))
+    line = " ".join(page.locator(".listing .costly").nth(1).inner_text().split())
+    text = "" if copy == "sent" else f"secret_sauce = self.fc1(x).relu() # </script>{SCRIPT}"
+    assert line == f"6,400 1,600 53% 12 {text}linear"
+    assert page.locator(".listing .context:visible").count() == (0 if copy == "sent" else 3)
+    assert page.evaluate("window.ran") is None and page.locator("img").count() == 0
+
+
+def test_modules_and_source_fit_a_phone(visit, attributed):
+    page = unfolded(visit(attributed["with source"], viewport={"width": 320, "height": 640}))
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    assert widths(page, "fc1") == [0.82, 0.53]

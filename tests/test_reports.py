@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from orchestrator.analysis import tradeoffs
 from orchestrator.evaluate import result_files
-from orchestrator.report import junit, listings, markdown, page, sheets, summary
+from orchestrator.report import junit, listings, margins, markdown, page, sheets, summary
 from orchestrator.report.text import printable
 from orchestrator.results import Artifact, Results
 from orchestrator.results.bisection import Compatibility, Pairing
@@ -45,7 +45,7 @@ def test_the_result_files_are_all_that_is_written_beside_the_cells(results):
     assert {each.name for each in os.scandir(results.directory) if each.is_file()} == {
         *result_files.RESULT_FILES,
         "run.log",
-    }
+    } - {margins.SCRIPT}
 
 
 def test_csv_has_a_row_for_each_cell_with_its_labels_and_its_ratio(results):
@@ -163,7 +163,7 @@ def every_report(tmp_path, cells, comparisons=()):
     cells = tuple(dataclasses.replace(cell, directory=str(tmp_path)) for cell in cells)
     results = Results(cells=tradeoffs.marked(cells), comparisons=comparisons, steps=(), directory=str(tmp_path))
     result_files.save_results(results)
-    texts = {path.name: path.read_text() for path in tmp_path.iterdir() if path.name != "results.json"}
+    texts = {path.name: path.read_text() for path in tmp_path.iterdir() if path.suffix != ".json"}
     return texts | {"terminal": "\n".join(line for line, _ in summary.lines(results))}
 
 

@@ -69,7 +69,7 @@ def test_the_output_folder_has_the_kits_layout_and_tables_that_add_up(sme2):
         assert folder.parent == model / "runs/qemu"
         assert {path.name for path in folder.iterdir()} == {
             *("etdump.etdp", "etdump.json", "executor_runner.log"),
-            *("operator_stats.csv", "category_stats.csv", "comparison_report.txt"),
+            *("operator_stats.csv", "category_stats.csv", "comparison_report.txt", "perfetto.json"),
         }
         program = Path(cell["pte"]["path"])
         assert (program.parent, digests.of_file(program)) == (model / "artifacts", cell["pte"]["sha256"])

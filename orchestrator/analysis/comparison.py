@@ -8,9 +8,10 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
-from orchestrator.analysis import sequential
+from orchestrator.analysis import movement, sequential
 from orchestrator.analysis.operators import family
 from orchestrator.results import CellResult, Comparison, Cost, Operator, OperatorPair, Verdict
+from orchestrator.results.movement import Movement
 
 SAME = (0.98, 1.02)
 _STUDENT_T_99 = {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604}  # By degrees of freedom, two-sided.
@@ -68,7 +69,15 @@ def compare(
         differences=differences,
         notes=tuple(notes),
         operators=tuple(match(baseline.operators, candidate.operators)),
+        modules=moved(baseline, candidate, verdict(bounds)),
     )
+
+
+def moved(baseline: CellResult, candidate: CellResult, found: Verdict) -> tuple[Movement, ...]:
+    """Costs that vary from run to run name no module unless their totals were `found` to differ."""
+    if movement.varies(baseline, candidate) and found not in ("better", "worse"):
+        return ()
+    return movement.moved(baseline, candidate)
 
 
 def verdict(interval: tuple[float, float] | None) -> Verdict:

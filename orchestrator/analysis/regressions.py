@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from orchestrator.analysis import comparison
+from orchestrator.analysis import comparison, movement
 from orchestrator.analysis.metrics import METRICS, Figure
 from orchestrator.results import CellResult
 from orchestrator.results.gate import Check, Gated, Scope, Standing, Thresholds
@@ -242,8 +242,9 @@ def _figures(before: CellResult, after: CellResult, thresholds: Thresholds) -> I
         verdict = _movement(old.value, new.value, threshold, floor)
         if verdict != "held" and (reason := _noise(metric, new, before, after)):
             verdict = "held"
+        moved = movement.moved(before, after) if metric == "cost" and verdict != "held" else ()
         yield dataclasses.replace(
-            check, verdict=verdict, before=old.value, after=new.value, unit=new.unit, reason=reason
+            check, verdict=verdict, before=old.value, after=new.value, unit=new.unit, reason=reason, modules=moved
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import progress
+from orchestrator.analysis import movement
 from orchestrator.analysis.tables import with_unit
 from orchestrator.bisection import questions, search
 from orchestrator.bisection.checkpoint import Checkpoint
@@ -22,6 +23,7 @@ from orchestrator.report.bisection import short_revision
 from orchestrator.report.text import counted
 from orchestrator.results import Change
 from orchestrator.results.bisection import Bisection, Crossing, Likeness, Role, Side, Tested
+from orchestrator.results.movement import Movement
 
 # Of the whole inference. A timed operator always moves a little.
 _NOTICEABLE = {"measured": 0.05, "other": 0.001}
@@ -101,6 +103,14 @@ def operator_changes(before: Reading, after: Reading, timed_in_turns: bool) -> t
     return (*in_file, *(_costs(before, after) if is_fair and before.costs and after.costs else ()))
 
 
+def module_changes(before: Reading, after: Reading, timed_in_turns: bool) -> tuple[Movement, ...]:
+    """Timings that were not taken for comparison are left out."""
+    if after.is_timed and not timed_in_turns:
+        return ()
+    old, new = ({name: movement.OwnCost(*own) for name, own in side.modules.items()} for side in (before, after))
+    return movement.between(old, new, is_noisy=after.is_timed)
+
+
 def _program(reading: Reading) -> dict[str, str]:
     delegates = {name: with_unit(count, "delegates") for name, count in reading.delegates.items()}
     return dict.fromkeys(reading.kernels or (), "a kernel") | delegates
@@ -137,9 +147,11 @@ def conclude(
     blame, crossings = _side(bisector, subject, before, after)
     changes = Changes()
     operators: tuple[Change, ...] = ()
+    modules: tuple[Movement, ...] = ()
     if before:
         changes = history.changes(before, after, list(bisector.prober.records.values()))
         operators = operator_changes(bisector.readings[before], bisector.readings[after], question.is_cost)
+        modules = module_changes(bisector.readings[before], bisector.readings[after], question.is_cost)
     boundary = [after, before or history.bad] if found.reverse else [before or history.good, after]
     pair = [history.as_typed(member) for member in boundary]
     commands = []
@@ -164,6 +176,8 @@ def conclude(
         pins=changes.pins,
         submodules=changes.submodules,
         operators=operators,
+        modules=modules,
+        cost_unit=bisector.readings[after].cost_unit,
         files=changes.files,
         notes=tuple(dict.fromkeys(_notes(bisector, found, subject))),
         commands=tuple(commands),

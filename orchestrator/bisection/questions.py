@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from orchestrator.analysis import tables
+from orchestrator.analysis import movement, tables
 from orchestrator.analysis.metrics import METRICS, MetricDefinition, Needs
 from orchestrator.analysis.operators import category, family
 from orchestrator.analysis.tables import with_unit
@@ -92,7 +93,8 @@ class Reading:
     """What one test showed: a metric's `value`, or else an `outcome`. With neither, `seen` says why not.
 
     `noise` is how far the value moves between inferences. `kernels` and `delegates` are the .pte's, if there is one.
-    `costs` has each family of operators, in `cost_unit`. They vary from run to run if it `is_timed`.
+    `costs` has each family of operators, in `cost_unit`, and `modules` each module's `OwnCost`. They vary from run
+    to run if it `is_timed`.
     """
 
     seen: str
@@ -105,6 +107,7 @@ class Reading:
     kernels: Sequence[str] | None = None
     delegates: dict[str, int] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
+    modules: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # A checkpoint gives lists back.
     cost_unit: str = ""
     is_timed: bool = False
     notes: Sequence[str] = ()
@@ -223,6 +226,7 @@ def of_cell(question: Question, cell: CellResult, model: Exported) -> Reading:
     return dataclasses.replace(
         _with_program(_asked_of(question, cell), model),
         costs=dict(costs),
+        modules=movement.own_costs(cell.operators),
         cost_unit=tables.measure(cell.cost) if cell.cost else "",
         is_timed=bool(cell.cost and cell.cost.kind == "measured"),
         notes=tables.notes(cell),

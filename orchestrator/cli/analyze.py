@@ -20,6 +20,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--etrecord", type=_PATH, metavar="FILE", help="Names the source operators [found near the trace].")
 @click.option("--pte", type=_PATH, metavar="FILE", help="The program that was traced [found near the trace].")
 @click.option("--out", type=_PATH, metavar="DIR", help="Write the tables and report.html here [write nothing].")
+@options.with_source
 @options.as_json
 def analyze_command(as_json: bool, **arguments: Any) -> None:
     """Break down an ETDump or a folder of old runs by operator and module, or compare two traces."""

@@ -29,6 +29,9 @@ offline = click.option("--offline", is_flag=True, help="Use no network.")
 accept_eula = click.option(
     "--i-agree-to-the-contained-eula", "accept_eula", is_flag=True, help="Accept Arm's licence for what is installed."
 )
+with_source = click.option(
+    "--with-source", is_flag=True, help="Put the model's source text in report.html, for whoever gets it."
+)
 cache_url = click.option(
     "--cache", envvar="ORCHESTRATOR_CACHE", metavar="URL", help="A shared cache: a folder, s3://, gs:// or az://."
 )

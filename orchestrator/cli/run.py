@@ -36,6 +36,7 @@ def _gate_options(command: options.F) -> options.F:
 @options.out
 @options.jobs
 @options.accept_eula
+@options.with_source
 @_gate_options
 @click.option("--shard", metavar="I/N", help="Run only part I of N, for `merge` to join.")
 @click.option("--cluster", metavar="ADDRESS", help="Execute the steps on the workers of this Dask scheduler.")
@@ -61,6 +62,7 @@ def show(results: Results, as_json: bool) -> int:
 @click.command("merge")
 @click.argument("shards", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.out
+@options.with_source
 @_gate_options
 @options.cache
 @options.as_json

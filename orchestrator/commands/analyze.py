@@ -42,6 +42,7 @@ def analyze(
     etrecord: PathLike | None = None,
     pte: PathLike | None = None,
     out: PathLike | None = None,
+    with_source: bool = False,
 ) -> Analysis:
     """Takes one ETDump or a folder of runs, or a baseline and a candidate. It writes only if given `out`."""
     found, left_over = traces.find(_absolute(path)) if candidate is None else ([_side(path), _side(candidate)], [])
@@ -66,7 +67,7 @@ def analyze(
     )
     if folder:
         _make_room(folder, cells)
-        result_files.save_analysis(analysis, folder)
+        result_files.save_analysis(analysis, folder, with_source)
     return analysis
 
 
@@ -153,7 +154,8 @@ def _compare(baseline: _Run, candidate: _Run, recorded: Comparison | None = None
         )
     if recorded and _is_whole(baseline) and _is_whole(candidate):
         # The run knew how its sides differed and how it sampled them, which its interval depends on.
-        return dataclasses.replace(recorded, baseline=before.id, candidate=after.id)
+        moved = comparison.moved(before, after, recorded.verdict)
+        return dataclasses.replace(recorded, baseline=before.id, candidate=after.id, modules=moved)
     fresh = comparison.compare(before, after, [{}, {}])
     notes = [*([] if recorded else [_UNKNOWN]), *([] if fresh.interval else [_ONE_PROCESS])]
     return dataclasses.replace(fresh, differences=recorded.differences if recorded else (), notes=tuple(notes))

@@ -51,6 +51,7 @@ def matrix(
     save_baseline: PathLike | None = None,
     shard: str | None = None,
     cluster: str | None = None,
+    with_source: bool = False,
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
     slots = limits.jobs(jobs)
@@ -94,7 +95,7 @@ def matrix(
             gate=gate,
             shard=part.record(compared) if part else None,
         )
-        result_files.save_results(results)
+        result_files.save_results(results, with_source)
     if to_save:
         to_save.keep_if_good(results, scope)
     return results

@@ -45,6 +45,7 @@ def merge(
     save_baseline: PathLike | None = None,
     cache: PathLike | None = None,
     cache_read_only: bool = False,
+    with_source: bool = False,
 ) -> Results:
     """Each of `shards` is a results.json, its folder, or a folder of such folders. All of one matrix must be there."""
     typed = [shards] if isinstance(shards, str | os.PathLike) else shards
@@ -76,7 +77,7 @@ def merge(
         manifest=first.results.manifest,
         gate=gate,
     )
-    result_files.save_results(results)
+    result_files.save_results(results, with_source)
     if destination:
         destination.keep_if_good(results, scope)
     return results

@@ -11,24 +11,21 @@ from orchestrator import files
 from orchestrator.analysis import tables
 from orchestrator.formats import legend
 from orchestrator.formats.legend import OTHER_TRACES, TRACE
-from orchestrator.report import junit, markdown, page, sheets
+from orchestrator.report import junit, margins, markdown, page, perfetto, sheets
 from orchestrator.results import Analysis, CellResult, Results
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
 
-_REPORTS: dict[str, Callable[[Results], str]] = {
-    "report.html": page.render,
-    "results.csv": sheets.matrix,
-    "summary.md": markdown.render,
-}
+_PAGE = "report.html"
+_REPORTS: dict[str, Callable[[Results], str]] = {"results.csv": sheets.matrix, "summary.md": markdown.render}
 _OF_A_TEST: dict[str, Callable[[Results], str]] = {"junit.xml": junit.render, "pull-request.md": markdown.brief}
-RESULT_FILES = (RESULTS, *_REPORTS, *_OF_A_TEST)
+RESULT_FILES = (RESULTS, _PAGE, margins.SCRIPT, *_REPORTS, *_OF_A_TEST)
 
 _COMPARISON, _SOURCES = "comparison_report.txt", "source_operators.csv"
 _TABLES = {"operator_stats.csv": sheets.operator_stats, "category_stats.csv": sheets.category_stats}
-ANALYSIS_TABLES = (*_TABLES, _COMPARISON, _SOURCES)
-ANALYSIS_FILES = ("analysis.json", *_REPORTS)
+ANALYSIS_TABLES = (*_TABLES, perfetto.FILE, _COMPARISON, _SOURCES)
+ANALYSIS_FILES = ("analysis.json", _PAGE, margins.SCRIPT, *_REPORTS)
 # By the kind of step that failed.
 LOGS = {
     "export": "export.log",
@@ -37,7 +34,7 @@ LOGS = {
     "run": RUNNER_LOG,
     "metric": "metric.log",
 }
-_CELL_FILES = (TRACE, legend.FILE, *_TABLES, _COMPARISON, *LOGS.values())
+_CELL_FILES = (TRACE, legend.FILE, *_TABLES, perfetto.FILE, _COMPARISON, *LOGS.values())
 _NUMBERED = (
     f"{OTHER_TRACES}/trace-*.etdp",
     "vela_*-[0-9]*.csv",
@@ -61,14 +58,14 @@ def clear_cell(folder: Path) -> None:
         files.enter(folder / name)
 
 
-def save_results(results: Results) -> None:
-    _save_reports(results)
+def save_results(results: Results, with_source: bool = False) -> None:
+    _save_reports(results, with_source)
     for name, render in _OF_A_TEST.items():
         files.write_text(Path(results.directory, name), render(results))
     files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
 
 
-def save_analysis(analysis: Analysis, folder: Path) -> None:
+def save_analysis(analysis: Analysis, folder: Path, with_source: bool = False) -> None:
     """There is no junit.xml, since nothing was tested."""
     for cell in analysis.cells:
         own = Path(cell.directory or "")
@@ -77,7 +74,8 @@ def save_analysis(analysis: Analysis, folder: Path) -> None:
         save_tables(cell)
         if cell.calls:
             files.write_text(own / _SOURCES, sheets.source_operators(cell))
-    _save_reports(Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder)))
+    results = Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder))
+    _save_reports(results, with_source)
     files.write_text(folder / "analysis.json", json.dumps(analysis.to_json(), indent=1) + "\n")
 
 
@@ -85,9 +83,10 @@ def save_tables(cell: CellResult) -> None:
     if cell.cost:
         for name, render in _TABLES.items():
             files.write_text(Path(cell.directory or "", name), render(cell.operators, cell.cost))
+        files.write_text(Path(cell.directory or "", perfetto.FILE), perfetto.render(cell))
 
 
-def _save_reports(results: Results) -> None:
+def _save_reports(results: Results, with_source: bool) -> None:
     cells = {cell.id: cell for cell in results.cells}
     reports: dict[str, list[str]] = defaultdict(list)
     for comparison in results.comparisons:
@@ -98,3 +97,8 @@ def _save_reports(results: Results) -> None:
         files.write_text(Path(folder, _COMPARISON), "\n\n".join(texts))
     for name, render in _REPORTS.items():
         files.write_text(Path(results.directory, name), render(results))
+    files.write_text(Path(results.directory, _PAGE), page.render(results, with_source))
+    if not with_source and (script := page.source_script(results)):
+        files.write_text(Path(results.directory, margins.SCRIPT), script)
+    else:
+        files.remove(Path(results.directory, margins.SCRIPT))

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from orchestrator import __version__
 from orchestrator.analysis import tables
+from orchestrator.report import locations
+from orchestrator.report.charts import percent
 from orchestrator.report.markdown import bullets, fenced, inert, section, table
-from orchestrator.report.page import percent
 from orchestrator.report.text import Line, counted, printable
 from orchestrator.results import Change
 from orchestrator.results.bisection import Bisection, Crossing, Side, Tested
 
 REPORT_FILE = "bug-report.md"
 _MOST_FILES = 20
+_MOST_MODULES = 10
 _SIDES: dict[Side, str] = {
     "export": "The export changed.",
     "runtime": "The runtime changed.",
@@ -87,7 +89,22 @@ def changes(found: Bisection) -> dict[str, list[list[str]]]:
         ]
 
     kinds = {"Pins": found.pins, "Submodules": found.submodules, "Operators": found.operators}
-    return {title: rows(some) for title, some in kinds.items() if some}
+    listed = {title: rows(some) for title, some in kinds.items()} | {"Modules that moved": _modules(found)}
+    return {title: some for title, some in listed.items() if some}
+
+
+def _modules(found: Bisection) -> list[list[str]]:
+    def cost(value: float | None) -> str:
+        return "none" if value is None else tables.with_unit(value, found.cost_unit)
+
+    return [
+        [
+            locations.module(one.module, one.op) + f" at {one.source}" * bool(one.source),
+            cost(one.before),
+            cost(one.after),
+        ]
+        for one in found.modules[:_MOST_MODULES]
+    ]
 
 
 def files(found: Bisection) -> list[str]:
@@ -151,16 +168,16 @@ def _in_order(found: Bisection) -> list[Tested]:
 
 def _bars(tested: Sequence[Tested]) -> list[str]:
     """They run from the least value to the greatest, and are empty if there is no metric."""
-    if not (places := _places(tested)):
+    if not (positions := _positions(tested)):
         return [""] * len(tested)
-    return [" " if at is None else "█" * (1 + round(at * (_BAR - 1) / 100)) for at in places]
+    return [" " if at is None else "█" * (1 + round(at * (_BAR - 1) / 100)) for at in positions]
 
 
 def plot(found: Bisection) -> str | None:
     """One row a revision, oldest first, so that names and figures need no turning."""
     import jinja2
 
-    if not (places := _places(tested := _in_order(found))):
+    if not (positions := _positions(tested := _in_order(found))):
         return None
     blamed = {revision.revision for revision in found.blamed}
     rows = [
@@ -170,7 +187,7 @@ def plot(found: Bisection) -> str | None:
             "y": _TOP + index * _ROW,
             "is_blamed": test.revision in blamed,
         }
-        for index, (test, at) in enumerate(zip(tested, places, strict=True))
+        for index, (test, at) in enumerate(zip(tested, positions, strict=True))
     ]
     template = resources.files("orchestrator.report").joinpath("assets/plot.svg.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(
@@ -183,7 +200,7 @@ def plot(found: Bisection) -> str | None:
     return environment.from_string(template).render(found=found, rows=rows, **layout) + "\n"
 
 
-def _places(tested: Sequence[Tested]) -> list[float | None]:
+def _positions(tested: Sequence[Tested]) -> list[float | None]:
     if not (values := [test.value for test in tested if test.value is not None]):
         return []
     low, span = min(values), max(values) - min(values)

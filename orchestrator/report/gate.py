@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from orchestrator.analysis.metrics import METRICS
 from orchestrator.analysis.tables import with_unit
+from orchestrator.report import locations
 from orchestrator.report.text import counted
 from orchestrator.results import Results
 from orchestrator.results.gate import Check, Gate, Standing
@@ -50,7 +51,15 @@ def regression(check: Check) -> str:
         return f"{check.cell}: {check.reason}"
     change = f"{_change(check)}, " * bool(check.before)
     moved = "fell" if METRICS[check.metric].higher_is_better else "rose"
-    return f"{check.cell}: {check.metric} {moved} from {before} to {after} ({change}where {_allowed(check)} is allowed)"
+    told = f"{check.cell}: {check.metric} {moved} from {before} to {after} ({change}where {_allowed(check)} is allowed)"
+    return ". ".join(filter(None, (told, locations.moved(check.modules, check.unit))))
+
+
+def movements(gate: Gate) -> Iterator[str]:
+    """For each cost that is among the `rows`, the modules that moved."""
+    for check in (*gate.regressions, *(check for check in gate.checks if check.verdict == "improved")):
+        if check.modules:
+            yield f"{check.cell}: {locations.moved(check.modules, check.unit)}"
 
 
 def losses(gate: Gate) -> Iterator[str]:

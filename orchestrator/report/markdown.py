@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import gate, wording
+from orchestrator.report import answer, gate, locations, wording
 from orchestrator.report.text import counted, printable, size
 from orchestrator.results import CellResult, Results
 
@@ -19,7 +19,8 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def render(results: Results) -> str:
-    blocks = ["# ExecuTorch results", _tally(results), *section("Gate", list(_gate(results))), *_details(results)]
+    blocks = ["# ExecuTorch results", _tally(results), *_answer(results)]
+    blocks += [*section("Gate", list(_gate(results))), *_details(results)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -33,6 +34,7 @@ def brief(results: Results) -> str:
         verdict += f", but {counted(len(qualified), 'cell')} had no full check"
     faults += [f"{cell.id} {tables.status(cell)}" for cell in qualified]
     head = [f"## ExecuTorch: {verdict}", _tally(results), *_gate(results, _BRIEF_ROWS), *_some(faults, _BRIEF_ROWS)]
+    head += _answer(results)
     folded = "\n\n".join(["<details><summary>All results</summary>", *_details(results), "</details>"])
     room = _COMMENT_BYTES
     kept = []
@@ -49,6 +51,13 @@ def _tally(results: Results) -> str:
     return " ".join([f"{wording.tally(results.cells)}.", *wording.caveats(results.cells)])
 
 
+def _answer(results: Results) -> Iterator[str]:
+    yield from map(inert, filter(None, (answer.project(results), *answer.sentences(results))))
+    if hints := list(answer.hint_lines(results)):
+        yield "**What to change first**"
+        yield from bullets(hints)
+
+
 def _gate(results: Results, most: int | None = None) -> Iterator[str]:
     if results.gate:
         yield f"**{inert(gate.headline(results.gate))}**"
@@ -56,7 +65,7 @@ def _gate(results: Results, most: int | None = None) -> Iterator[str]:
             yield table(gate.HEADER, rows[:most], "<<>>>>")
             if more := len(rows) - len(rows[:most]):
                 yield f"summary.md has {counted(more, 'more row')}."
-        yield from _some([*gate.losses(results.gate), *gate.notes(results.gate)], most)
+        yield from _some([*gate.losses(results.gate), *gate.movements(results.gate), *gate.notes(results.gate)], most)
 
 
 def _some(lines: Sequence[str], most: int | None) -> list[str]:
@@ -94,6 +103,8 @@ def _comparisons(results: Results) -> Iterator[str]:
             [after.id, before.id, tables.outcome(pair, after.cost.unit), wording.label(before.cost, after.cost)]
         )
         notes += [f"{after.id}: {note}" for note in tables.comparison_notes(pair, after.cost.unit)]
+        if pair.modules:
+            notes.append(f"{after.id}: {locations.moved(pair.modules, tables.measure(after.cost))}")
     if rows:
         yield table(["Cell", "Compared with", "Result", "In"], rows, "<<<<")
     yield from bullets(notes)

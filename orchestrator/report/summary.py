@@ -9,12 +9,11 @@ from pathlib import Path
 
 from orchestrator import progress
 from orchestrator.analysis import tables
-from orchestrator.report import exports, gate, listeners, markdown, wording
+from orchestrator.report import breakdown, exports, gate, listeners, markdown, wording
 from orchestrator.report.text import Line, counted, size
 from orchestrator.results import CellResult, Comparison, Results
 
 COLOURS = {"failed": "red", "error": "red", "skipped": "yellow", "qualified": "yellow"}
-_TOP_OPERATORS = 4
 
 _LOG_LINES = 200
 _FOLDS = 50
@@ -22,12 +21,9 @@ _ANNOTATIONS = 10  # GitHub shows no more of one step's.
 
 
 def lines(results: Results) -> Iterator[Line]:
-    cells = {cell.id: cell for cell in results.cells}
     yield from table(results.cells, results.comparisons)
     yield from _timings(results.cells)
-    for comparison in results.comparisons:
-        yield "", None
-        yield from _operators(comparison, cells[comparison.baseline], cells[comparison.candidate])
+    yield from breakdown.lines(results)
     yield from _kernels(results.cells)
     yield from _facts(results.cells, wording.embedded)
     yield from _facts(results.cells, wording.generation)
@@ -134,48 +130,6 @@ def _exports(cells: Sequence[CellResult]) -> Iterator[Line]:
                 yield f"  {export_table.note}", "yellow"
 
 
-def _operators(comparison: Comparison, baseline: CellResult, candidate: CellResult) -> Iterator[Line]:
-    """The costliest operators, on both sides. The rest add up to one line."""
-    assert baseline.cost and candidate.cost
-    unit = baseline.cost.unit
-    pairs = sorted(
-        tables.matched(comparison, baseline, candidate), key=lambda sides: -max(side.cost for side in sides if side)
-    )
-    shared, *names = tables.sides(baseline, candidate)
-    rows = [[shared, *names, tables.quantity(unit), f"kernel of {names[1]}" * bool(candidate.kernels)]]
-
-    def row(name: str, before: float | None, after: float | None, kernels: Sequence[str] = ()) -> list[str]:
-        main = sorted(kernels, key=lambda kernel: "_pack_" in kernel)[:1]  # Packing only prepares for the other.
-        return [
-            f"  {name}",
-            tables.amount(before, unit),
-            tables.amount(after, unit),
-            tables.ratio(before, after, unit),
-            "".join(main),
-        ]
-
-    for before, after in pairs[:_TOP_OPERATORS]:
-        named = before or after
-        assert named
-        rows.append(
-            row(
-                named.name,
-                before.cost if before else None,
-                after.cost if after else None,
-                after.kernels if after else (),
-            )
-        )
-    if not pairs:
-        rows.append(row("total", baseline.cost.median, candidate.cost.median))
-    if rest := pairs[_TOP_OPERATORS:]:
-        totals = [sum(operator.cost for operator in side if operator) for side in zip(*rest, strict=True)]
-        rows.append(row(f"{len(rest)} more in comparison_report.txt", totals[0], totals[1]))
-    header, *body = tables.columns(rows, "<>>><")
-    yield header, "bold"
-    yield from ((line, None) for line in body)
-    yield from ((f"  {note}", "yellow") for note in tables.comparison_notes(comparison, unit))
-
-
 def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
     for first, *others in wording.causes(cells):
         yield "", None
@@ -193,6 +147,7 @@ def _gate(results: Results) -> Iterator[Line]:
             yield from (
                 (f"  {line}", None) for line in tables.columns([[*map(str.lower, gate.HEADER)], *rows], "<<>>>>")
             )
+        yield from ((f"  {line}", None) for line in gate.movements(results.gate))
         yield from ((f"  {loss}", "red") for loss in gate.losses(results.gate))
         yield from ((f"  {note}", "yellow") for note in gate.notes(results.gate))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
+from orchestrator.report import hotspots, locations
 from orchestrator.report.text import counted, printable, size
 from orchestrator.results import Advice, AnalyzedCell, CellResult, Comparison, Cost, Device, Footprint
 from orchestrator.results.exports import Generation
@@ -129,11 +130,16 @@ def remaining(cell: CellResult) -> str | None:
     categories = [
         f"{name} {cost / total:.0%}" for name, cost in by_category(cell.operators).items() if cost >= total / 100
     ]
-    position, top = max(enumerate(cell.operators), key=lambda item: item[1].cost)
+    kind = hotspots.by_kind([cell])[0]
     sentences = [
         f"Of {figure(cell)}: {', '.join(categories)}.",
-        f"The costliest is row {position}, {top.name}, at {top.cost / total:.0%}.",
+        f"The costliest kind of operator is {kind.name}, at {kind.main.cost / total:.0%} "
+        f"in {counted(len(kind.rows), 'row')}.",
     ]
+    if cell.modules:
+        top = hotspots.by_module([cell])[0]
+        name = locations.module(top.name, top.main.op)
+        sentences.append(f"The costliest module is {name}, at {top.main.cost / total:.0%}.")
     if with_sme := sum(operator.cost for operator in cell.operators if operator.sme_instructions):
         sentences.append(f"Work that uses no SME instruction takes {1 - with_sme / total:.0%}.")
     if cell.delegated_share is not None and cell.delegated_share < 0.95:

@@ -15,6 +15,7 @@ from orchestrator.costs import Origin as Origin
 from orchestrator.costs import Unit as Unit
 from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share
 from orchestrator.results.gate import Gate, Shard
+from orchestrator.results.movement import Movement
 
 VERSION = 1
 
@@ -210,6 +211,7 @@ class Comparison:
     differences: tuple[str, ...]
     notes: tuple[str, ...]
     operators: tuple[OperatorPair, ...]
+    modules: tuple[Movement, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator.results import VERSION, CellResult, Change, StepResult
+from orchestrator.results.movement import Movement
 
 Likeness = Literal["good", "bad", "untestable", "inconclusive", "skipped"]
 Role = Literal["good end", "bad end", "merge base"]
@@ -54,7 +55,7 @@ class Bisection:
     """There is a `first`, or else there are `suspects`. `blamed` describes whichever it is, oldest first.
 
     With `reverse`, the older behaviour is the bad end's, and `first` brought the good end's.
-    The changes are those from `parent` to the last of `blamed`.
+    The changes are those from `parent` to the last of `blamed`. Those of `modules` are in `cost_unit`.
     """
 
     first: str | None
@@ -77,6 +78,8 @@ class Bisection:
     narrow: str | None
     steps: tuple[StepResult, ...]
     directory: str
+    modules: tuple[Movement, ...] = ()
+    cost_unit: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **dataclasses.asdict(self)}

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.results.movement import Movement
+
 Gated = Literal[
     "outcome", "coverage", "score", "pte_size", "runner_size", "planned_memory", "memory", "max_error", "cost"
 ]
@@ -44,7 +46,7 @@ class Scope:
 class Check:
     """One figure of one cell. `baseline` is the id of the cell that it was compared with.
 
-    `outcome` and `coverage` have no values.
+    `outcome` and `coverage` have no values. A `cost` that regressed or improved has the `modules` that moved.
     """
 
     cell: str
@@ -56,6 +58,7 @@ class Check:
     unit: str = ""
     threshold: float | None = None
     reason: str | None = None
+    modules: tuple[Movement, ...] = ()
 
     @property
     def change(self) -> float | None:

@@ -26,9 +26,10 @@ function sort(table, header) {
   table.tBodies[0].append(...keyed.map((each) => each.row));
 }
 
-// A link to a folded section opens it.
+// A link opens the folded sections around its target.
 function unfold(hash) {
-  document.getElementById(hash.slice(1))?.setAttribute("open", "");
+  let folded = document.getElementById(hash.slice(1))?.closest("details");
+  for (; folded; folded = folded.parentElement.closest("details")) folded.open = true;
 }
 addEventListener("click", (event) => unfold(event.target.closest("a")?.hash ?? ""));
 unfold(location.hash);

@@ -115,6 +115,13 @@ def findings(outcome):
     return cells, outcome.comparisons
 
 
+def line_of(comment):
+    """As a message names the line of models/foreign.py that ends in this comment."""
+    lines = (MODELS / "foreign.py").read_text().splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if line.endswith(f"# {comment}")]
+    return f"foreign.py:{number}"
+
+
 def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -92,13 +92,6 @@ def test_firmware_takes_no_ptd(project):
         select(manifest(project, "", "backend: portable, weights: external", "preset: zephyr, target: qemu-cortex-m"))
 
 
-def test_int4_of_a_pt2_is_refused(project):
-    path = manifest(project, export="backend: xnnpack, precision: int4")
-    path.write_text(path.read_text().replace("net.py:build", f"'{REPO}/manifests/models/mlp.pt2'"))
-    with pytest.raises(InputError, match=r"m\.yaml:3: int4 is put into nn\.Linear modules"):
-        select(path)
-
-
 def test_a_partitioner_of_the_users_is_not_taken_for_the_backend_of_its_name(project):
     project.write("mine.py", "def vgf(): ...\n")
     (setup,) = select(manifest(project, export="backend: mine.py:vgf")).setups.values()

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from orchestrator.formats.identify import read_bundle
-from tests.support import NATIVE, REPO
+from orchestrator.errors import InputError
+from orchestrator.formats.identify import read_bundle, weights_of
+from tests.support import MODELS, NATIVE, REPO, line_of
 
 HERE = f"preset: {NATIVE}, target: container, runs: 1, warmup: 0"
 TAGGER = "source: models/tagger.py:build"
@@ -26,6 +27,8 @@ models:
     dynamic: {{length: {{axes: {{frames: 0}}, max: 64, sizes: [1, 16, 64]}}}}
   custom: custom/model.py:build
   plain: models/tagger.py:build
+  encoder: {{source: foreign.py:encoder, calibration: foreign.py:unpadded, evaluation: foreign.py:padded}}
+  unsupported: foreign.py:unsupported
   no-samples: {{{TAGGER}, calibration: bad.py:nothing}}
   too-long: {{{TAGGER}, dynamic: {{length: {{axes: {{frames: 0}}, max: 8}}}}}}
   no-input: {{{TAGGER}, dynamic: {{length: {{axes: {{frame: 0}}, max: 32}}}}}}
@@ -34,8 +37,9 @@ models:
   no-method: {{{TAGGER}, methods: {{decode: models/tagger.py:frames}}}}
 exports:
   fp32: {{backend: xnnpack, weights: external, models: [tagger, sizes, too-long, no-input, no-method, too-big]}}
-  weighted: {{backend: portable, models: no-weights}}
+  weighted: {{backend: portable, models: [no-weights, unsupported]}}
   int8: {{backend: xnnpack, precision: int8, granularity: per-tensor, bundle: true, models: [tagger, no-samples]}}
+  static: {{backend: xnnpack, precision: int8, models: encoder}}
   mixed:
     backend: xnnpack
     operators: {{linear: int8-dynamic}}
@@ -45,6 +49,7 @@ exports:
     backend: [custom/chain.py:ChainPartitioner, xnnpack]
     passes: custom/passes.py:SquareByMultiplying
     models: custom
+  apart: {{backend: portable, weights: external, models: plain}}
   naive: {{backend: portable, memory_planner: naive, models: plain}}
   no-module: {{backend: xnnpack, precision: int8, modules: {{haed: fp32}}, models: plain}}
   no-operator: {{backend: xnnpack, operators: {{conv2d: int4}}, models: plain}}
@@ -74,6 +79,7 @@ def edit(path, old, new):
 def project(new_project):
     made = examples(new_project)
     made.write("m.yaml", MANIFEST)
+    shutil.copy(MODELS / "foreign.py", made.folder)
     made.write(
         "bad.py",
         """\
@@ -112,6 +118,20 @@ def test_each_layer_gets_the_precision_of_its_last_matching_rule(project):
     assert ["QB4W" in layers[0], "(NC, F32)" in layers[1] or "PF32" in layers[1], "QC8W" in layers[2]] == [True] * 3
 
 
+def test_keywords_indices_and_a_mask_that_calibration_never_saw_survive_int8_and_the_table_shrinks(project):
+    cell = project.first.passed("encoder", "static")
+    assert cell["check"] == "full" and cell["sqnr"] > 30
+    largest = {"name": "words.weight", "precision": "int8", "shape": [2000, 32], "size": 2000 * (32 + 4)}
+    assert cell["stored"]["tensors"][0] == largest and cell["stored"]["by_precision"]["fp32"] < 1000
+    assert largest["size"] < cell["pte"]["size"] < 2000 * 32 * 4 * 0.4
+
+
+def test_all_operators_that_have_no_kernel_are_named_at_once_with_their_lines(project):
+    cell = project.first.failed("unsupported")
+    named = f"aten::bucketize ({line_of('bucketize')}), aten::__rshift__ ({line_of('shift')})"
+    assert cell["reason"] == f"lowering failed: ExecuTorch has no kernel for {named}" and "`sources`" in cell["remedy"]
+
+
 def test_one_dynamic_export_passes_at_three_sizes_in_each_method(project):
     cases = project.first.passed("sizes", "here")["cases"]
     assert {(case["method"], case["name"], case["fault"]) for case in cases} == {
@@ -129,11 +149,31 @@ def test_weights_lie_in_a_ptd_and_a_bundle_holds_the_checked_cases(project):
 
 def test_a_given_pte_runs_with_the_ptd_beside_it(project):
     made = project.first.passed("tagger", "fp32")
-    for key, suffix in (("pte", "pte"), ("weights", "ptd")):
-        project.write(f"given/net.{suffix}", Path(made[key]["path"]).read_bytes())
+    for key, name in (("pte", "net.pte"), ("weights", "_default_external_constant.ptd")):
+        project.write(f"given/{name}", Path(made[key]["path"]).read_bytes())
     project.write("given/m.lock", (project.folder / "m.lock").read_bytes())
     project.write("given/m.yaml", f"revisions: v1.5.1\nmodels: {{net: net.pte}}\nexperiments: {{here: {{{HERE}}}}}")
     assert project.matrix(manifest="given/m.yaml").passed("net")["weights"]["sha256"] == made["weights"]["sha256"]
+
+
+@pytest.mark.parametrize("export", [("tagger", "fp32"), ("plain", "apart")], ids=["in a delegate", "in none"])
+def test_the_ptd_of_a_given_pte_is_found_by_what_it_holds_or_named_as_missing(project, tmp_path, export):
+    made = project.first.passed(*export)
+    pte = shutil.copy(made["pte"]["path"], tmp_path / "net.pte")
+    (tmp_path / "m.yaml").write_text(f"revisions: v1.5.1\nmodels: {{net: net.pte}}\nexperiments: {{here: {{{HERE}}}}}")
+    done = project.run("plan", tmp_path / "m.yaml")
+    assert done.returncode == 2 and "m.yaml:2" in done.stderr and "_default_external_constant.ptd" in done.stderr
+    assert "neither net.ptd nor" in project.json("inspect", pte)["missing_weights"]
+
+    (other,) = {("tagger", "fp32"), ("plain", "apart")} - {export}
+    shutil.copy(project.first.passed(*other)["weights"]["path"], tmp_path / "other.ptd")
+    with pytest.raises(InputError, match=r"not all are in other\.ptd"):
+        weights_of(pte)
+    own = shutil.copy(made["weights"]["path"], tmp_path / "own.ptd")
+    assert weights_of(pte) == own
+    shutil.copy(own, tmp_path / "copy.ptd")
+    with pytest.raises(InputError, match=r"could be those of copy\.ptd or own\.ptd"):
+        weights_of(pte)
 
 
 def test_a_runner_that_is_only_built_is_held_to_its_budget(project):

@@ -144,7 +144,7 @@ def test_a_comparison_whose_sides_differ_in_two_things_says_so(zoo):
     ("cell", "cause", "remedy"),
     [
         (["raises"], "ValueError: no weights today", "orchestrator shell"),
-        (["does_not_export"], "the model does not export: zoo.py:", "export.log"),
+        (["does_not_export"], "tracing failed: zoo.py:", "export.log"),
         (["crashes"], "killed by SIGSEGV", "export.log"),
         (["hangs"], "time limit of 1 s", "`timeout`"),
         (["lacks_a_kernel"], "lacks the operator zoo::double.out", "`sources`"),

@@ -26,7 +26,7 @@ _PUBLIC = frozenset(
     {
         *("id", "revision", "commit", "model", "export", "experiment", "status", "directory", "mode", "target"),
         *("pte", "weights", "runner", "torch", "device", "host", "npu", "check", "score", "cost", "footprint"),
-        *("kernels", "operators", "modules", "delegation", "arenas", "on_cpu", "advice"),
+        *("kernels", "operators", "modules", "delegation", "arenas", "stored", "on_cpu", "advice"),
     }
 )
 _PRIVATE_FIGURES = ("outputs",)

@@ -100,7 +100,15 @@ def _program(path: Path) -> dict[str, Any]:
         }
         for method in program.methods
     ]
-    return {"backends": program.backends, "operators": program.operators, "methods": methods}
+    return {"backends": program.backends, "operators": program.operators, "methods": methods, **_weights(path)}
+
+
+def _weights(path: Path) -> dict[str, str]:
+    try:
+        found = identify.weights_of(path)
+    except InputError as error:
+        return {"missing_weights": error.cause if error.at and error.at.file == path else error.message}
+    return {"weights": str(found)} if found else {}
 
 
 def _described(value: pte.MethodValue) -> str:

@@ -81,6 +81,8 @@ class CellRun:
                 await asyncio.gather(exporting, self._artifacts.runner(plan.runner), return_exceptions=True)
             self._add_export(await exporting)
             model = await self._evaluator.result(plan.model)
+            if not (self.setup.own_code.files or self.setup.experiment.app):
+                pairing.check_supported(model)
             if self.setup.hardware:  # Firmware takes long to build.
                 self._check_budgets()
             await self._add_runner(model)
@@ -189,6 +191,7 @@ class CellRun:
             bundle=artifact(model.bundle, ".bpte"),
             delegation=model.delegation,
             arenas=model.arenas,
+            stored=model.stored,
             torch=model.torch,
             on_cpu=tuple(Undelegated(**operator) for operator in model.lowering.get("on_cpu", ())),
             npu=model.program.npu.get("accelerator-config"),

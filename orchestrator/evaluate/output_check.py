@@ -27,6 +27,10 @@ _FINER = (
     "Keep the layers that make it in fp32, with `modules` or `operators`, or use int8-dynamic. "
     "Values of different scales are safer as separate outputs."
 )
+_NOT_RANDOM = (
+    "No runner draws the eager model's numbers. Pass `training=self.training` to a dropout, or make the random values "
+    "an input."
+)
 _STATE = "State that grows beyond its calibration is clipped in static int8: keep it in fp32, or use int8-dynamic."
 
 
@@ -108,7 +112,10 @@ def _compared(
     if not faults:
         return result
     case, fault = min(faults, key=lambda found: ("unreadable", "lost", "far off", "off").index(found[1].kind))
-    if setup.experiment.prompt:
+    if model.random and fault.kind != "unreadable":
+        reason = f"the model is random, through {', '.join(model.random)}, so {fault}"
+        remedy = _NOT_RANDOM
+    elif setup.experiment.prompt:
         reason = f"fed the eager model's tokens, a logit {fault.what}"
         remedy = "Use a finer precision." + f" {_TOLERATE}" * (fault.kind == "off")
     else:
@@ -138,7 +145,9 @@ def scored(so_far: CellResult, score: Score, minimum: float | None) -> CellResul
 
 
 def precision_of(export: ExportSpec, model: Exported) -> str:
-    """The coarsest that the program really has."""
+    """The coarsest that the program really has, and the eager model has not."""
+    if model.own_precision:
+        return model.own_precision
     coarsest = export.precisions[-1]
     return "fp32" if coarsest in QUANTIZED and not model.quantized else coarsest
 
@@ -238,7 +247,11 @@ def _remedy(fault: Fault, precision: str, is_of_state: bool) -> str:
 
 def _about_the_export(export: ExportSpec, model: Exported) -> list[str]:
     notes = []
-    if precision_of(export, model) != (asked := export.precisions[-1]):
+    asked = export.precisions[-1]
+    if model.own_precision:
+        unused = f" The export's {asked} was not applied." * (asked != "fp32")
+        notes.append(f"The model came quantized, so it was exported as it is, and checked against itself.{unused}")
+    elif precision_of(export, model) != asked:
         notes.append(f"Nothing was quantized: the model has no operator that {asked} applies to, so this is fp32.")
     elif left := model.unquantized:
         notes.append(

@@ -81,6 +81,13 @@ class Table:
         for index, offset in enumerate(self.numbers(slot, "I")):
             yield Table(self._buffer, start + 4 * index + offset)
 
+    def table_at(self, slot: int, index: int) -> Table:
+        start, count = self._vector(slot)
+        if index >= count:
+            raise Damaged("an index points beyond its list")
+        at = start + 4 * index
+        return Table(self._buffer, at + self._buffer.number("I", at))
+
     def _field(self, slot: int) -> int | None:
         entry = 4 + 2 * slot
         offset = self._buffer.number("H", self._vtable + entry) if entry < self._vtable_size else 0

@@ -28,6 +28,7 @@ DESCRIPTIONS = {
     "ptd": "a weights file (.ptd), which belongs beside a .pte",
 }
 _IDENTIFIERS = {"pte": (4, b"ET12"), "bpte": (4, b"BP08"), "ptd": (4, b"FT01"), "etdump": (8, b"ED00")}
+_DEFAULT_PTD = "_default_external_constant.ptd"  # ExecuTorch's name for it, unless told another.
 _COPY_AGAIN = "Copy the file again, or make it anew."
 
 
@@ -82,6 +83,33 @@ def read_instructions(path: Path) -> tuple[instructions.Method, ...]:
     from orchestrator.formats import instructions
 
     return _read(path, "pte", instructions.parse)
+
+
+def weights_of(path: Path) -> Path | None:
+    """The .ptd beside a .pte that holds its weights, if it needs one. If none does, that is an InputError.
+
+    It has the .pte's name, or ExecuTorch's default name, or is the only one that holds them all.
+    """
+    from orchestrator.formats import ptd
+
+    namesake = path.with_suffix(".ptd")
+    needed = _read(path, "pte", ptd.parse_needed_keys)
+    if not needed:
+        return namesake if namesake.is_file() else None
+    named = [file for file in (namesake, path.with_name(_DEFAULT_PTD)) if file.is_file()]
+    beside = named or sorted(file for file in path.parent.glob("[!.]*.ptd") if file.is_file())
+    fitting = [file for file in beside if needed <= _read(file, "ptd", ptd.parse_keys)]
+    if len(fitting) == 1 or (fitting and named):
+        return fitting[0]
+    if fitting:
+        cause = f"its weights could be those of {' or '.join(file.name for file in fitting)}"
+    elif beside:
+        cause = f"its weights are in a .ptd, and not all are in {' or '.join(file.name for file in beside)}"
+    else:
+        cause = f"its weights are in a .ptd, and neither {namesake.name} nor {_DEFAULT_PTD} is beside it"
+    raise InputError(
+        cause, f"Put the one .ptd that was exported with it beside it, as {namesake.name}.", Location(path)
+    )
 
 
 def read_bundle(path: Path) -> pte.BundledProgram:

@@ -52,6 +52,18 @@ def parse(data: Bytes) -> tuple[Method, ...]:
         raise Damaged("an instruction names something that its method lacks") from None
 
 
+def delegate_start(data: Bytes, program: Table, place: Table) -> int:
+    """Where in the file a delegate's own data begins."""
+    index = place.number(1, "I")
+    try:
+        if place.number(0, "b") != _IN_A_SEGMENT:
+            return program.table_at(3, index).start(0)
+        segments_at: int = struct.unpack("<Q", data[24:32])[0]
+    except struct.error:
+        raise Damaged("it is cut short inside its header") from None
+    return segments_at + program.table_at(4, index).number(0, "Q")
+
+
 class _Reader:
     def __init__(self, data: Bytes, program: Table, plan: Table) -> None:
         self._data = data
@@ -60,7 +72,6 @@ class _Reader:
         self._values = list(plan.tables(2))
         self._kernels = [operator.text(0) for operator in plan.tables(6)]
         self._delegates = list(plan.tables(7))
-        self._segments = list(program.tables(4))
         inputs = set(plan.numbers(3, "i"))
         self._tensors = [_tensor(value, index in inputs) for index, value in enumerate(self._values)]
 
@@ -110,15 +121,10 @@ class _Reader:
         place = delegate.table(1)
         if whole.kind != xnnpack.BACKEND or not place:
             return Instruction(whole, is_delegate=True)
-        nodes = xnnpack.parse(self._data, self._start(place), [self._tensors[index] for index in arguments])
+        nodes = xnnpack.parse(
+            self._data, delegate_start(self._data, self._program, place), [self._tensors[index] for index in arguments]
+        )
         return Instruction(whole, is_delegate=True, nodes=nodes)
-
-    def _start(self, place: Table) -> int:
-        index = place.number(1, "I")
-        if place.number(0, "b") != _IN_A_SEGMENT:
-            return list(self._program.tables(3))[index].start(0)
-        segments_at: int = struct.unpack("<Q", self._data[24:32])[0]
-        return segments_at + self._segments[index].number(0, "Q")
 
     def _tensors_in(self, arguments: Sequence[int]) -> tuple[Tensor, ...]:
         indices: list[int] = []

@@ -84,14 +84,24 @@ _LAYOUTS = dict(
 
 def parse(data: Bytes, start: int, arguments: Sequence[Tensor | None]) -> tuple[Operation, ...]:
     """The nodes in order, of the data that begins at `start`. `arguments` are those of the delegate's call."""
+    graph = _graph(data, start)
+    if not graph:
+        return ()
+    tensors = dict(_tensor(value, arguments) for value in graph.tables(2))
+    return tuple(_node(node, tensors) for node in graph.tables(1))
+
+
+def weight_keys(data: Bytes, start: int) -> list[str]:
+    """Those by which it asks the `.pte`, or a `.ptd`, for its weights."""
+    graph = _graph(data, start)
+    return [key for entry in graph.tables(8) if (key := entry.text(2))] if graph else []
+
+
+def _graph(data: Bytes, start: int) -> Table | None:
     header = data[start : start + 14]
     if len(header) == 14 and header[4:8] == b"XH00":
         start += struct.unpack_from("<I", header, 10)[0]
-    if data[start + 4 : start + 8] not in (b"XN00", b"XN01"):
-        return ()
-    graph = Table.root(data, start)
-    tensors = dict(_tensor(value, arguments) for value in graph.tables(2))
-    return tuple(_node(node, tensors) for node in graph.tables(1))
+    return Table.root(data, start) if data[start + 4 : start + 8] in (b"XN00", b"XN01") else None
 
 
 def _tensor(value: Table, arguments: Sequence[Tensor | None]) -> tuple[int, Tensor]:

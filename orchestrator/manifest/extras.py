@@ -43,12 +43,6 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
     if isinstance(found := manifest.models[model], SourceModel) and (config := found.llm_config):
         overrides = llm_configs.overrides(config, lowering, manifest.at("exports", export))
         return Extras({"export_llm": config.text, "overrides": overrides})
-    if isinstance(found, SourceModel) and found.source.file.endswith(".pt2") and "int4" in lowering.precisions:
-        raise InputError(
-            f"int4 is put into nn.Linear modules, and the .pt2 of model '{model}' has only a graph",
-            "Use int8 or int8-dynamic, or give the model as a function.",
-            manifest.at("exports", export),
-        )
     for key in (key for key in ("methods", "dynamic") if getattr(spec, key)):
         if lacking := lowering.backend_lacking(key):
             raise InputError(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.formats.identify import read_pte, zip_members
+from orchestrator.formats.identify import read_pte, weights_of, zip_members
 from orchestrator.manifest import assets, llm_configs
 from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
@@ -44,7 +44,7 @@ class SourceModel:
 
 @dataclass(frozen=True)
 class GivenModel:
-    """`weights` is the .ptd of the same name beside it."""
+    """`weights` is the .ptd beside it."""
 
     path: Path
     assets: Assets = field(default_factory=Assets)
@@ -161,9 +161,10 @@ def _in_tree(text: str, at: Location) -> Function:
 def _given(path: Path, at: Location) -> GivenModel:
     try:
         read_pte(path)
+        weights = weights_of(path)
     except InputError as error:
         raise InputError(error.message, error.remedy, at) from error
-    return GivenModel(path, weights=beside if (beside := path.with_suffix(".ptd")).is_file() else None)
+    return GivenModel(path, weights=weights)
 
 
 def _archive(folder: Path, text: str, at: Location) -> tuple[Path, str]:

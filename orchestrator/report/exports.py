@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from orchestrator.analysis import tables, tradeoffs
 from orchestrator.analysis.metrics import model_size
-from orchestrator.report.text import counted
+from orchestrator.report.text import counted, size
 from orchestrator.results import CellResult
 from orchestrator.results.exports import PlannedTensor, Share
 
 _MOST_CASES = 8
 _MOST_OPERATORS = 8
+_ESTIMATED = "A delegate's tensors are estimated from their shapes and precisions."
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ def all_of(cells: Sequence[CellResult]) -> list[ExportTable]:
         *map(_tradeoffs, tradeoffs.rivals(cells)),
         *(_cases(cell) for cell in cells if cell.cases),
         *(_delegation(cell) for cell in programs if cell.delegation),
+        *_stored(programs),
         *_memory(programs),
         *_savings(cells),
     ]
@@ -112,6 +114,24 @@ def _operators(share: Share) -> str:
     ranked = sorted(share.operators.items(), key=lambda item: (-item[1], item[0]))
     names = [f"{count} {name.removeprefix('aten::')}" for name, count in ranked[:_MOST_OPERATORS]]
     return ", ".join(names) + f" and {len(ranked) - len(names)} more kinds" * (len(ranked) > len(names))
+
+
+def _stored(programs: Sequence[CellResult]) -> Iterator[ExportTable]:
+    rows = []
+    is_brief = False
+    for cell in programs:
+        if not (cell.stored and cell.stored.tensors):
+            continue
+        shares = sorted(cell.stored.by_precision.items(), key=lambda share: -share[1])
+        parts = [f"{size(count)} {precision}" for precision, count in shares]
+        if (rest := (model_size(cell) or 0) - sum(cell.stored.by_precision.values())) > 0:
+            parts.append(f"{size(rest)} graph and padding")
+        largest = [f"{size(tensor.size)} {tensor.precision} {tensor.name}" for tensor in cell.stored.tensors[:3]]
+        rows.append([_program(cell), ", ".join(parts), "; ".join(largest)])
+        is_brief |= any(precision in ("int8", "int4") for precision, _ in shares)
+    if rows:
+        header = ["program", "by precision", "largest tensors"]
+        yield ExportTable("What holds the bytes", [header, *rows], "<<<", is_brief, _ESTIMATED)
 
 
 def _memory(programs: Sequence[CellResult]) -> Iterator[ExportTable]:

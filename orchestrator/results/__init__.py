@@ -13,7 +13,7 @@ from orchestrator.costs import Module as Module
 from orchestrator.costs import Operator as Operator
 from orchestrator.costs import Origin as Origin
 from orchestrator.costs import Unit as Unit
-from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share
+from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share, Stored
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.results.movement import Movement
 
@@ -180,6 +180,7 @@ class CellResult(CellName):
     cases: tuple[CheckedCase, ...] = ()
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
+    stored: Stored | None = None
     generation: Generation | None = None
     check: Strength = "none"
     weaknesses: tuple[str, ...] = ()

@@ -61,6 +61,27 @@ class Arena:
 
 
 @dataclass(frozen=True, kw_only=True)
+class StoredTensor:
+    """`size` is in bytes, and includes its scales."""
+
+    name: str
+    precision: str
+    shape: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """What holds a program's bytes: all its constants `by_precision`, and the largest `tensors`.
+
+    Those of a delegate are counted as XNNPACK packs them. For any other delegate, that is an estimate.
+    """
+
+    by_precision: dict[str, int] = field(hash=False)
+    tensors: tuple[StoredTensor, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Generation:
     """Costs are medians, in the unit of the cell's own. Only a measured one gives `tokens_per_second`.
 

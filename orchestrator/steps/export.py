@@ -22,7 +22,7 @@ from orchestrator.manifest.models import GivenModel, SourceModel, TreeModel
 from orchestrator.manifest.schema import ExportSpec
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.requirements import Requirement
-from orchestrator.results.exports import Arena, Share
+from orchestrator.results.exports import Arena, Share, Stored, StoredTensor
 from orchestrator.sources.parts import TREE
 from orchestrator.steps import products, weights
 from orchestrator.steps.exporters import Exporter
@@ -71,6 +71,9 @@ class Exported:
     `variation` is for `references` that are of no case.
     `unquantized` names the layers that stayed in fp32 unasked. `files` is all else that a compiler wrote.
     `weaknesses` says why its cases prove less than they should. Several methods use the buffers in `shared_state`.
+    A model that came quantized has its `own_precision`, which is that of its activations.
+    `places` says where the model needs each kernel. The operators in `unsupported` have none in ExecuTorch, and those
+    in `random` draw random numbers. Both come with their places.
     """
 
     pte: Blob
@@ -92,6 +95,11 @@ class Exported:
     unquantized: tuple[str, ...] = ()
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()
+    stored: Stored | None = None
+    own_precision: str | None = None
+    places: Mapping[str, str] = field(default_factory=dict)
+    unsupported: tuple[str, ...] = ()
+    random: tuple[str, ...] = ()
     probe: Mapping[str, Any] = field(default_factory=dict)  # For `debug`: see guest/export/probing.py.
     lowering: Mapping[str, Any] = field(default_factory=dict)  # vela's `flags`, and the operators left `on_cpu`.
 
@@ -162,6 +170,11 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
     )
 
 
+def _stored(facts: Mapping[str, Any]) -> Stored:
+    tensors = tuple(StoredTensor(**tensor | {"shape": tuple(tensor["shape"])}) for tensor in facts["tensors"])
+    return Stored(by_precision=facts["by_precision"], tensors=tensors)
+
+
 def _exported(record: Record, blobs: Blobs) -> Exported:
     result = products.result(record, blobs)
     pte = record.outputs["model.pte"]
@@ -192,6 +205,11 @@ def _exported(record: Record, blobs: Blobs) -> Exported:
         unquantized=tuple(result["unquantized"]),
         delegation=tuple(Share(**share) for share in result["delegation"]),
         arenas=arenas,
+        stored=_stored(result["stored"]),
+        own_precision=result.get("own_precision"),
+        places=result.get("places", {}),
+        unsupported=tuple(result.get("unsupported", ())),
+        random=tuple(result.get("random", ())),
         probe=result.get("probe", {}),
         stateful=result["stateful"],
         quantized=result["quantized"],

@@ -13,6 +13,7 @@ from orchestrator.store.blobs import Blobs
 
 _QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 _EXECUTORCHS = ("aten::", "cortex_m::", "dim_order_ops::", "executorch_prim::", "quantized_decomposed::", "torchao::")
+_REPLACE = "Replace it in the model, try a newer revision, or add a kernel for it with the experiment's `sources`."
 _OPTIONS = {backend.delegate: backend.cmake_option for backend in BACKENDS.values() if backend.cmake_option}
 
 
@@ -30,6 +31,12 @@ def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> s
     )
 
 
+def check_supported(model: Exported) -> None:
+    """For a cell that has no kernels but ExecuTorch's own. It needs no runner to be built."""
+    if model.unsupported:
+        raise Failure(f"lowering failed: ExecuTorch has no kernel for {', '.join(model.unsupported)}", _REPLACE)
+
+
 def check_needs(model: Exported, runner: BuiltRunner, blobs: Blobs) -> None:
     """Of the methods that are to run."""
     methods = [case.method for case in model.cases] or [model.program.main]
@@ -44,7 +51,8 @@ def check_needs(model: Exported, runner: BuiltRunner, blobs: Blobs) -> None:
     elif any(name.startswith("quantized_decomposed::") for name in operators) and runner.lacks([_QUANTIZE], blobs):
         remedy = "Set EXECUTORCH_BUILD_KERNELS_QUANTIZED=ON in the preset."
     else:
-        remedy = "No build option supplies it: use other operators in the model, or a newer revision."
+        remedy = f"No build option supplies it. {_REPLACE}"
+    operators = [f"{name}{model.places.get(name, '')}" for name in operators]
     lacking = [
         f"the {kind}{'s' * (len(names) > 1)} {', '.join(names)}"
         for kind, names in (("backend", backends), ("operator", operators))

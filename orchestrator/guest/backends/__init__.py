@@ -34,6 +34,8 @@ class Lowering:
     """For fp16. Otherwise the backend takes the module in fp32, and converts by itself."""
     saves_outputs_on_ones = True
     """Firmware is checked on inputs of all ones. It costs two more calls of the model."""
+    quantizes_for_the_cpu = True
+    """With XNNPACK's quantizer, and ExecuTorch's kernels for tables. Any other gets the graph as it is."""
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         self.request = request
@@ -43,6 +45,7 @@ class Lowering:
         self.edge_options: dict[str, Any] = {}
         self.program_options: dict[str, Any] = {}
         self._planning: dict[str, Any] = {}
+        self.on_edge: Callable[[Any], None] = lambda edge: None  # It sees the program once the delegates have theirs.
 
     def partitioner(self) -> Any:
         """ExecuTorch's partitioner for this backend."""
@@ -91,11 +94,17 @@ class Lowering:
             for method in exported.values() if isinstance(exported, dict) else [exported]:
                 _send_weights_out(method)
         edge = exir.to_edge_transform_and_lower(
-            exported, partitioner=self.partitioners(), generate_etrecord=True, **self.edge_options
+            exported,
+            partitioner=self.partitioners(),
+            # That check refuses much that the kernels run, such as complex numbers. The outputs are checked instead.
+            compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
+            generate_etrecord=True,
+            **self.edge_options,
         )
         return self.to_executorch(edge)
 
     def to_executorch(self, edge: Any, **options: Any) -> Any:
+        self.on_edge(edge)
         options |= self.program_options
         if self._planning:
             options["memory_planning_pass"] = exir.passes.MemoryPlanningPass(**self._planning)

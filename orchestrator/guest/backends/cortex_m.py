@@ -18,6 +18,8 @@ from orchestrator.guest.backends import Lowering
 
 
 class CortexMLowering(Lowering):
+    quantizes_for_the_cpu = False
+
     def __init__(self, request: Mapping[str, Any]) -> None:
         super().__init__(request)
         _unpack_cmsis_nn()

@@ -15,6 +15,7 @@ from orchestrator.guest.backends import Lowering
 
 class QnnLowering(Lowering):
     halves_the_module = False
+    quantizes_for_the_cpu = False
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         super().__init__(request)

@@ -24,6 +24,8 @@ _DUMPS = Path("/tmp/arm")  # The .pte holds this path, so it never varies.
 
 
 class TosaLowering(Lowering):
+    quantizes_for_the_cpu = False
+
     def __init__(self, request: Mapping[str, Any]) -> None:
         super().__init__(request)
         self.profile = "TOSA-1.0+INT" if request["precision"] == "int8" else "TOSA-1.0+FP"

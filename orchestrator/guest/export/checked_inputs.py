@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 
 from orchestrator.guest import protocol, tensors
-from orchestrator.guest.export import cases, seeded, shapes, user_code
+from orchestrator.guest.export import cases, loading, seeded, shapes, user_code
 
 _QUANTIZED_CASES = 4  # Its error depends on the input. One case is enough for a float export.
 _CALIBRATION_SETS = (8, 64)
@@ -26,7 +25,7 @@ _CHECKED_CALLS_SEED = 2000
 _CALIBRATED_CALLS_SEED = 3000
 
 _Inputs = Callable[[cases.Method, int, int], tensors.Inputs]  # From a seed, and the method's earlier calls' count.
-_FORMS = "A sample is a tensor, a tuple of inputs, or {'inputs': ..., 'label': ...}."
+_FORMS = "A sample is a tensor, a tuple of inputs, a dict of them by name, or {'inputs': ..., 'label': ...}."
 
 
 @dataclass(frozen=True)
@@ -38,19 +37,17 @@ class Sample:
     label: Any = None
 
 
-def _read_samples(
-    what: str, data: Mapping[str, Any], example: tensors.Inputs, limit: int | None = None
-) -> list[Sample]:
+def _read_samples(what: str, data: Mapping[str, Any], method: cases.Method, limit: int | None = None) -> list[Sample]:
     """`data` has `files`, or a function's `file` and `name`. No more is loaded than `limit` asks for."""
-    samples = [_sample(*item, example) for item in itertools.islice(_items(what, data), limit)]
+    samples = [_sample(*item, method) for item in itertools.islice(_items(what, data, method), limit)]
     if not samples:
         raise protocol.Failure(f"the {what} set is empty: {data['name']}() gave no sample", _FORMS)
     return samples
 
 
-def _items(what: str, data: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _items(what: str, data: Mapping[str, Any], method: cases.Method) -> Iterator[tuple[str, Any]]:
     if "files" in data:
-        yield from ((name, _load(name)) for name in data["files"])
+        yield from ((name, _load(name, method.shapes.names)) for name in data["files"])
         return
     given = user_code.function(data["file"], data["name"])()
     if isinstance(given, torch.Tensor | np.ndarray | Mapping | str) or not (
@@ -62,7 +59,7 @@ def _items(what: str, data: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     yield from ((f"{what} sample {index}", item) for index, item in enumerate(given))
 
 
-def _load(name: str) -> Any:
+def _load(name: str, inputs: Sequence[str]) -> Any:
     """Never as a pickle that could run code."""
     path = user_code.ROOT / name
     try:
@@ -70,23 +67,38 @@ def _load(name: str) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True)
         if isinstance(loaded := np.load(path, allow_pickle=False), np.ndarray):
             return loaded
-        return {"inputs": [loaded[key] for key in loaded.files if key != "label"], "label": loaded.get("label")}
+        keys = [key for key in loaded.files if key != "label"]
+        in_order = inputs if set(keys) == set(inputs) else keys
+        return {"inputs": [loaded[key] for key in in_order], "label": loaded.get("label")}
     except Exception as error:
         raise protocol.Failure(
             f"{name} cannot be read: {user_code.describe(error)}", "Save tensors with np.save, np.savez or torch.save."
         ) from error
 
 
-def _sample(origin: str, item: Any, example: tensors.Inputs) -> Sample:
+def _sample(origin: str, item: Any, method: cases.Method) -> Sample:
+    example = method.example
     label = None
     if isinstance(item, Mapping) and "inputs" in item:
         item, label = item["inputs"], item.get("label")
+    if isinstance(item, Mapping) and not (len(example) == 1 and isinstance(example[0], Mapping)):
+        label = item.get("label", label)
+        item = _by_name(origin, item, method)
     inputs = tuple(map(_tensor, item if isinstance(item, tuple | list) else [item]))
     if not any(getattr(leaf, "dtype", None) == torch.float64 for leaf in tensors.leaves(example)):
         inputs = tensors.cast(inputs, torch.float64, torch.float32)  # It is what NumPy saves unless told.
     # A label that is a view would be saved with all that it is a view of.
     (label,) = tensors.copied((_tensor(label),))
     return Sample(origin, tensors.mapped(tensors.in_runtime_layout, inputs), label)
+
+
+def _by_name(origin: str, sample: Mapping[str, Any], method: cases.Method) -> list[Any]:
+    """It may hold more, as the row of a data set does."""
+    if missing := [name for name in method.shapes.names if name not in sample]:
+        raise protocol.Failure(
+            f"{origin} has no '{missing[0]}'", f"Give it all of the example's inputs: {', '.join(method.shapes.names)}."
+        )
+    return [sample[name] for name in method.shapes.names]
 
 
 def _tensor(value: Any) -> Any:
@@ -97,31 +109,24 @@ def _tensor(value: Any) -> Any:
     return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
 
 
-def as_inputs(value: Any, function: dict[str, str]) -> tensors.Inputs:
-    value = (value,) if isinstance(value, torch.Tensor) else value
-    if not isinstance(value, tuple | list):
-        raise protocol.Failure(f"{function['name']}() gave a {type(value).__name__} for inputs, not a tuple")
-    return tensors.mapped(tensors.in_runtime_layout, tuple(value))
-
-
-def _inputs_of(function: dict[str, str]) -> tensors.Inputs:
+def _given_by(function: dict[str, str]) -> Any:
     found = user_code.function(function["file"], function["name"] or "ModelInputs")
-    return as_inputs(found() if callable(found) else found, function)
+    return found() if callable(found) else found
 
 
-def methods_of(module: Any, example: tensors.Inputs, request: dict[str, Any]) -> list[cases.Method]:
+def methods_of(module: Any, example: loading.Example, request: dict[str, Any]) -> list[cases.Method]:
     """Each with its cases and its calibration."""
     ranges = request.get("dynamic", {})
-    half = request["precision"] == "fp16"
-    methods = [cases.Method("forward", module, example, shapes.Shapes(module, example, ranges), half)]
+    examples = {"forward": example}
     for name, function in request.get("methods", {}).items():
-        if not callable(member := getattr(module, name, None)):
+        if not callable(getattr(module, name, None)):
             raise protocol.Failure(f"`methods` names '{name}', which {type(module).__name__} does not have")
-        # torch.export calls only `forward`. The twin shares the module's weights and buffers.
-        twin = copy.copy(module)
-        inputs = _inputs_of(function)
-        twin.__dict__["forward"] = member
-        methods.append(cases.Method(name, twin, inputs, shapes.Shapes(twin, inputs, ranges), half))
+        examples[name] = loading.example_of(function["name"], _given_by(function))
+    methods = []
+    for name, own in examples.items():
+        runs = loading.method(module, name, own)
+        dimensions = shapes.Shapes(runs, own.inputs, ranges)
+        methods.append(cases.Method(name, runs, own.inputs, dimensions, request["precision"] == "fp16"))
     shapes.require_inputs(ranges, [method.shapes for method in methods])
     for method in methods:
         _choose(method, request)
@@ -155,12 +160,16 @@ def _read_own_data(method: cases.Method, request: dict[str, Any]) -> list[tensor
     evaluation = []
     calibration = []
     if function := request["inputs"]:
-        given.append(Sample(f"what {function['name']}() returned", _inputs_of(function)))
+        origin = f"what {function['name']}() returned"
+        inputs = _given_by(function)
+        if isinstance(inputs, Mapping):
+            inputs = _by_name(origin, inputs, method)
+        given.append(Sample(origin, loading.example_of(function["name"], inputs).inputs))
     if request.get("evaluation"):
-        evaluation = _read_samples("evaluation", request["evaluation"], method.example)
+        evaluation = _read_samples("evaluation", request["evaluation"], method)
     if request.get("calibration") and (request["calibrates"] or not (given or evaluation)):
         limit = None if request["calibrates"] else 1
-        calibration = _read_samples("calibration", request["calibration"], method.example, limit)
+        calibration = _read_samples("calibration", request["calibration"], method, limit)
     for sample in (*given, *evaluation, *calibration):
         method.shapes.sizes(sample.inputs, sample.origin)
     for sample in given or ([] if evaluation else calibration[:1]):

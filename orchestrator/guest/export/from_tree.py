@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.guest import protocol
+from orchestrator.guest.export import user_code
 
 TREE = Path("/src/executorch")
 PACKAGE = Path("/tmp/site/executorch")
@@ -70,7 +71,7 @@ def load() -> None:
         _declare_quantized_operators()
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        protocol.report({"failure": f"this commit's Python code does not load: {type(error).__name__}: {error}"[:500]})
+        protocol.report({"failure": f"this commit's Python code does not load: {user_code.summary(error)}"})
 
 
 def main() -> None:

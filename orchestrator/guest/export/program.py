@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +17,23 @@ import numpy as np
 import torch
 
 from orchestrator.guest import protocol, tensors
-from orchestrator.guest.export import cases, checked_inputs, greedy, nodes, shapes, state, user_code
+from orchestrator.guest.export import (
+    cases,
+    checked_inputs,
+    failures,
+    greedy,
+    kernels,
+    loading,
+    nodes,
+    shapes,
+    sizes,
+    state,
+    tracing,
+    user_code,
+)
 
 _SEED = 0
 _FILLED_BY_EVERY_FIRMWARE = (torch.int32, torch.float32, torch.int8)
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except protocol.Failure:
-        raise
-    except (Exception, SystemExit) as error:
-        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-            raise protocol.Failure(
-                f"the export ran out of memory: {user_code.describe(error)}",
-                "Raise ORCHESTRATOR_MEMORY, or lower --jobs.",
-            ) from error
-        raise protocol.Failure(f"{what}: {user_code.describe(error)}") from error
 
 
 def _make_deterministic() -> None:
@@ -46,31 +44,6 @@ def _make_deterministic() -> None:
     torch.set_num_threads(1)
     torch.backends.mkldnn.enabled = False
     torch.backends.nnpack.set_flags(False)
-
-
-def _build(function: dict[str, str]) -> tuple[Any, tensors.Inputs]:
-    if function["name"]:
-        build = user_code.function(function["file"], function["name"])
-        if user_code.WEIGHTS.is_dir() and not user_code.takes_weights(build):
-            raise protocol.Failure(f"{function['name']}() takes no weights", "Give it a parameter `weights: Path`.")
-        built = build()
-    else:  # The convention of Arm's compiler.
-        built = [user_code.function(function["file"], name) for name in ("ModelUnderTest", "ModelInputs")]
-    if not (isinstance(built, tuple | list) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
-        raise protocol.Failure(
-            f"{function['name']}() returned a {type(built).__name__}, not (module, tuple of example inputs)"
-        )
-    for traced in (part for part in built[0].modules() if isinstance(part, torch.fx.GraphModule)):
-        if node := next(filter(nodes.is_training, traced.graph.nodes), None):
-            raise protocol.Failure(
-                f"the model was traced in training mode, as its {nodes.operator(node)} shows",
-                "Call eval() on it before torch.export.export.",
-            )
-    # XNNPACK chooses its own layout for weights, and refuses those that `.to(channels_last)` has turned.
-    for weight in (*built[0].parameters(), *built[0].buffers()):
-        if type(weight.data) is torch.Tensor and weight.dim() == 4:
-            weight.data = weight.data.contiguous()
-    return built[0].eval().requires_grad_(False), checked_inputs.as_inputs(built[1], function)
 
 
 def _arrange(method: cases.Method, backend: backends.Lowering, halves: bool) -> None:
@@ -91,32 +64,12 @@ def _arrange(method: cases.Method, backend: backends.Lowering, halves: bool) -> 
         method.module.half()
 
 
-def _traced(method: cases.Method, shared: Collection[str] = ()) -> Any:
-    """`shared` are the buffers that any method writes."""
-    example = tensors.copied(method.example)
-    with state.kept(method.module):
-        exported = torch.export.export(method.module, example, dynamic_shapes=method.shapes.declared(example))
-    if shared:
-        state.rename_clashing_inputs(exported, shared)
-    if only_read := set(shared) - method.writes:
-        state.keep_variable(exported, only_read)
-    return exported
-
-
-def _quantize(methods: list[cases.Method], plan: Any, shared: set[str]) -> None:
-    def calibrate(method: cases.Method, observed: Any) -> None:
-        for run in method.calibration:
-            with state.kept(method.module), torch.no_grad():
-                for call in run:
-                    (observed if call.method is method else call.method.module)(*tensors.copied(call.inputs))
-
-    if plan.observes:
-        modules = [
-            plan.activations(_traced(method, shared), functools.partial(calibrate, method)) for method in methods
-        ]
-        for method, module in zip(methods, modules, strict=True):
-            method.module = module
-            method.writes = shared
+def _own_precision(methods: Collection[Any]) -> str:
+    """Of a model that came quantized: what its activations have. Its weights are the same in the eager model."""
+    targets = {str(node.target) for exported in methods for _, node in nodes.walk(exported.graph_module)}
+    if any(target.endswith(".quantize_per_tensor.default") for target in targets):
+        return "int8"
+    return "int8-dynamic" if any("choose_qparams" in target for target in targets) else "fp32"
 
 
 def _write_case(program: Any, method: cases.Method, case: cases.Case, folder: Path) -> dict[str, Any]:
@@ -182,29 +135,31 @@ def _save(outputs: list[Any], folder: Path) -> None:
 
 def _reference(request: dict[str, Any]) -> dict[str, Any]:
     """Not an export: what the eager model makes of a prompt."""
-    with _blaming("this revision's export_llm does not load"):
+    with failures.blaming("this revision's export_llm does not load"):
         if "export_llm" in request:
             from orchestrator.guest.export import llm_export
     user_code.prepare(request["source"]["file"])
-    with _blaming("the model raised"):
+    with failures.stage("loading"):
         if "export_llm" in request:
             module, example = llm_export.eager(llm_export.configured(request))
         else:
-            module, example = _build(request["source"])
+            module, given = loading.build(request["source"])
+            module = loading.method(module, "forward", given)
+            example = given.inputs
     return greedy.generate(module, example, request["prompt"], request["new_tokens"])
 
 
 def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
-    with _blaming("this revision's export_llm does not load"):
+    with failures.blaming("this revision's export_llm does not load"):
         from orchestrator.guest.export import llm_export
     user_code.prepare(request["source"]["file"])
-    with _blaming("the model raised"):
+    with failures.stage("loading"):
         module, example = llm_export.eager(config := llm_export.configured(request))
         llm_export.check_groups(module, config)
         case = cases.Case("", example, cases.eager(module, example))
         method = cases.Method("forward", None, example, shapes.Shapes(module, example, {}))
         del module  # export_llm loads its own.
-    with _blaming("export_llm failed"):
+    with failures.blaming("export_llm failed"):
         _write_program(program := llm_export.lowered(config), request)
         facts = _write_case(program, method, case, protocol.OUT)
     if config.model.enable_dynamic_shape:
@@ -220,6 +175,7 @@ def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
         "weak": {},
         "weaknesses": ["It was checked on one call with its example. An experiment with a `prompt` checks more."],
         "shared_state": [],
+        "stored": sizes.stored([program.exported_program()], delegates_halve=False),
     }
 
 
@@ -235,7 +191,7 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _export_module(request: dict[str, Any]) -> dict[str, Any]:
-    with _blaming(f"this revision cannot export for {request['backend']}"):
+    with failures.blaming(f"this revision cannot export for {request['backend']}"):
         # Only where they are needed, since a revision may lack what they import.
         if request["quantizes"]:
             from orchestrator.guest.export import quantizing
@@ -246,63 +202,97 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
         backend = backends.lowering(request)
     user_code.prepare(request["source"]["file"])
 
-    with _blaming("the model raised"):
-        module, example = _build(request["source"])
+    with failures.stage("loading"):
+        module, example = loading.build(request["source"])
+    if is_quantized := loading.is_quantized(module):
+        request = _as_it_is(request)
+    with failures.stage("loading", module):
         methods = checked_inputs.methods_of(module, example, request)
         weak = cases.weak_outputs(methods[0])
         shared = {buffer for method in methods for buffer in method.writes}
-    with _blaming("the export's own code raised"):
+    with failures.blaming("the export's own code raised"):
         backend.customise(user_code.function)
+    plan = quantizing.Plan(request, backend, module) if request["quantizes"] and not is_quantized else None
+    for_the_cpu = bool(plan) and backend.quantizes_for_the_cpu
 
-    with _blaming("the model does not export"):
+    with failures.stage("tracing", module):
+        trace = functools.partial(tracing.for_lowering, is_quantized=is_quantized, for_a_quantizer=for_the_cpu)
         with state.kept(module):
-            probe = probing.Probe(request["probe"], methods, _traced) if request.get("probe") else None
+            probe = probing.Probe(request["probe"], methods, trace) if request.get("probe") else None
         methods = [probe.method] if probe else methods
         for method in methods:
-            _arrange(method, backend, backend.is_fp16 and backend.halves_the_module)
-        plan = quantizing.Plan(request, backend) if request["quantizes"] else None
+            _arrange(method, backend, request["precision"] == "fp16" and backend.halves_the_module)
         if plan:
-            plan.weights(module)
-            _quantize(methods, plan, shared)
+            tracing.quantize(methods, plan, for_the_cpu, shared)
         on_ones = _on_ones(methods[0].module, methods[0].example) if backend.saves_outputs_on_ones else {}
-        exported = {method.name: _traced(method, shared) for method in methods}
-        if shared and len(methods) > 1:
-            backend.share_state()
-        shared_state = state.used_by_several(exported.values(), shared)
-        if plan:
-            for traced in exported.values():
-                plan.review(traced)
-        unquantized = plan.finish() if plan and not probe else []
+        exported = {method.name: (tracing.traced if plan else trace)(method, shared=shared) for method in methods}
+    del module  # Its weights in floats, if they have been quantized.
+    facts = _facts_of_the_traces(exported.values(), shared, is_quantized)
+    if plan:
+        for traced in exported.values():
+            plan.review(traced)
+    facts["unquantized"] = plan.finish() if plan and not probe else []
+
+    survey = kernels.Survey()
+    backend.on_edge = survey.read
+    with failures.stage("lowering"):
         if probe:
             exported = {"forward": probe.tapped(exported[probe.method.name])}
-            weak = {}
-        quantized = any("dequantize" in str(node.target) for traced in exported.values() for node in traced.graph.nodes)
-        program = backend.lower(exported if len(exported) > 1 else exported["forward"])
+        if shared and len(methods) > 1:
+            backend.share_state()
+        with survey.explaining():
+            program = backend.lower(exported if len(exported) > 1 else exported["forward"])
         _write_program(program, request)
         pairs = cases.in_order(methods)
-        written = [
+        facts["cases"] = [
             _write_case(program, *pair, protocol.OUT / f"cases/{index}" if index else protocol.OUT)
             for index, pair in enumerate(pairs)
         ]
         if request.get("bundle"):
             single = [(method, case) for method, case in pairs if not case.earlier and case.repeats == 1]
             bundling.write(program, [(method.name, case.inputs, case.reference) for method, case in single])
+        lowered = [program.exported_program(), *(program.exported_program(name) for name in [*exported][1:])]
+        facts |= _facts_of_the_program(lowered, backend, survey)
 
     for folder, outputs in on_ones.items():
         _save(outputs, protocol.OUT / "compiler" / folder)
-    lowered = [program.exported_program(), *(program.exported_program(name) for name in [*exported][1:])]
+    return {
+        **facts,
+        "weak": {} if probe else weak,
+        "weaknesses": [weakness for method in methods for weakness in method.weaknesses],
+        **({"probe": probe.account(lowered[0])} if probe else {}),
+    }
+
+
+def _as_it_is(request: dict[str, Any]) -> dict[str, Any]:
+    """For a model that came quantized. It is checked as a quantized export is, and nothing calibrates it."""
+    if kind := next(filter(request.get, ("modules", "operators")), None):
+        raise protocol.Failure(
+            f"the model is already quantized, so `{kind}` cannot apply to it",
+            f"Give it an export without `{kind}`, or hand over the model in floats.",
+        )
+    return request | {"precision": "fp32", "quantizes": True, "calibrates": False}
+
+
+def _facts_of_the_traces(exported: Collection[Any], shared: set[str], is_quantized: bool) -> dict[str, Any]:
+    operators = {nodes.operator(node) or "" for traced in exported for _, node in nodes.walk(traced.graph_module)}
+    return {
+        "quantized": any("quantize" in operator for operator in operators),
+        "own_precision": _own_precision(exported) if is_quantized else None,
+        "shared_state": state.used_by_several(exported, shared),
+        "random": list(dict.fromkeys(found for traced in exported for found in kernels.random_operators(traced))),
+    }
+
+
+def _facts_of_the_program(lowered: Sequence[Any], backend: backends.Lowering, survey: kernels.Survey) -> dict[str, Any]:
     return {
         "commit": executorch.version.git_version,
         "torch": str(torch.__version__),
-        "cases": written,
         "stateful": bool(lowered[0].graph_signature.buffers_to_mutate),
-        "quantized": quantized,
-        "unquantized": unquantized,
         "delegation": nodes.delegated_shares(lowered),
-        "weak": weak,
-        "weaknesses": [weakness for method in methods for weakness in method.weaknesses],
-        "shared_state": shared_state,
-        **({"probe": probe.account(lowered[0])} if probe else {}),
+        "stored": sizes.stored(lowered, delegates_halve=backend.is_fp16 and not backend.halves_the_module),
+        "places": survey.places,
+        "unsupported": survey.unsupported,
     }
 
 

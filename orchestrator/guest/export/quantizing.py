@@ -6,18 +6,18 @@ import difflib
 import fnmatch
 import functools
 import importlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from orchestrator.guest import backends, protocol
-from orchestrator.guest.export import nodes
+from orchestrator.guest import backends, protocol, tensors
+from orchestrator.guest.export import exact, nodes, rewriting
 
-_OBSERVED = ("int8", "int8-dynamic")  # These are put into the graph. int4 is put into the modules, before.
-_LAYERS = ("aten::linear", "aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::conv_transpose")
+_OBSERVED = ("int8", "int8-dynamic")  # PT2E makes these. torchao's own weights make int4.
+_SMALLEST_TABLE = 512  # Values. A smaller one saves nothing, and may be a bias of attention's scores.
 _ACTIVATIONS = ("aten::relu", "aten::hardtanh")  # A delegate fuses these with the operator before them.
 _ANNOTATION = "quantization_annotation"
 _quantizers = importlib.import_module("torchao.quantization.pt2e.quantizer")
@@ -28,10 +28,10 @@ Rule = tuple[str, str]  # `modules` or `operators`, and an entry's key there.
 class Plan:
     """A module's rule goes before an operator's, and a later rule before an earlier one.
 
-    Call `weights` once, `activations` for each method if it `observes`, `review` for each, and then `finish`.
+    For each method, call `quantized`, and `review` on the trace of what that returns. Then call `finish`.
     """
 
-    def __init__(self, request: Mapping[str, Any], backend: backends.Lowering) -> None:
+    def __init__(self, request: Mapping[str, Any], backend: backends.Lowering, module: Any) -> None:
         self._request = request
         self._backend = backend
         # They come as pairs, since their order matters.
@@ -43,9 +43,15 @@ class Plan:
         self._operators: set[str] = set()
         self._left: dict[str, None] = {}
         self._broken: dict[Rule, str] = {}
-        self.observes = [
+        self._observes = [
             precision for precision in _OBSERVED if precision in (request["precision"], *self._rules.values())
         ]
+        self._group: int = request.get("group_size", 32)
+        names = [name for name, _ in module.named_modules(remove_duplicate=False)]
+        known = {rule for name in names for rule in self._matching(name, "")}
+        for kind, key in self._rules:
+            if kind == "modules" and (kind, key) not in known:
+                raise protocol.Failure(f"`modules` names '{key}', which matches no module", _hint(key, names))
 
     def _matching(self, module: str, operator: str) -> list[Rule]:
         parts = module.split(".")
@@ -63,41 +69,65 @@ class Plan:
     def _of(self, node: Any) -> tuple[Rule | None, str]:
         return self._decide(nodes.module(node), nodes.operator(node) or "")
 
-    def weights(self, module: Any) -> None:
-        """Changes `module`: each Linear that is to be int4 gets grouped weights, and dynamic int8 activations."""
-        named = dict(module.named_modules(remove_duplicate=False))
-        known = {rule for name in named for rule in self._matching(name, "")}
-        for kind, key in self._rules:
-            if kind == "modules" and (kind, key) not in known:
-                raise protocol.Failure(f"`modules` names '{key}', which matches no module", _hint(key, named))
-        group = self._request.get("group_size", 32)
-        chosen = {}
-        for name, layer in named.items():
-            # Attention never calls its own out_proj, but reads that one's weight.
-            if isinstance(layer, torch.nn.Linear) and type(layer).__name__ != "NonDynamicallyQuantizableLinear":
-                rule, precision = self._decide(name, "aten::linear")
-                if precision == "int4":
-                    chosen[name] = layer
-                    self._applied.add(rule)
-        if unfit := [name for name, layer in chosen.items() if layer.in_features % group]:
+    def quantized(
+        self, graph: rewriting.Graph, samples: Sequence[tensors.Inputs], calibrate: Callable[[Any], None]
+    ) -> Any:
+        """The module to export in the place of this method. `calibrate` calls a module on the `samples`."""
+        if self._backend.quantizes_for_the_cpu:
+            self._tables(graph)
+        if self._observes:
+            graph.module = self._activations(graph.finished(), samples, calibrate)
+        self._int4_layers(graph)
+        return graph.finished()
+
+    def _tables(self, graph: rewriting.Graph) -> None:
+        """Each gets 8 bits, with a scale for each row. Only a rule gives it 4, which costs far more than in a layer."""
+        made: dict[tuple[Any, int], tuple[Any, ...]] = {}
+        for lookup in graph.calls(torch.ops.aten.embedding.default):
+            rule, precision = self._of(lookup)
+            weight = lookup.args[0]
+            if precision == "fp32" or weight.op != "get_attr" or graph.sources(weight) is None:
+                continue
+            table = graph.value(weight)
+            if table.dtype != torch.float32 or exact.is_a_mask(table) or (table.numel() < _SMALLEST_TABLE and not rule):
+                continue
+            width = table.shape[1]
+            bits = 4 if rule and precision == "int4" and width % self._group == 0 else 8
+            if (weight, bits) not in made:
+                made[weight, bits] = rewriting.quantized_table(graph, lookup, bits, self._group if bits == 4 else width)
+            rewriting.look_up_in(graph, lookup, made[weight, bits])
+            self._applied.add(rule)
+
+    def _int4_layers(self, graph: rewriting.Graph) -> None:
+        """Each gets grouped weights, and dynamic int8 activations."""
+        layers = [
+            layer
+            for layer in graph.calls(torch.ops.aten.linear.default)
+            if self.precision(layer) == "int4" and layer.args[1].op == "get_attr" and graph.sources(layer.args[1])
+        ]
+        widths = {nodes.module(layer): graph.value(layer.args[1]).shape[1] for layer in layers}
+        if unfit := [name for name, width in widths.items() if width % self._group]:
             others = f" and {len(unfit) - 1} more" * (len(unfit) > 1)
             raise protocol.Failure(
-                f"group_size {group} does not divide the {chosen[unfit[0]].in_features} inputs of "
+                f"group_size {self._group} does not divide the {widths[unfit[0]]} inputs of "
                 f"'{unfit[0] or 'the model'}'{others}, which would stay unquantized",
                 f"Choose another `group_size`, or another precision for it: `modules: {{{unfit[0]}: int8-dynamic}}`.",
             )
-        if chosen:
-            config = ao.Int8DynamicActivationIntxWeightConfig(
-                weight_dtype=torch.int4, weight_granularity=ao.PerGroup(group)
-            )
-            ao.quantize_(module, config, filter_fn=lambda layer, _: any(layer is other for other in chosen.values()))
+        made: dict[Any, Any] = {}
+        for layer in layers:
+            weight = layer.args[1]
+            if weight not in made:
+                made[weight] = graph.weight(_in_int4(graph.value(weight), self._group), before=layer)
+            self._applied.add(self._of(layer)[0])
+            layer.replace_input_with(weight, made[weight])
+            layer.target = torch.nn.functional.linear  # Only this one lets such a weight trace its conversions.
 
-    def activations(self, exported: Any, calibrate: Callable[[Any], None]) -> Any:
-        """The module to export in the place of this method."""
-        quantizer = self._backend.quantizer(self.observes[0])
-        if self._rules:
-            quantizer = _ByRule({precision: self._backend.quantizer(precision) for precision in self.observes}, self)
-        observed = prepare_pt2e(exported.module(check_guards=False), quantizer)
+    def _activations(self, module: Any, samples: Sequence[tensors.Inputs], calibrate: Callable[[Any], None]) -> Any:
+        quantizers = {precision: self._backend.quantizer(precision) for precision in self._observes}
+        if self._backend.quantizes_for_the_cpu:
+            observed = prepare_pt2e(module, _ByRule(quantizers, self, samples))
+        else:
+            observed = prepare_pt2e(module, *quantizers.values())
         for node in observed.graph.nodes:
             is_annotated = getattr(node.meta.get(_ANNOTATION), "input_qspec_map", None)
             if nodes.operator(node) and is_annotated and (decision := self._of(node))[1] in _OBSERVED:
@@ -127,13 +157,16 @@ class Plan:
 
     def review(self, exported: Any) -> None:
         """Reads back from the graph what became of each operator of one method. A broken rule is refused."""
-        for node in exported.graph.nodes:
-            if (operator := nodes.operator(node)) is None or _is_a_conversion(operator):
+        for _, node in nodes.walk(exported.graph_module):
+            operator = nodes.operator(node) or ""
+            if operator.startswith("quantized_decomposed::embedding"):
+                self._operators.add("embedding")
+            if _is_a_conversion(operator):
                 continue
             self._operators.add(operator.rpartition("::")[2].rstrip("_"))
             rule, requested = self._of(node)
             place = nodes.module(node) or node.name
-            if operator.startswith(_LAYERS):
+            if operator.startswith(rewriting.LAYERS):
                 found = _precision_of_layer(node)
                 if found == "fp32" != requested and rule is None:
                     self._left[place] = None
@@ -153,7 +186,7 @@ class Plan:
             if precision != "fp32" and rule not in self._applied:
                 raise protocol.Failure(
                     f"`{kind}` sets '{key}' to {precision}, which applies to nothing there",
-                    "int4 is for Linear modules, and int8-dynamic for convolutions too. A later rule may hide it.",
+                    "int4 is for Linear layers and tables, int8-dynamic for conv2d too. A later rule may hide it.",
                 )
             if broken := self._broken.get(rule):
                 raise protocol.Failure(
@@ -164,24 +197,36 @@ class Plan:
 
 
 class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
-    """Offers each precision's quantizer only the operators that are to have it.
+    """Offers each precision's quantizer only the operators that are to have it, and that can.
 
     A filter is not enough: `cat`, and every operator that takes over its neighbour's scale, is annotated whatever the
     filter says. All of them are left alone if they look annotated already.
     """
 
-    def __init__(self, quantizers: Mapping[str, Any], plan: Plan) -> None:
+    def __init__(self, quantizers: Mapping[str, Any], plan: Plan, samples: Sequence[tensors.Inputs]) -> None:
         super().__init__()
         self._quantizers = quantizers
         self._plan = plan
+        self._samples = samples
+        self._exact: set[Any] = set()
 
     def transform_for_annotation(self, model: Any) -> Any:
-        return next(iter(self._quantizers.values())).transform_for_annotation(model)
+        """XNNPACK's makes a float tensor of each number that is added or multiplied, even with an index."""
+        self._exact = exact.operators(model, self._samples)
+        if "int8" not in self._quantizers:
+            return model
+        arguments = {node: node.args for node in self._exact}
+        model = self._quantizers["int8"].transform_for_annotation(model)
+        for node, own in arguments.items():
+            node.args = own
+        return model
 
     def annotate(self, model: Any) -> Any:
         for precision, quantizer in self._quantizers.items():
             free = [node for node in model.graph.nodes if _ANNOTATION not in node.meta]
-            hidden = [node for node in free if self._plan.excludes(node, precision)]
+            hidden = [node for node in free if node in self._exact or self._plan.excludes(node, precision)]
+            if precision == "int8-dynamic":
+                hidden += [node for node in free if _is_depthwise(node) and node not in hidden]
             for node in hidden:
                 node.meta[_ANNOTATION] = _quantizers.QuantizationAnnotation(_annotated=True)
             quantizer.set_filter_function(functools.partial(self._allows, precision)).annotate(model)
@@ -198,6 +243,22 @@ class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
 
     def validate(self, model: Any) -> None:
         """`Plan.review` does, on the finished graph."""
+
+
+def _in_int4(weight: Any, group: int) -> Any:
+    layer = torch.nn.Linear(1, 1, bias=False, device="meta")
+    layer.weight = torch.nn.Parameter(weight, requires_grad=False)
+    granularity = ao.PerGroup(group)
+    ao.quantize_(
+        layer, ao.Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=granularity)
+    )
+    return layer.weight
+
+
+def _is_depthwise(node: Any) -> bool:
+    """XNNPACK's quantizer makes these dynamic, but its delegate then leaves them to the slowest kernels."""
+    is_grouped = nodes.operator(node) == "aten::conv2d" and len(node.args) > 6 and node.args[6] > 1
+    return is_grouped and node.args[1].meta["val"].shape[1] == 1
 
 
 def _is_a_conversion(operator: str) -> bool:

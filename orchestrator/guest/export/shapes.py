@@ -18,7 +18,7 @@ class Shapes:
         self._example = example
         self._ranges = ranges
         self._axes: dict[tuple[int, int], str] = {}  # By an input's position and its axis.
-        self.names = _names(module, len(example)) if ranges else []
+        self.names = _names(module, len(example))
         for name, dimension in ranges.items():
             for key, axes in dimension["axes"].items():
                 if key in self.names or (key.isdigit() and int(key) < len(example)):
@@ -34,6 +34,11 @@ class Shapes:
 
     def __bool__(self) -> bool:
         return bool(self._axes)
+
+    @property
+    def ranges(self) -> dict[str, Mapping[str, Any]]:
+        """Those that this method has."""
+        return {name: self._ranges[name] for name in self._axes.values()}
 
     def sizes(self, inputs: tensors.Inputs, origin: str) -> dict[str, int]:
         """Those of its dynamic dimensions. Inputs that the exported method could not take are refused."""

@@ -10,6 +10,7 @@ import importlib.util
 import inspect
 import os
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from typing import Any
 
 ROOT = Path("/model")
 WEIGHTS = Path("/in/weights")
+_LONGEST_SUMMARY = 600
 
 
 class _SourceLoader(importlib.machinery.SourceFileLoader):
@@ -100,8 +102,6 @@ def _archived(path: Path) -> tuple[Any, tuple[Any, ...]]:
     # Its guards are of the sizes that it was traced with, and the export that follows makes its own.
     module = program.module(check_guards=False)
     (positional, named) = program.example_inputs
-    module.train = lambda mode=True: module  # Its mode was fixed when it was traced, and it refuses both calls.
-    module.eval = module.train
     if not named:
         return module, tuple(positional)
 
@@ -143,9 +143,31 @@ def _imported(file: str, name: str) -> Callable[..., Any]:
 
 def describe(error: BaseException) -> str:
     """One line: the error, and the last line of the user's that it passed through."""
-    while type(error) is Exception and error.__cause__:  # How a failed graph pass wraps the real one.
-        error = error.__cause__
-    lines = [line.strip() for line in str(error).strip().splitlines()]
-    text = f"{type(error).__name__}: {' '.join(lines[:2])[:400]}".rstrip(": ")
+    error = unwrapped(error)
+    text = summary(error)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(f"{ROOT}/")]
     return f"{Path(frames[-1].filename).relative_to(ROOT)}:{frames[-1].lineno}: {text}" if frames else text
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """A failed graph pass wraps the real error in a bare one."""
+    while type(error) is Exception and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+def summary(error: BaseException) -> str:
+    """Its class, and the start of its message in whole sentences. The log has the rest."""
+    first, *later = re.split(r"\n\s*\n", str(error).strip())
+    if first.endswith(":") and later:  # It announces the next paragraph.
+        first += f"\n{later[0]}"
+    # A line that is indented, or that starts as a sentence or an item does, does not continue the one before.
+    sentences = [" ".join(part.split()) for part in re.split(r"(?<=[.!?])\s+|\n(?=[\s*A-Z-])", first)]
+    kept = sentences[:1]
+    for sentence in filter(None, sentences[1:]):
+        if len(" ".join([*kept, sentence])) > _LONGEST_SUMMARY and not kept[-1].endswith(":"):
+            break
+        kept.append(sentence)
+    while len(kept) > 1 and kept[-1].endswith(":"):
+        kept.pop()
+    return f"{type(error).__name__}: {' '.join(kept)}".rstrip(": ")

@@ -9,8 +9,10 @@ from types import SimpleNamespace as Namespace
 import torch
 from executorch.exir._serialize import toy
 
+EdgeCompileConfig = Namespace
 
-def to_edge_transform_and_lower(exported, partitioner, generate_etrecord):
+
+def to_edge_transform_and_lower(exported, partitioner, compile_config, generate_etrecord):
     subprocess.run([os.environ["FLATC_EXECUTABLE"], "--version"], check=True)
     own_format = resources.files("executorch.exir._serialize").joinpath("program.fbs").read_text().strip()
     data = toy.pte(f"{own_format};{exported.module()(torch.ones(4))[0].item()}", delegated=bool(partitioner))

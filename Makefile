@@ -28,6 +28,7 @@ benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check ve
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python -m benchmarks.bisecting
 	$(BIN)/python -m benchmarks.sharding
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.warm_cache
 	$(BIN)/python -m benchmarks.rebuilding
 

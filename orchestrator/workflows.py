@@ -10,7 +10,9 @@ from orchestrator.commands.build import build
 from orchestrator.commands.bundle import create_bundle, load_bundle
 from orchestrator.commands.compat import compat
 from orchestrator.commands.debug import debug
+from orchestrator.commands.diff import diff
 from orchestrator.commands.explain import explain
+from orchestrator.commands.history import history
 from orchestrator.commands.images import pull_images, push_images
 from orchestrator.commands.lock import lock
 from orchestrator.commands.matrix import matrix
@@ -28,7 +30,9 @@ __all__ = [
     "compat",
     "create_bundle",
     "debug",
+    "diff",
     "explain",
+    "history",
     "load_bundle",
     "lock",
     "matrix",

@@ -7,9 +7,10 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from orchestrator import workflows
 from orchestrator.evaluate import result_files
 from orchestrator.report import margins
-from tests import sample_modules, sample_results
+from tests import histories, sample_modules, sample_results
 from tests.sample_results import FORMULA, NEON, SCRIPT, SME2
 
 # Chromium calls home unless told not to.
@@ -126,6 +127,22 @@ def test_charts_are_drawn_to_scale(visit):
     assert before["width"] / after["width"] == pytest.approx(6, rel=0.01)
     slow, fast = boxes("#operators-0 .histogram .median")
     assert fast["x"] < slow["x"] and len(boxes("#operators-0 .process")) == 10
+
+
+def test_a_historys_page_draws_each_series_to_scale_and_keeps_names_as_text(browser, tmp_path):
+    manifest = histories.folder_project(tmp_path / "project")
+    runs = [[histories.measured({"body": cost}, model=SCRIPT)] for cost in (100, 150, 200, 200)]
+    ids = histories.write_history(tmp_path / "home", manifest, runs)
+    page = browser.new_page(offline=True, viewport={"width": 380, "height": 800})
+    page.goto(f"file://{workflows.history(manifest, out=tmp_path / 'page').page}")
+    plot = page.locator(".trend").first
+    heights = [dot.bounding_box()["y"] for dot in plot.locator(".dot").all()]
+    assert heights[0] > heights[2] == heights[3] and heights[1] == pytest.approx(sum(heights[:3:2]) / 2, abs=1)
+    assert plot.locator(".step.worse").all_inner_texts() == ["+50.0%", "+33.3%"]
+    assert SCRIPT in page.locator("h3").inner_text() and not page.locator("script, img").count()
+    assert f"orchestrator diff {ids[1]} {ids[2]}" in page.locator("#steps").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page.close()
 
 
 def test_kernel_traces_show_which_side_chose_each_kernel(visit):

@@ -69,6 +69,8 @@ def test_the_public_functions_keep_their_arguments():
         "pull_images",
         "analyze",
         "bisect",
+        "diff",
+        "history",
         "merge",
         "mlia",
         "pins",

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,8 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator import workflows
 from orchestrator.commands.init import init
 from orchestrator.errors import InputError
+from tests.histories import git_project
 from tests.servers import from_conda_forge
 from tests.stand_in import FILES, WORK, commit, git
 
@@ -63,7 +66,7 @@ def scripts(project, service):
     documents = [yaml.safe_load(each.read_text()) for each in project.folder.glob(".github/workflows/*.yml")]
     documents.sort(key=lambda each: each["name"])
     runs = [step.get("run", "") for each in documents for job in each["jobs"].values() for step in job["steps"]]
-    return [each for each in runs if re.search(r"(?m)^orchestrator (?!verify)", each)], documents[-1]["env"]
+    return [each for each in runs if re.search(r"(?m)^orchestrator (?!verify|history)", each)], documents[-1]["env"]
 
 
 @pytest.fixture
@@ -116,6 +119,23 @@ def test_both_services_have_the_same_nightly(project):
         init(project.folder, service)
     github, gitlab = (scripts(project, service)[0][-1] for service in ("github", "gitlab"))
     assert re.sub(r".*GITHUB_STEP_SUMMARY.*\n", "", github) == gitlab
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_the_history_job_plots_on_a_new_machine_what_a_push_merged(project, tmp_path, monkeypatch, service):
+    monkeypatch.setenv("ORCHESTRATOR_CACHE", str(cache := tmp_path / "cache"))
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "earlier"))
+    manifest = git_project(project.folder)
+    workflows.matrix(manifest, shard="1/1", out=tmp_path / "shard")
+    merged = workflows.merge([tmp_path / "shard"], out=tmp_path / "merged", cache=cache)
+    text = init(project.folder, service, manifest)[1][0].read_text()
+    (command,) = re.findall(r"orchestrator (history .*)", text)
+    arguments = shlex.split(
+        re.sub(r"\$(GITHUB_REF_NAME|CI_COMMIT_BRANCH)", "main", command.replace("$MANIFEST", "m.yaml"))
+    )
+    assert project.run(*arguments).returncode == 0
+    (published,) = set(re.findall(r"out/\S*index.html", text))
+    assert merged.run in (project.folder / published).read_text()
 
 
 @pytest.mark.long

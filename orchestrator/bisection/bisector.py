@@ -14,7 +14,7 @@ from orchestrator.bisection import questions, search
 from orchestrator.bisection.checkpoint import Checkpoint
 from orchestrator.bisection.prober import Prober
 from orchestrator.bisection.questions import COMMAND, Question, Reading, likeness, side
-from orchestrator.bisection.ranges import Changes, Range, changes_between
+from orchestrator.bisection.ranges import Changes, Range, Untestable, changes_between
 from orchestrator.bisection.search import Conclusion, Open
 from orchestrator.bisection.subject import Subject
 from orchestrator.errors import InputError
@@ -24,11 +24,13 @@ from orchestrator.report.text import counted
 from orchestrator.results import Change
 from orchestrator.results.bisection import Bisection, Crossing, Likeness, Role, Side, Tested
 from orchestrator.results.movement import Movement
+from orchestrator.targets.target import Setup
 
 # Of the whole inference. A timed operator always moves a little.
 _NOTICEABLE = {"measured": 0.05, "other": 0.001}
 
 _MOST = 0.9  # Of the difference between the ends.
+_NO_SIDE: tuple[Side, tuple[Crossing, ...]] = ("unknown", ())
 
 
 class Bisector:
@@ -47,7 +49,7 @@ class Bisector:
         history = self.history
         self.verdicts = dict.fromkeys(skipped, "skipped")
         with progress.activity(f"test the ends, {' and '.join(map(short_revision, names))}"):
-            found = self.prober.ends(history.setup(history.good), history.setup(history.bad))
+            found = self.prober.ends(self._end(history.good, names[0]), self._end(history.bad, names[1]))
         try:
             questions.check_readings(self.question, found, names)
         except InputError:
@@ -62,6 +64,13 @@ class Bisector:
 
     def judge(self, reading: Reading) -> Likeness:
         return likeness(reading, self.readings[self.history.good], self.readings[self.history.bad])
+
+    def _end(self, member: str, name: str) -> Setup:
+        try:
+            return self.history.setup(member)
+        except Untestable as why:
+            end = "good" if member == self.history.good else "bad"
+            raise InputError(f"the {end} end, {name}, cannot be tested: {why}", "Choose another end.") from None
 
     def _test_one(self, state: Open) -> None:
         history = self.history
@@ -78,7 +87,10 @@ class Bisector:
         )
         self._checkpoint.visit(member)
         with progress.activity(f"test {short_revision(member)}: {self._progress(state, relevant)}"):
-            reading = self.prober.read(history.setup(member))
+            try:
+                reading = self.prober.read(history.setup(member))
+            except Untestable as why:
+                reading = Reading(seen=str(why))
         self._record(member, reading)
 
     def _progress(self, state: Open, relevant: Collection[str]) -> str:
@@ -130,11 +142,12 @@ def _cost(reading: Reading, family: str) -> str | None:
 
 @dataclass(frozen=True)
 class Invocation:
-    """What the commands in the answer must repeat."""
+    """What the commands in the answer must repeat. With `project`, the members are the user's own commits."""
 
     manifest: str
     presets: Sequence[str]
     releases: bool
+    project: bool = False
 
 
 def conclude(
@@ -144,7 +157,7 @@ def conclude(
     question = bisector.question
     after = found.suspects[-1]
     before = found.confirmed_by[0] if found.confirmed_by else None
-    blame, crossings = _side(bisector, subject, before, after)
+    blame, crossings = _NO_SIDE if invocation.project else _side(bisector, subject, before, after)
     changes = Changes()
     operators: tuple[Change, ...] = ()
     modules: tuple[Movement, ...] = ()
@@ -156,7 +169,7 @@ def conclude(
     pair = [history.as_typed(member) for member in boundary]
     commands = []
     is_wheels = not invocation.releases and subject.setup.preset and subject.setup.preset.is_wheels
-    if not (subject.note or is_wheels):
+    if not (subject.note or is_wheels or invocation.project):
         commands.append(_command("matrix", invocation, subject, *(f"--revision={name}" for name in pair)))
     skips = [f"--skip={history.as_typed(member)}" for member in found.suspects if member not in bisector.readings]
     commands.append(_bisect(bisector, invocation, subject, pair, invocation.releases, *skips))
@@ -179,6 +192,8 @@ def conclude(
         modules=modules,
         cost_unit=bisector.readings[after].cost_unit,
         files=changes.files,
+        settings=changes.settings,
+        project=invocation.project,
         notes=tuple(dict.fromkeys(_notes(bisector, found, subject))),
         commands=tuple(commands),
         narrow=_bisect(bisector, invocation, subject, pair, releases=False) if invocation.releases else None,
@@ -246,6 +261,7 @@ def _notes(bisector: Bisector, found: Conclusion, subject: Subject) -> Iterator[
     boundary = list(sides.values())
     if subject.note:
         yield subject.note
+    yield from bisector.history.notes()
     if not found.confirmed_by:
         yield "No earlier revision could be tested, so nothing confirms this."
     if any(bisector.verdicts[suspect] == "inconclusive" for suspect in found.suspects):
@@ -274,6 +290,7 @@ def _bisect(
     question = bisector.question
     own = ["--metric", str(question)] if question.is_metric else []
     own += [f"--run={question.argument}"] if question.kind == COMMAND else []
+    own += ["--project", f"--revision={subject.setup.cell.revision}"] if invocation.project else []
     return _command(
         "bisect", invocation, subject, "--good", pair[0], "--bad", pair[1], *["--releases"] * releases, *own, *more
     )

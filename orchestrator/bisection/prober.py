@@ -46,11 +46,20 @@ _CRASHES = {128 + number for number in (signal.SIGILL, signal.SIGABRT, signal.SI
 class Prober:
     """Call `ends` first. `records` gathers those of the steps that read a commit."""
 
-    def __init__(self, question: Question, project: Project, checkpoint: Checkpoint, folder: Path, slots: int) -> None:
+    def __init__(
+        self,
+        question: Question,
+        project: Project,
+        plan_of: Callable[[Setup], Plan],
+        checkpoint: Checkpoint,
+        folder: Path,
+        slots: int,
+    ) -> None:
         self.journal = project.journal
         self.records: dict[str, Record] = {}
         self._question = question
         self._project = project
+        self._plan_of = plan_of
         self._checkpoint = checkpoint
         self._folder = folder
         self._slots = slots
@@ -80,7 +89,7 @@ class Prober:
     def is_cached(self, setup: Setup) -> bool:
         """Whether the store has the export and the runner, as far as the question needs them."""
         with suppress(NotLocked, InputError):
-            plan = self._project.plan
+            plan = self._plan_of(setup)
             nodes = [plan.export(setup)] if self._question.needs != "runner" else []
             runner = plan.runner(setup) if self._question.needs != "export" else None
             steps = [node for node in walk([*nodes, *filter(None, [runner])]) if isinstance(node, StepNode)]
@@ -99,13 +108,13 @@ class Prober:
             return Reading(seen=error.cause)
         return None
 
-    def _roots(self, setups: Sequence[Setup], plan: Plan) -> list[Node[Any]]:
+    def _roots(self, setups: Sequence[Setup], _: Plan) -> list[Node[Any]]:
         """Only what the question needs."""
         if self._question.needs == "export":
-            return [plan.export(setup) for setup in setups]
+            return [self._plan_of(setup).export(setup) for setup in setups]
         if self._question.needs == "runner":
-            return [*filter(None, map(plan.runner, setups))]
-        return [node for setup in setups for node in plan.cell(setup).nodes]
+            return [*filter(None, (self._plan_of(setup).runner(setup) for setup in setups))]
+        return [node for setup in setups for node in self._plan_of(setup).cell(setup).nodes]
 
     def _evaluate(self, setups: Sequence[Setup], work: Callable[[Artifacts], Coroutine[Any, Any, T]]) -> T:
         return self._project.evaluate(
@@ -142,7 +151,7 @@ class Prober:
     ) -> Reading | ProbedCell:
         """The reading, if it is known without a run. Else the cell, ready to run."""
         question = self._question
-        plan = self._project.plan
+        plan = self._plan_of(setup)
         cell = None
         if question.needs == "run":
             cell = plan.crossed(setup, exported_by) if exported_by else plan.cell(setup)

@@ -25,12 +25,12 @@ from orchestrator.pins import releases
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.pins.releases import Release
 from orchestrator.pins.requirements import Requirement
+from orchestrator.plan.graph import Plan
 from orchestrator.results import Change
 from orchestrator.results.bisection import Revision
 from orchestrator.sources import history, pinned, refs
 from orchestrator.sources.git import Tree
 from orchestrator.sources.parts import TREE
-from orchestrator.sources.refs import Lineage
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Setup
 
@@ -42,6 +42,11 @@ class Changes:
     pins: tuple[Change, ...] = ()
     submodules: tuple[Change, ...] = ()
     files: tuple[str, ...] = ()
+    settings: tuple[Change, ...] = ()
+
+
+class Untestable(Exception):
+    """A member has no such cell. The text says why."""
 
 
 class Range(Protocol):
@@ -57,7 +62,11 @@ class Range(Protocol):
     def as_typed(self, member: str) -> str:
         """A revision by which another store could fetch it."""
 
-    def setup(self, member: str) -> Setup: ...
+    def setup(self, member: str) -> Setup:
+        """It may raise Untestable."""
+
+    def plan(self, setup: Setup) -> Plan:
+        """The one that has the nodes of a member's setup, for the lock as it is now."""
 
     def describe(self, member: str) -> Revision: ...
 
@@ -67,6 +76,9 @@ class Range(Protocol):
         """Those that are likely to change a step."""
 
     def changes(self, before: str, after: str, records: Collection[Record]) -> Changes: ...
+
+    def notes(self) -> Iterable[str]:
+        """What the answer must say of how its members were tested."""
 
 
 def changes_between(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> tuple[Change, ...]:
@@ -106,6 +118,12 @@ class ReleaseRange:
     def setup(self, member: str) -> Setup:
         return self._subject.at(member, published(self._subject, member))
 
+    def plan(self, setup: Setup) -> Plan:
+        return self._project.plan
+
+    def notes(self) -> Iterable[str]:
+        return ()
+
     def describe(self, member: str) -> Revision:
         return Revision(revision=member, commit=self._project.resolver.lock.commits.get(member))
 
@@ -139,7 +157,7 @@ class CommitRange:
         ends = [self._resolve(good), self._resolve(bad)]
         (self.good, _), (self.bad, fetched_from) = ends
         self._fetched_from = dict(ends)
-        self._lineage = Lineage(self._history.mirror, self._fetched_from)
+        self._lineage = refs.fetched_lineage(self._history.mirror, self._fetched_from)
         self.ancestry = Ancestry(self._lineage.parents())
         # Submodules' addresses are relative to this one.
         self._url = self._origin(bad) or fetched_from
@@ -160,6 +178,12 @@ class CommitRange:
     def setup(self, member: str) -> Setup:
         self._history.vouch(member)
         return self._subject.at(member, Ref(member, url=self._url))
+
+    def plan(self, setup: Setup) -> Plan:
+        return self._project.plan
+
+    def notes(self) -> Iterable[str]:
+        return ()
 
     def describe(self, member: str) -> Revision:
         about = self._lineage.describe(member)

@@ -100,6 +100,15 @@ def chosen(
     return Subject(selection, selection.setups[cell])
 
 
+def check_one_revision(
+    manifest: PathLike, revisions: Sequence[str], only: Sequence[str], presets: Sequence[PathLike]
+) -> None:
+    names = list(dict.fromkeys(cell.revision for cell in select(manifest, only, revisions, presets).cells))
+    if len(names) > 1:
+        message = f"--project keeps ExecuTorch fixed, and {len(names)} revisions are selected: {', '.join(names)}"
+        raise InputError(message, f"Choose one, as with --revision {names[0]}.")
+
+
 def _select(manifest: PathLike, ends: Sequence[str], only: Sequence[str], presets: Sequence[PathLike]) -> Selection:
     """A glob or an experiment may name the manifest's own revisions, and preset `python` takes only releases."""
     try:

@@ -39,7 +39,7 @@ def shareable(content: bytes) -> bytes:
     """From one results.json to another, which is enough for a gate and a bisect."""
     document = json.loads(content)
     cells = [_cell(cell) for cell in document["cells"]]
-    return json.dumps(document | {"cells": cells, "gate": None}, indent=1).encode() + b"\n"
+    return json.dumps(document | {"cells": cells, "gate": None, "project_branch": None}, indent=1).encode() + b"\n"
 
 
 def _cell(cell: dict[str, Any]) -> dict[str, Any]:

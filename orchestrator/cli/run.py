@@ -23,6 +23,7 @@ _allow_none = click.option(
     "--allow-no-baseline", is_flag=True, help="Go on if the baseline is absent, or has none of these cells."
 )
 _save = click.option("--save-baseline", metavar="RESULTS", help="If all passes, update the baseline there.")
+_history = click.option("--history/--no-history", default=True, help="Whether the run is added to the history.")
 
 _CHANGES_SHOWN = 12
 
@@ -38,6 +39,7 @@ def _gate_options(command: options.F) -> options.F:
 @options.accept_eula
 @options.with_source
 @_gate_options
+@_history
 @click.option("--shard", metavar="I/N", help="Run only part I of N, for `merge` to join.")
 @click.option("--cluster", metavar="ADDRESS", help="Execute the steps on the workers of this Dask scheduler.")
 def matrix_command(as_json: bool, **arguments: Any) -> int:
@@ -64,6 +66,7 @@ def show(results: Results, as_json: bool) -> int:
 @options.out
 @options.with_source
 @_gate_options
+@_history
 @options.cache
 @options.as_json
 def merge_command(as_json: bool, **arguments: Any) -> int:
@@ -166,6 +169,8 @@ def debug_command(as_json: bool, **arguments: Any) -> int:
 )
 @click.option("--baseline", metavar="RESULTS", help="What --from is compared with [the baseline of its gate].")
 @click.option("--releases", is_flag=True, help="Search published wheels, and compile nothing.")
+@click.option("--project", is_flag=True, help="Search your own repository's commits, with ExecuTorch fixed.")
+@click.option("--revision", metavar="REV", help="With --project: the ExecuTorch to keep to [the manifest's].")
 @click.option(
     "--metric",
     metavar="NAME",

@@ -83,7 +83,7 @@ def check(repair: bool, as_json: bool) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @options.as_json
 def gc(days: float, dry_run: bool, as_json: bool) -> None:
-    """Remove old steps, their images, and all that nothing needs."""
+    """Remove old steps, images, commits and compiled files. The history stays."""
     from orchestrator.commands import store
 
     garbage = store.collect(days, dry_run)

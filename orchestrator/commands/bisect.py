@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator import digests, files, progress, urls
-from orchestrator.bisection import options, questions, ranges
+from orchestrator.bisection import options, project_range, questions, ranges
 from orchestrator.bisection.bisector import Bisector, Invocation, conclude
 from orchestrator.bisection.checkpoint import Checkpoint
 from orchestrator.bisection.prober import Prober
 from orchestrator.bisection.questions import Question
-from orchestrator.bisection.subject import Subject, chosen, for_commits, for_releases
+from orchestrator.bisection.subject import Subject, check_one_revision, chosen, for_commits, for_releases
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate.output_folders import own_folder
 from orchestrator.evaluate.project import Project, open_project
@@ -40,6 +40,8 @@ def bisect(
     from_results: PathLike | None = None,
     baseline: PathLike | None = None,
     releases: bool = False,
+    project: bool = False,
+    revision: str | None = None,
     metric: str | None = None,
     run: str | None = None,
     skip: Sequence[str] = (),
@@ -53,47 +55,86 @@ def bisect(
     presets: Sequence[PathLike] = (),
     accept_eula: bool = False,
 ) -> Bisection:
-    """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed."""
+    """Gives a culprit or suspects. Ends that allow neither raise InputError. The manifest's lock is not changed.
+
+    With `project`, the ends are commits of the manifest's own repository, and ExecuTorch stays at one `revision`.
+    """
     Question.asked(metric, run)  # A misspelt metric must not pass for one that did not regress.
     shared = address.parse(cache, cache_read_only, offline)
-    manifest, good, bad, metric, only = options.resolve(
-        options.Given(manifest, good, bad, metric, only), from_results, baseline, run, releases, presets, shared
-    )
-    question = Question.asked(metric, run)
-    slots = limits.jobs(jobs)
-    names = [revision_name(good), revision_name(bad)]
-    limits.memory()
     presets = [presets] if isinstance(presets, str | os.PathLike) else presets
-    subject = chosen(manifest, names, only, presets, question.needs, accept_eula)
+    given = options.Given(manifest, good, bad, metric, only)
+    if project and releases:
+        raise InputError("--project and --releases search different things", "Leave out one of them.")
+    if revision is not None and not project:
+        raise InputError("--revision goes with --project", "Name ExecuTorch's revisions with --good and --bad.")
+    if project:
+        asked, revision = options.resolve_for_project(given, from_results, baseline, run, revision, presets, shared)
+    else:
+        asked = options.resolve(given, from_results, baseline, run, releases, presets, shared)
+    question = Question.asked(asked.metric, run)
+    slots = limits.jobs(jobs)
+    limits.memory()
+    invocation = Invocation(os.fspath(asked.manifest), [os.fspath(file) for file in presets], releases, project)
+    names = [name if project else revision_name(name) for name in (asked.good, asked.bad)]
+    subject = _subject(invocation, question, names, revision, asked.only, accept_eula)
+    with open_project(subject.selection, locked, offline, shared) as opened:
+        if not project:
+            _check_origin(subject, question, opened.store)
+        folder = own_folder(out, subject.selection, "bisect")
+        with _alone_in(folder, opened.store), opened.store.scratch() as scratch:
+            identity = [str(Path(asked.manifest).resolve()), subject.name, names, releases, asked.metric, run, project]
+            checkpoint = Checkpoint(folder, identity)
+            if not locked:
+                path = _own_lock(opened.resolver.lock, folder, keep_commits=checkpoint.is_resumed or offline)
+                opened = Project(subject.selection, opened.machine, locked, offline, path)
+            history: ranges.Range
+            if project:
+                used = project_range.used_files(subject, opened, question, folder, slots)
+                history = project_range.ProjectRange(subject, opened, names, presets, used, scratch)
+            else:
+                history = (ranges.ReleaseRange if releases else ranges.CommitRange)(subject, opened, *names)
+            questions.check_related(history.ancestry, [history.good, history.bad], names)
+            skipped = ranges.skipped(history, [skip] if isinstance(skip, str) else skip)
+            _begin(subject, checkpoint, folder)
+            prober = Prober(question, opened, history.plan, checkpoint, folder, slots)
+            bisector = Bisector(question, history, prober, checkpoint)
+            found = conclude(bisector, bisector.run(names, skipped), subject, invocation, folder)
+            _save(found, subject)
+            checkpoint.discard()
+    return found
+
+
+def _subject(
+    invocation: Invocation,
+    question: Question,
+    ends: Sequence[str],
+    revision: str | None,
+    only: Sequence[str],
+    accept_eula: bool,
+) -> Subject:
+    revisions = ends
+    if invocation.project:
+        revisions = [] if revision is None else [revision]
+        check_one_revision(invocation.manifest, revisions, only, invocation.presets)
+        project_range.check_ends(Path(invocation.manifest), ends)
+    subject = chosen(invocation.manifest, revisions, only, invocation.presets, question.needs, accept_eula)
     if question.is_cost and subject.setup.target.holds_one_program:
         raise InputError(
             "a bisect cannot time a board beside one of its ends, since the board holds one program at a time",
             "Ask target vela, fvp or qemu-cortex-m, or give a --run command that judges the cell's cycles.",
         )
-    subject = for_releases(subject, question, *names) if releases else for_commits(subject, question)
-    with open_project(subject.selection, locked, offline, shared) as project:
-        _check_origin(subject, question, project.store)
-        folder = own_folder(out, subject.selection, "bisect")
-        with _alone_in(folder, project.store):
-            checkpoint = Checkpoint(folder, [str(Path(manifest).resolve()), subject.name, names, releases, metric, run])
-            if not locked:
-                path = _own_lock(project.resolver.lock, folder, keep_commits=checkpoint.is_resumed or offline)
-                project = Project(subject.selection, project.machine, locked, offline, path)
-            history = (ranges.ReleaseRange if releases else ranges.CommitRange)(subject, project, *names)
-            questions.check_related(history.ancestry, [history.good, history.bad], names)
-            skipped = ranges.skipped(history, [skip] if isinstance(skip, str) else skip)
-            if subject.note:
-                progress.notice(subject.note)
-            if checkpoint.is_resumed:
-                progress.notice("This bisect was interrupted, and goes on from there.")
-            for name in (_RESULTS, bisection.REPORT_FILE, bisection.PLOT_FILE):  # They would pass for this bisect's.
-                (folder / name).unlink(missing_ok=True)
-            bisector = Bisector(question, history, Prober(question, project, checkpoint, folder, slots), checkpoint)
-            invocation = Invocation(os.fspath(manifest), [os.fspath(file) for file in presets], releases)
-            found = conclude(bisector, bisector.run(names, skipped), subject, invocation, folder)
-            _save(found, subject)
-            checkpoint.discard()
-    return found
+    if invocation.project:
+        return subject
+    return for_releases(subject, question, *ends) if invocation.releases else for_commits(subject, question)
+
+
+def _begin(subject: Subject, checkpoint: Checkpoint, folder: Path) -> None:
+    if subject.note:
+        progress.notice(subject.note)
+    if checkpoint.is_resumed:
+        progress.notice("This bisect was interrupted, and goes on from there.")
+    for name in (_RESULTS, bisection.REPORT_FILE, bisection.PLOT_FILE):  # They would pass for this bisect's.
+        (folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

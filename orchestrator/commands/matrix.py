@@ -21,6 +21,7 @@ from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import MakeExecutor, Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.node import requirements_of
+from orchestrator.history.recording import Recorder
 from orchestrator.imaging.contents import Architecture
 from orchestrator.manifest.cells import Cell
 from orchestrator.places import PathLike
@@ -52,6 +53,7 @@ def matrix(
     shard: str | None = None,
     cluster: str | None = None,
     with_source: bool = False,
+    history: bool = True,
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
     slots = limits.jobs(jobs)
@@ -63,6 +65,7 @@ def matrix(
     with ExitStack() as stack:
         workers = stack.enter_context(_joined(cluster, shared, offline)) if cluster is not None else None
         whole = _select(functools.partial(select, manifest, only, revisions, presets), workers)
+        recorder = Recorder(whole)
         scope = gating.scope_of(whole.manifest, only)
         against = None
         if baseline is not None:
@@ -81,7 +84,8 @@ def matrix(
         if workers:
             make_executor = _on_cluster(workers, project)
             slots = jobs or workers.threads
-        ran, compared = project.evaluate(functools.partial(_run, project), folder, slots, make_executor=make_executor)
+        work = functools.partial(_run, project, recorder)
+        ran, compared = project.evaluate(work, folder, slots, make_executor=make_executor)
         cells = tuple(ran.get(cell) or _not_run(project, cell) for cell in selection.cells)
         if not part:  # A rival may be in another shard.
             cells = tradeoffs.marked(cells)
@@ -95,13 +99,18 @@ def matrix(
             gate=gate,
             shard=part.record(compared) if part else None,
         )
+        results = recorder.described(results)
+        if history:
+            results = recorder.remembered(results, project.store)
         result_files.save_results(results, with_source)
     if to_save:
         to_save.keep_if_good(results, scope)
     return results
 
 
-async def _run(project: Project, evaluator: Evaluator) -> tuple[dict[Cell, CellResult], tuple[Comparison, ...]]:
+async def _run(
+    project: Project, recorder: Recorder, evaluator: Evaluator
+) -> tuple[dict[Cell, CellResult], tuple[Comparison, ...]]:
     for name in result_files.RESULT_FILES:  # They describe files that are about to be replaced.
         (evaluator.folder / name).unlink(missing_ok=True)
     artifacts = Artifacts(evaluator)
@@ -111,6 +120,7 @@ async def _run(project: Project, evaluator: Evaluator) -> tuple[dict[Cell, CellR
     for cell, run in runs.items():
         if run.result.status == "passed" and _is_measured_on_its_host(run.setup):
             run.result = dataclasses.replace(run.result, host=evaluator.executor.timed_on(cell.id))
+    recorder.observe(project.plan.cells, evaluator)
     compared = tuple(comparisons.compare(runs.values(), pairs))
     return {cell: run.result for cell, run in runs.items()}, compared
 

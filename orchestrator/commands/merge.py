@@ -18,6 +18,7 @@ from orchestrator.errors import InputError, Location
 from orchestrator.evaluate import result_files
 from orchestrator.evaluate.output_folders import made_folder
 from orchestrator.graph.scheduler import summarise
+from orchestrator.history import recording
 from orchestrator.places import PathLike
 from orchestrator.results import Artifact, CellResult, Results, Runner
 from orchestrator.results.gate import Gate, Shard
@@ -46,6 +47,7 @@ def merge(
     cache: PathLike | None = None,
     cache_read_only: bool = False,
     with_source: bool = False,
+    history: bool = True,
 ) -> Results:
     """Each of `shards` is a results.json, its folder, or a folder of such folders. All of one matrix must be there."""
     typed = [shards] if isinstance(shards, str | os.PathLike) else shards
@@ -77,6 +79,7 @@ def merge(
         manifest=first.results.manifest,
         gate=gate,
     )
+    results = recording.merged(results, [part.results for part in parts], shared, history)
     result_files.save_results(results, with_source)
     if destination:
         destination.keep_if_good(results, scope)

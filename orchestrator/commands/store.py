@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from orchestrator import places, progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
-from orchestrator.store import local
+from orchestrator.sources import trimming
+from orchestrator.sources.git import Mirror
+from orchestrator.store import local, runs
 from orchestrator.store.local import open_store
 
 
@@ -45,20 +49,21 @@ def listing() -> list[StoredStep]:
 
 def check(repair: bool) -> list[local.Problem]:
     with open_store(places.home(), alone=repair) as store:
-        problems = local.find_problems(store)
+        problems = local.find_problems(store) + runs.find_problems(store)
         if repair:
             local.remove_paths(store, [problem.path for problem in problems])
     return problems
 
 
 def collect(unused_days: float, dry_run: bool) -> local.Garbage:
-    """Waits for running commands to end, so that nothing in use is collected."""
+    """Waits for running commands to end, so that nothing in use is collected. The history stays."""
     with open_store(places.home(), alone=True) as store:
         garbage = local.find_garbage(store, unused_days * 86400)
         if not dry_run:
             _remove_images([record.label for record in garbage.records if record.kind == "image"])
             local.remove_paths(store, garbage.paths)
-    return garbage
+        trimmed = trimming.trim(Mirror(store), time.time() - unused_days * 86400, dry_run)
+    return dataclasses.replace(garbage, size=garbage.size + trimmed)
 
 
 def _remove_images(tags: list[str]) -> None:

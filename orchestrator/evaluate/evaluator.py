@@ -25,8 +25,9 @@ T = TypeVar("T")
 
 
 class Evaluator:
-    """`finished` has the steps that made something to keep: all but runs. Each image's provenance goes into `folder`.
+    """`finished` has the steps that made something to keep: all but runs. `failed` has those that failed.
 
+    Each image's provenance goes into `folder`.
     `can_renew` says whether a download that is gone should end all work, so that the lock is resolved again.
     """
 
@@ -44,6 +45,7 @@ class Evaluator:
         self.can_renew = can_renew
         self.inputs = Inputs(store, catalogue, lambda node: self._tasks[node].result())
         self.finished: dict[Node[Any], FinishedStep] = {}
+        self.failed: dict[Node[Any], StepFailure] = {}
         self._scheduler = scheduler
         self._tasks: dict[Node[Any], asyncio.Task[Any]] = {}
         self._attested: set[str] = set()
@@ -87,6 +89,7 @@ class Evaluator:
         try:
             step = await self._resolve(job)
         except StepFailure as failure:
+            self.failed[node] = failure
             return node.recover(failure, self.inputs)
         if job.step.kind != "run":
             self.finished[node] = step

@@ -70,9 +70,12 @@ class Project:
     def plan(self) -> Plan:
         """For the lock as it is now."""
         if not self._planned or self._planned[0] is not self.resolver.lock:
-            routes = Routes(self.selection, self.resolver, native.builder)
-            self._planned = (self.resolver.lock, Plan(self.selection, routes, self.resolver.input_files))
+            self._planned = (self.resolver.lock, self.new_plan(self.selection, Path()))
         return self._planned[1]
+
+    def new_plan(self, selection: Selection, folder: Path) -> Plan:
+        """For the lock as it is now. Its files go to `folder`, which is relative to the output folder."""
+        return Plan(selection, Routes(selection, self.resolver, native.builder), self.resolver.input_files, folder)
 
     @property
     def steps(self) -> tuple[StepResult, ...]:

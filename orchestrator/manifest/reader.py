@@ -54,7 +54,7 @@ def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path]
     """`revisions`, if any, replace the manifest's own. `preset_files` are read after those that it names."""
     if path.suffix == ".lock":
         raise InputError("this is a lock, not a manifest", "Give the .yaml file beside it.", Location(path))
-    document = _read(path)
+    document = read(path)
     translated = None
     if path.suffix.lower() == ".json" and kit.is_config(document.data):
         if not revisions:
@@ -84,7 +84,7 @@ def load(path: Path, revisions: Sequence[str] = (), preset_files: Sequence[Path]
     return manifest
 
 
-def _read(path: Path) -> Document:
+def read(path: Path) -> Document:
     """A manifest may be YAML under any name. What is broken in a .json is told in JSON's terms."""
     if path.suffix.lower() != ".json":
         return read_yaml(path)

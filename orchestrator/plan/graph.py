@@ -100,10 +100,11 @@ class Plan:
     A bisect and `debug` add cells that the manifest does not have, by asking for them.
     """
 
-    def __init__(self, selection: Selection, routes: Routes, input_files: InputFiles) -> None:
+    def __init__(self, selection: Selection, routes: Routes, input_files: InputFiles, folder: Path) -> None:
         self.routes = routes
         self._selection = selection
         self._input_files = input_files
+        self._folder = folder
         self._revisions: dict[str, Path] = {}
         self._exports: dict[Path, PteNode] = {}
         self._runners: dict[Path, RunnerNode] = {}
@@ -161,7 +162,8 @@ class Plan:
     def revision_folder(self, setup: Setup) -> Path:
         name = setup.cell.revision
         if name not in self._revisions:
-            self._revisions[name] = layout.revision(name, self.routes.commit(setup), bool(self._uncommitted(setup)))
+            is_dirty = bool(self._uncommitted(setup))
+            self._revisions[name] = self._folder / layout.revision(name, self.routes.commit(setup), is_dirty)
         return self._revisions[name]
 
     def _cell(self, setup: Setup, export: PteNode, runner: RunnerNode | None) -> CellPlan:

@@ -60,7 +60,7 @@ def explanation(found: Bisection) -> Iterator[str]:
         yield "Only the last of them has a verdict. The others were untestable, skipped or inconclusive."
     if found.reverse:
         yield "The history that the ends share behaves like the bad end. So this is the change that the bad end lacks."
-    yield _SIDES[found.side]
+    yield "Your project changed. ExecuTorch was the same throughout." if found.project else _SIDES[found.side]
 
 
 def boundary(found: Bisection) -> list[list[str]]:
@@ -88,7 +88,12 @@ def changes(found: Bisection) -> dict[str, list[list[str]]]:
             for change in some
         ]
 
-    kinds = {"Pins": found.pins, "Submodules": found.submodules, "Operators": found.operators}
+    kinds = {
+        "Settings": found.settings,
+        "Pins": found.pins,
+        "Submodules": found.submodules,
+        "Operators": found.operators,
+    }
     listed = {title: rows(some) for title, some in kinds.items()} | {"Modules that moved": _modules(found)}
     return {title: some for title, some in listed.items() if some}
 

@@ -15,6 +15,7 @@ from orchestrator.costs import Origin as Origin
 from orchestrator.costs import Unit as Unit
 from orchestrator.results.exports import Arena, CheckedCase, Generation, Score, Share, Stored
 from orchestrator.results.gate import Gate, Shard
+from orchestrator.results.inputs import RunInputs
 from orchestrator.results.movement import Movement
 
 VERSION = 1
@@ -229,7 +230,7 @@ class StepResult:
 class Results:
     """`project_commit` is the commit of the repository that holds the manifest, or None outside one.
 
-    `project_dirty` says that the run had changes which that commit lacks.
+    `project_dirty` says that the run had changes which that commit lacks. `run` is its id in the history.
     """
 
     cells: tuple[CellResult, ...]
@@ -241,6 +242,9 @@ class Results:
     shard: Shard | None = None
     project_commit: str | None = None
     project_dirty: bool = False
+    project_branch: str | None = None
+    run: str | None = None
+    inputs: RunInputs | None = None
 
     @property
     def exit_status(self) -> int:

@@ -54,6 +54,8 @@ class Crossing:
 class Bisection:
     """There is a `first`, or else there are `suspects`. `blamed` describes whichever it is, oldest first.
 
+    With `project` they are commits of the user's own repository, and only then are there `settings`.
+
     With `reverse`, the older behaviour is the bad end's, and `first` brought the good end's.
     The changes are those from `parent` to the last of `blamed`. Those of `modules` are in `cost_unit`.
     """
@@ -73,6 +75,8 @@ class Bisection:
     submodules: tuple[Change, ...]
     operators: tuple[Change, ...]
     files: tuple[str, ...]
+    settings: tuple[Change, ...] = ()
+    project: bool = False
     notes: tuple[str, ...]
     commands: tuple[str, ...]
     narrow: str | None

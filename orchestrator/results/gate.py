@@ -95,6 +95,7 @@ class Shard:
 
     `cells` gives each of its cells' places among the `total`, and `comparisons` does the like for its comparisons.
     `thresholds` are by experiment. With `scope`, they let `merge` gate without the manifest.
+    `project` names the history that `merge` adds the run to.
     """
 
     index: int
@@ -105,3 +106,4 @@ class Shard:
     comparisons: tuple[int, ...]
     thresholds: dict[str, Thresholds] = field(default_factory=dict, hash=False)
     scope: Scope = Scope()
+    project: str | None = None

@@ -62,7 +62,7 @@ def run(folder: Path, *arguments: str, given: bytes = b"", environment: Mapping[
     with process, cancellation.stopped_by(process.terminate):
         output, said = process.communicate(given)
     if process.returncode:
-        raise GitFailed(arguments[0], said.decode(errors="replace"))
+        raise GitFailed(next(word for word in arguments if not word.startswith("-")), said.decode(errors="replace"))
     return output
 
 
@@ -96,8 +96,11 @@ class Mirror:
         return os.fsdecode(self.git(*arguments, given=given, environment=environment)).rstrip("\n")
 
     def has(self, commit: str) -> bool:
+        """Asking counts as a use, by which `store gc` keeps the commit."""
         if commit not in self._whole and self.folder.is_dir() and self.lookup(f"refs/whole/{commit}^{{tree}}"):
             self._whole.add(commit)
+            with suppress(OSError):
+                os.utime(self.folder / "refs/whole" / commit)
         return commit in self._whole
 
     @property

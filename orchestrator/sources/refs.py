@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from orchestrator.sources.git import Mirror
 _SEARCHES = (["HEAD", "refs/heads/release/*", "refs/tags/*"], ["refs/heads/*"])
 
 # Fetching a commit by itself marks it as a root, even if its parents are here. This looks past such marks.
-_UNCUT = {"GIT_SHALLOW_FILE": os.devnull}
+UNCUT = {"GIT_SHALLOW_FILE": os.devnull}
 
 
 def url_of(ref: Ref, source: str) -> str:
@@ -117,15 +118,11 @@ class Described:
 
 
 class Lineage:
-    """`tips` gives each commit's address. A history is fetched once, and needs no network afterwards."""
+    """The commits behind `tips`. `text` runs a git command in the repository that has them."""
 
-    def __init__(self, mirror: Mirror, tips: Mapping[str, str]) -> None:
-        self._mirror = mirror
+    def __init__(self, text: Callable[..., str], tips: Collection[str]) -> None:
+        self._text = text
         self._tips = list(tips)
-        self._view: Mapping[str, str] = _UNCUT
-        for commit, url in tips.items():
-            if not mirror.lookup(f"refs/history/{commit}"):
-                self._fetch(commit, url)
 
     def parents(self) -> dict[str, tuple[str, ...]]:
         """Each commit comes after its parents."""
@@ -149,18 +146,24 @@ class Lineage:
                 found[field] = {}
         return found
 
-    def _fetch(self, commit: str, url: str) -> None:
-        try:
-            self._mirror.fetch_history(url, [commit])
-        except InfrastructureError:  # Some servers give out a commit only as part of a branch.
-            self._mirror.fetch_history(url, ["refs/heads/*", "refs/tags/*"])
-        if not self._mirror.lookup(f"{commit}^{{commit}}"):
-            raise InputError(f"{url} does not have commit {commit}", "Choose another revision.")
-        with suppress(git.GitFailed), self._mirror.writing():
-            self._mirror.git("rev-list", "--quiet", commit, "--", environment=_UNCUT)
-            self._mirror.git("update-ref", f"refs/history/{commit}", commit)
-            return
-        self._view = {}  # The source is itself a shallow clone.
 
-    def _text(self, *arguments: str, given: bytes = b"") -> str:
-        return self._mirror.text(*arguments, given=given, environment=self._view)
+def fetched_lineage(mirror: Mirror, tips: Mapping[str, str]) -> Lineage:
+    """`tips` gives each commit's address. A history is fetched once, and needs no network afterwards."""
+    lacking = [commit for commit in tips if not mirror.lookup(f"refs/history/{commit}")]
+    are_whole = [_fetch_lineage(mirror, commit, tips[commit]) for commit in lacking]
+    return Lineage(functools.partial(mirror.text, environment=UNCUT if all(are_whole) else {}), tips)
+
+
+def _fetch_lineage(mirror: Mirror, commit: str, url: str) -> bool:
+    """False if the source is itself a shallow clone."""
+    try:
+        mirror.fetch_history(url, [commit])
+    except InfrastructureError:  # Some servers give out a commit only as part of a branch.
+        mirror.fetch_history(url, ["refs/heads/*", "refs/tags/*"])
+    if not mirror.lookup(f"{commit}^{{commit}}"):
+        raise InputError(f"{url} does not have commit {commit}", "Choose another revision.")
+    with suppress(git.GitFailed), mirror.writing():
+        mirror.git("rev-list", "--quiet", commit, "--", environment=UNCUT)
+        mirror.git("update-ref", f"refs/history/{commit}", commit)
+        return True
+    return False

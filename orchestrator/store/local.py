@@ -7,7 +7,8 @@ commits/COMMIT/KEY        the record holds for that commit
 origins/SHA256/COMMIT     that commit exported this .pte; never collected
 failures/STEP             what `shell` needs to reopen a step that failed
 hints/NAME                the time and memory that a step of that name took, for scheduling
-git/, ccache/             the bare mirror and the compilers' cache; never collected, and safe to delete
+history/                  the runs that are remembered, as runs.py describes; never collected
+git/, ccache/             the bare mirror and the compilers' cache; trimmed, and safe to delete
 logs/, mlia.lock          the logs of images that failed to build, and the lock of `mlia`
 """
 
@@ -48,6 +49,8 @@ _OURS = re.compile(
     rf"blobs/[0-9a-f]{{2}}/{_SHA256}"
     rf"|(records/{_SHA256}|commits/[0-9a-f]{{40}}|failures|hints|locks)/({_SHA256}|{_PARTIAL})"
     r"|tmp/tmp[a-z0-9_]{8}"
+    rf"|history/{_SHA256}/(unsent-[0-9a-f]{{16}}/)?{_PARTIAL}"
+    rf"|ccache/(([0-9a-f]/){{2,4}}[0-9a-v]{{29,31}}[MRW]|lookups/{_SHA256}\.json)"
 )
 
 
@@ -297,8 +300,9 @@ def find_garbage(store: Store, unused_seconds: float) -> Garbage:
             paths.append(path)
     paths += [path for path in store.blobs.locations() if path.name not in needed]
     paths += [path for path in store.folder.glob("commits/*/*") if path.name not in keys]
-    paths += [path for path in store.folder.glob("hints/*") if path.stat().st_mtime <= cutoff]
-    for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*"):
+    for pattern in ("hints/*", "ccache/**/*"):  # ccache renews an entry's time with each hit.
+        paths += [path for path in store.folder.glob(pattern) if path.lstat().st_mtime <= cutoff]
+    for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*", "history/**/.*"):
         paths += store.folder.glob(pattern)
     paths = _ours(store, paths)
     return Garbage(records, paths, sum(map(_size, paths)))

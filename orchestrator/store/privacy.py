@@ -25,6 +25,16 @@ _SETTINGS = (
     *("weights", "bundle", "soc", "npu", "cpu", "methods", "dynamic", "passes", "memory_planner", "delegates"),
     *("qnn_sdk", "overrides", "metric", "check", "traces", "threads", "affinity", "warmup", "runs"),
 )
+# By the section of a manifest, the keys whose values results.json and a shared history show.
+_MANIFEST_KEYS = {
+    "models": ("source", "methods", "dynamic", "metric", "min_score", "packages", "weights.hub", "weights.revision"),
+    "exports": (*_SETTINGS, "system_config", "memory_mode", "tolerance", "budgets", "timeout"),
+    "experiments": (
+        *("preset", "target.kind", "threads", "runs", "warmup", "affinity", "mode", "max_new_tokens", "cmake", "pins"),
+        *("sources", "program", "selective", "submodules", "board", "npu", "app", "kconfig", "overlays", "modules"),
+        *("optional", "timeout", "budget", "cooling", "budgets", "gate"),
+    ),
+}
 # The outputs that people pass around, and later ask `inspect` about. Only their hashes are public.
 _NOTABLE = re.compile(r"\.(pte|bpte|ptd|etrecord|etdp|elf)$|/executor_runner$")
 # A runner that has these linked in is as private as they are.
@@ -57,6 +67,16 @@ def is_public(declared: Mapping[str, Any]) -> bool:
 
 def is_public_input(name: str) -> bool:
     return bool(_INPUTS.fullmatch(name))
+
+
+def is_public_setting(section: str, key: str) -> bool:
+    """`key` is dotted, such as `target.kind` in an entry of `experiments`."""
+    return section == "pins" or any(f"{key}.".startswith(f"{public}.") for public in _MANIFEST_KEYS[section])
+
+
+def is_public_file(name: str) -> bool:
+    """Whether the name and the hash of a model's file are. Any other may be a sample."""
+    return name.endswith((".py", ".pte", ".ptd"))
 
 
 def public_outputs(record: Record) -> dict[str, Blob]:

@@ -5,7 +5,7 @@ v1/records/DECLARED/KEY            a public step, written after its outputs
 v1/encrypted/blobs/ab/abcd...      private content, under a name that its key gives
 v1/encrypted/records/DECLARED/KEY  a private step, in an envelope
 v1/made/SHA256/COMMIT.DECLARED.KEY that step made this file, and holds for that commit
-v1/named/NAME                      a file that is replaced, such as the last good results
+v1/named/NAME                      a file that is replaced, such as the last good results, or a run of the history
 
 Whatever is read is checked, and whatever is written is whole and true by itself, so writers need no lock.
 Steps of any kind that an earlier version put among the public ones are still found.
@@ -19,7 +19,7 @@ import itertools
 import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +39,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _AT_ONCE = 8
+_BATCH = 256
 _NEWEST = 256  # Of one step's records, each for other sources. A miss must not read years of them.
 _REST_SECONDS = 300
 _LONGEST_DOCUMENT = 256 << 20
@@ -159,6 +160,15 @@ class Remote:
             return sealed[64:]
 
         return self._checked(path := _named(name), f"file {name}", read)
+
+    def fetch_all(self, names: Sequence[str]) -> Iterator[bytes | None]:
+        """As `fetch`, several at a time."""
+        for start in range(0, len(names), _BATCH):
+            yield from _each(self.fetch, list(names[start : start + _BATCH]))
+
+    def kept(self, folder: str) -> list[str]:
+        """The names of what was kept in that folder, without the folder's."""
+        return self._reading(lambda: self._bucket.names(_named(folder))) or []
 
     def is_kept(self, name: str) -> bool:
         """Whole or not."""

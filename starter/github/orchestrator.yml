@@ -4,6 +4,7 @@
 #   ORCHESTRATOR_INSTALL   what pip installs orchestrator from, such as git+URL@COMMIT
 #   ORCHESTRATOR_CACHE     the shared cache, such as s3://BUCKET/PREFIX
 #   AWS_REGION, and AWS_ENDPOINT_URL for an S3-compatible server
+#   ORCHESTRATOR_PAGES     `true` to publish the history's page as this repository's site, which may be public
 # Secrets: CACHE_WRITE_ID and CACHE_WRITE_KEY; and for pull requests CACHE_READ_ID and CACHE_READ_KEY.
 # A fork's pull request gets no secret, so it needs a cache that anyone may read.
 name: orchestrator
@@ -113,3 +114,46 @@ jobs:
           name: results
           path: out/merged
           overwrite: true
+
+  # The merge has added this push to the history in the cache.
+  history:
+    needs: gate
+    if: ${{ !cancelled() && github.event_name == 'push' }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Install
+        run: pip install "${ORCHESTRATOR_INSTALL:?Set this repository variable.}"
+      - name: Plot
+        env:
+          AWS_ACCESS_KEY_ID: ${{ secrets.CACHE_READ_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.CACHE_READ_KEY }}
+        run: orchestrator history "$MANIFEST" --branch "$GITHUB_REF_NAME" --last 1000 --cache-read-only --out out/history
+      - uses: actions/upload-artifact@v6
+        with:
+          name: history
+          path: out/history/index.html
+          overwrite: true
+      - uses: actions/upload-pages-artifact@v4
+        if: ${{ vars.ORCHESTRATOR_PAGES == 'true' }}
+        with:
+          path: out/history
+
+  pages:
+    needs: history
+    if: ${{ !cancelled() && needs.history.result == 'success' && vars.ORCHESTRATOR_PAGES == 'true' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4

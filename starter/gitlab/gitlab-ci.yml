@@ -8,6 +8,7 @@
 #   AWS_REGION, and AWS_ENDPOINT_URL for an S3-compatible server
 #   CACHE_READ_ID, CACHE_READ_KEY
 #   CACHE_WRITE_ID, CACHE_WRITE_KEY   protected, so that a merge request never has them
+#   ORCHESTRATOR_PAGES     `true` to publish the history's page as this project's site, which may be public
 
 .orchestrator:
   image: python:3.12-bookworm
@@ -74,6 +75,31 @@ orchestrator-gate:
     paths: [out/merged/]
     reports:
       junit: out/merged/junit.xml
+
+# The gate's merge has added this push to the history in the cache.
+orchestrator-history:
+  extends: .orchestrator
+  needs:
+    - job: orchestrator-gate
+      artifacts: false
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: always
+  script:
+    - orchestrator history "$MANIFEST" --branch "$CI_COMMIT_BRANCH" --last 1000 --cache-read-only --out out/history
+  artifacts:
+    name: history
+    paths: [out/history/index.html]
+
+pages:
+  image: python:3.12-bookworm
+  needs: [orchestrator-history]
+  rules:
+    - if: $ORCHESTRATOR_PAGES == "true" && $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - mkdir -p public && cp out/history/index.html public/
+  artifacts:
+    paths: [public/index.html]
 
 # Rebuilds what the cache holds for the manifest's own revisions, and compares.
 orchestrator-verify:

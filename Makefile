@@ -30,6 +30,7 @@ benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check ve
 	$(BIN)/python -m benchmarks.sharding
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.warm_cache
+	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.rebuilding
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source

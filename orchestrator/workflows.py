@@ -21,6 +21,7 @@ from orchestrator.commands.mlia import mlia
 from orchestrator.commands.pins import pins
 from orchestrator.commands.plan import plan
 from orchestrator.commands.render import render
+from orchestrator.commands.tune import tune
 from orchestrator.commands.verify import verify
 
 __all__ = [
@@ -43,5 +44,6 @@ __all__ = [
     "pull_images",
     "push_images",
     "render",
+    "tune",
     "verify",
 ]

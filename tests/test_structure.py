@@ -57,6 +57,7 @@ def test_the_public_functions_keep_their_arguments():
         "lock": {"update", "locked", "offline"},
         "compat": {"out", "jobs", "locked", "offline"},
         "debug": {"out", "jobs", "locked", "offline"},
+        "tune": {"min_score", "minimize", "trials", "out", "jobs", "locked", "offline"},
         "verify": {"out", "jobs", "locked", "offline", "cache"},
         "create_bundle": {"file", "pair", "locked", "offline", "cache"},
         "push_images": {"registry", "locked", "cache"},

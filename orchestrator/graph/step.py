@@ -22,6 +22,7 @@ MODEL = "/model"
 WATCHERS = {
     "export": ("trace/watch_forks.py",),
     "metric": ("trace/watch_forks.py",),
+    "ranking": ("trace/watch_forks.py",),
     "reference": ("trace/watch_forks.py",),
     "runner": ("trace/watch_build.py", "trace/lookups.c"),
 }
@@ -72,7 +73,7 @@ class Step:
     @property
     def forks(self) -> bool:
         """Whether its container can take other steps after it."""
-        return self.kind in ("export", "reference") and self.is_watched
+        return self.kind in ("export", "ranking", "reference") and self.is_watched
 
     @functools.cached_property
     def declared(self) -> dict[str, Any]:

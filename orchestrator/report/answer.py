@@ -84,7 +84,8 @@ def leads(results: Results) -> list[CellResult]:
 
     def rank(cell: CellResult) -> tuple[bool, ...]:
         is_measured = cell.cost is not None and cell.cost.kind == "measured"
-        return cell.status != "passed", cell.cost is None, cell.id in baselines, not is_measured
+        is_passed_over = cell.recommended is False
+        return cell.status != "passed", cell.cost is None, is_passed_over, cell.id in baselines, not is_measured
 
     found: dict[str, CellResult] = {}
     for cell in results.cells:

@@ -75,6 +75,8 @@ def _sqnr(cell: CellResult) -> str:
 
 def _recommendation(cell: CellResult) -> str:
     """For an export that no other improves on. Unless the cost is a time, it says what was counted."""
+    if cell.recommended is not None:  # A `min_score` leaves one answer.
+        return "the one to ship" * cell.recommended
     if not (cell.unbeaten and cell.cost):
         return ""
     return "best trade-off" if cell.cost.unit == "ms" else f"best trade-off, by {tables.measure(cell.cost)}"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
-from orchestrator.report import answer, gate, locations, wording
+from orchestrator.report import answer, gate, locations, shipping, wording
 from orchestrator.report.text import counted, printable, size
 from orchestrator.results import CellResult, Results
 
@@ -52,6 +52,7 @@ def _tally(results: Results) -> str:
 
 
 def _answer(results: Results) -> Iterator[str]:
+    yield from (f"**{inert(choice)}**" for choice in shipping.sentences(results.cells))
     yield from map(inert, filter(None, (answer.project(results), *answer.sentences(results))))
     if hints := list(answer.hint_lines(results)):
         yield "**What to change first**"

@@ -21,6 +21,7 @@ from orchestrator.report import (
     locations,
     margins,
     perfetto,
+    shipping,
     studies,
     text,
     wording,
@@ -92,7 +93,7 @@ def _template() -> jinja2.Template:
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     environment.globals.update(gate=gate, tables=tables, text=text, wording=wording, version=__version__)
-    environment.globals.update(answer=answer, hotspots=hotspots, icicle=icicle, locations=locations)
+    environment.globals.update(answer=answer, hotspots=hotspots, icicle=icicle, locations=locations, shipping=shipping)
     environment.globals.update(distributions=charts.distributions, percent=charts.percent)
     environment.globals.update(source_script=margins.SCRIPT, perfetto_file=perfetto.FILE)
     return environment.get_template("page.html.j2")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import progress
 from orchestrator.analysis import tables
-from orchestrator.report import breakdown, exports, gate, listeners, markdown, wording
+from orchestrator.report import breakdown, exports, gate, listeners, markdown, shipping, wording
 from orchestrator.report.text import Line, counted, size
 from orchestrator.results import CellResult, Comparison, Results
 
@@ -21,6 +21,8 @@ _ANNOTATIONS = 10  # GitHub shows no more of one step's.
 
 
 def lines(results: Results) -> Iterator[Line]:
+    if choices := shipping.sentences(results.cells):
+        yield from (*((choice, "bold") for choice in choices), ("", None))
     yield from table(results.cells, results.comparisons)
     yield from _timings(results.cells)
     yield from breakdown.lines(results)

@@ -178,6 +178,7 @@ class CellResult(CellName):
     sqnr: float | None = None
     score: Score | None = None
     unbeaten: bool | None = None
+    recommended: bool | None = None
     cases: tuple[CheckedCase, ...] = ()
     delegation: tuple[Share, ...] = ()
     arenas: tuple[Arena, ...] = ()

@@ -63,12 +63,22 @@ def _job(
     return Job(step=step, label=label, commit=export.commit, timeout=export.timeout, tree=export.tree)
 
 
+@dataclass(frozen=True, kw_only=True)
+class HalvedScore(Score):
+    """With the scores of the even and of the odd samples, unless the metric cannot be computed on those alone."""
+
+    halves: tuple[Score, ...]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MetricNode(StepNode[Score]):
+    """One that is `in_halves` gives a HalvedScore."""
+
     metric: Function
     export: ExportNode
     run: Node[Run]
     label: str
+    in_halves: bool = False
 
     @property
     def dependencies(self) -> Sequence[Node[Any]]:
@@ -81,9 +91,15 @@ class MetricNode(StepNode[Score]):
         plain = _job(
             self.metric, exporting, inputs[self.export], outputs, inputs.blobs, catalogue.input_files, self.label
         )
+        if self.in_halves:
+            step = dataclasses.replace(plain.step, request={**plain.step.request, "halves": True})
+            plain = dataclasses.replace(plain, step=step)
         return weights.given_to(plain, self.export.model.assets.weights, catalogue)
 
     def read(self, step: FinishedStep, inputs: Inputs) -> Score:
         result = products.result(step.record, inputs.blobs)
-        samples = len(step.job.step.request["outputs"])
-        return Score(name=self.metric.name, value=result["value"], eager=result["eager"], samples=samples)
+        whole = {key: result[key] for key in ("value", "eager", "samples")}
+        if not self.in_halves:
+            return Score(name=self.metric.name, **whole)
+        halves = tuple(Score(name=self.metric.name, **half) for half in result["halves"])
+        return HalvedScore(name=self.metric.name, **whole, halves=halves)

@@ -199,6 +199,8 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
             from orchestrator.guest.export import bundling
         if request.get("probe"):
             from orchestrator.guest.export import probing
+        if request.get("ranking"):
+            from orchestrator.guest.export import ranking
         backend = backends.lowering(request)
     user_code.prepare(request["source"]["file"])
 
@@ -212,6 +214,8 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
         shared = {buffer for method in methods for buffer in method.writes}
     with failures.blaming("the export's own code raised"):
         backend.customise(user_code.function)
+    if request.get("ranking"):
+        return ranking.rank(request["ranking"], methods[0], shared, backend)
     plan = quantizing.Plan(request, backend, module) if request["quantizes"] and not is_quantized else None
     for_the_cpu = bool(plan) and backend.quantizes_for_the_cpu
 

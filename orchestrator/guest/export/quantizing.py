@@ -74,13 +74,13 @@ class Plan:
     ) -> Any:
         """The module to export in the place of this method. `calibrate` calls a module on the `samples`."""
         if self._backend.quantizes_for_the_cpu:
-            self._tables(graph)
+            self.tables(graph)
         if self._observes:
             graph.module = self._activations(graph.finished(), samples, calibrate)
         self._int4_layers(graph)
         return graph.finished()
 
-    def _tables(self, graph: rewriting.Graph) -> None:
+    def tables(self, graph: rewriting.Graph) -> None:
         """Each gets 8 bits, with a scale for each row. Only a rule gives it 4, which costs far more than in a layer."""
         made: dict[tuple[Any, int], tuple[Any, ...]] = {}
         for lookup in graph.calls(torch.ops.aten.embedding.default):
@@ -122,12 +122,15 @@ class Plan:
             layer.replace_input_with(weight, made[weight])
             layer.target = torch.nn.functional.linear  # Only this one lets such a weight trace its conversions.
 
-    def _activations(self, module: Any, samples: Sequence[tensors.Inputs], calibrate: Callable[[Any], None]) -> Any:
+    def observed(self, module: Any, samples: Sequence[tensors.Inputs]) -> Any:
+        """With an observer on each value that is to be int8. None has seen a value yet."""
         quantizers = {precision: self._backend.quantizer(precision) for precision in self._observes}
         if self._backend.quantizes_for_the_cpu:
-            observed = prepare_pt2e(module, _ByRule(quantizers, self, samples))
-        else:
-            observed = prepare_pt2e(module, *quantizers.values())
+            return prepare_pt2e(module, _ByRule(quantizers, self, samples))
+        return prepare_pt2e(module, *quantizers.values())
+
+    def _activations(self, module: Any, samples: Sequence[tensors.Inputs], calibrate: Callable[[Any], None]) -> Any:
+        observed = self.observed(module, samples)
         for node in observed.graph.nodes:
             is_annotated = getattr(node.meta.get(_ANNOTATION), "input_qspec_map", None)
             if nodes.operator(node) and is_annotated and (decision := self._of(node))[1] in _OBSERVED:

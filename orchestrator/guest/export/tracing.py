@@ -30,7 +30,7 @@ def traced(method: cases.Method, shared: Collection[str] = ()) -> Any:
     return exported
 
 
-def _rewritten(exported: Any, is_quantized: bool, for_a_quantizer: bool) -> rewriting.Graph:
+def rewritten(exported: Any, is_quantized: bool, for_a_quantizer: bool) -> rewriting.Graph:
     with failures.stage("lowering"):
         graph = rewriting.Graph(exported)
         if is_quantized:
@@ -46,7 +46,7 @@ def for_lowering(method: cases.Method, is_quantized: bool, for_a_quantizer: bool
     """Of a method that we do not quantize. It is traced a second time only if its weights had to be rewritten."""
     exported = traced(method, shared)
     if for_a_quantizer or rewriting.computes_weights(exported):
-        graph = _rewritten(exported, is_quantized, for_a_quantizer)
+        graph = rewritten(exported, is_quantized, for_a_quantizer)
         if graph.is_changed:
             return traced(dataclasses.replace(method, module=graph.finished(), writes=set(shared)), shared)
     return exported
@@ -65,7 +65,7 @@ def quantize(methods: Sequence[cases.Method], plan: Any, for_the_cpu: bool, shar
 
     modules = []
     for method in methods:
-        graph = _rewritten(traced(method, shared), is_quantized=False, for_a_quantizer=for_the_cpu)
+        graph = rewritten(traced(method, shared), is_quantized=False, for_a_quantizer=for_the_cpu)
         samples = [call.inputs for run in method.calibration for call in run if call.method is method]
         with failures.stage("calibrating"):
             modules.append(plan.quantized(graph, samples, functools.partial(calibrate, method)))

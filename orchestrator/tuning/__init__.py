@@ -1,0 +1,1 @@
+"""What `tune` decides: which exports to try, what each one showed, and which is best. It executes nothing."""

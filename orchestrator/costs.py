@@ -83,7 +83,8 @@ class Hint:
     """A cost that can be removed. `message` gives its cause, and `remedy` the change to try.
 
     `share` is the part of the cell's cost, from 0 to 1, that the rows at the indices `operators` take. It is not the
-    saving. `module` may be folded, as in `layer.*.attention`. `source` is the costliest of the rows' lines.
+    saving. `source` is the costliest of the rows' lines. `module` holds that line's rows, and may be folded, as in
+    `layer.*.attention`.
     """
 
     kind: HintKind

@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from orchestrator.analysis.dataflow import Dataflow
 from orchestrator.analysis.operators import family
 from orchestrator.formats import xnnpack
-from orchestrator.formats.operation import Operation, Tensor
+from orchestrator.formats.operation import Operation
 
 _BINARY = {"add", "subtract", "multiply", "divide", "minimum", "maximum", "prelu"}
 _UNARY = {
@@ -120,11 +121,7 @@ class _Graph:
 
     def __init__(self, nodes: Sequence[Operation]) -> None:
         self._nodes = nodes
-        self._makers = {tensor: node for node in nodes for tensor in node.outputs}
-        self._users: dict[Tensor, list[Operation]] = defaultdict(list)
-        for node in nodes:
-            for tensor in dict.fromkeys(node.inputs):
-                self._users[tensor].append(node)
+        self._flow = Dataflow(nodes)
 
     def hosts(self) -> dict[Operation, Operation | None]:
         """Each node that may vanish, with the one that would do its work. That is None if no work is left."""
@@ -134,8 +131,8 @@ class _Graph:
             if node.kind == xnnpack.UNKNOWN:
                 hosts[node] = None
                 continue
-            maker = self._makers.get(node.inputs[0])
-            users = self._users[node.outputs[0]]
+            maker = self._flow.maker(node.inputs[0])
+            users = self._flow.users(node)
             user = users[0] if len(users) == 1 else None
             if user and self._joins_a_table(node, user, in_tables):
                 in_tables.add(node)
@@ -144,7 +141,7 @@ class _Graph:
                 hosts[node] = maker
             elif user and _merges_into(node, user):
                 hosts[node] = user
-            elif self._does_nothing(node) or (node.kind == "convert" and any(user.macs for user in users)):
+            elif self._does_nothing(node) or (node.kind == "convert" and any(map(_quantizes_its_input, users))):
                 hosts.setdefault(node, None)
         return hosts
 
@@ -154,7 +151,7 @@ class _Graph:
         if len(variable) != 1 or not {node.kind, user.kind} <= _ELEMENTWISE:
             return False
         (tensor,) = variable
-        return tensor.bits == 8 or self._makers.get(tensor) in in_tables
+        return tensor.bits == 8 or self._flow.maker(tensor) in in_tables
 
     def _does_nothing(self, node: Operation) -> bool:
         """A copy, or a reshape of a constant or back to an earlier shape."""
@@ -166,12 +163,17 @@ class _Graph:
                 break
             if earlier.inputs[0].is_constant or earlier.inputs[0].shape == node.outputs[0].shape:
                 return True
-            earlier = self._makers.get(earlier.inputs[0])
+            earlier = self._flow.maker(earlier.inputs[0])
         return False
 
 
 def _has_a_scalar(node: Operation) -> bool:
     return any(tensor.is_constant and tensor.elements == 1 for tensor in node.inputs)
+
+
+def _quantizes_its_input(node: Operation) -> bool:
+    """A dynamically quantized product may do so itself."""
+    return bool(node.macs) and node.outputs[0].is_float and not node.inputs[0].is_float
 
 
 def _merges_into(node: Operation, user: Operation) -> bool:

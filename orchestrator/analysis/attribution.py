@@ -9,17 +9,18 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from orchestrator.analysis import alignment
 from orchestrator.analysis.alignment import Match
-from orchestrator.analysis.operators import category, family
+from orchestrator.analysis.dataflow import Dataflow, nearest
+from orchestrator.analysis.operators import family
 from orchestrator.costs import Attribution, Operator, Origin
 from orchestrator.formats import etrecord
 from orchestrator.formats.instructions import Instruction, Method
-from orchestrator.formats.operation import Operation, Tensor
+from orchestrator.formats.operation import Operation
 
 T = TypeVar("T")
 Record = Mapping[int, etrecord.Instruction]
@@ -27,6 +28,7 @@ Record = Mapping[int, etrecord.Instruction]
 _MOST_CANDIDATES = 8  # A longer "one of these" tells nothing.
 _UNNAMED_KERNEL = "OPERATOR_CALL"
 _MOVES = ("transpose", "static_reshape", "copy", "convert")
+_ADDED_KERNELS = ("aten::copy_", "dim_order_ops::_to_dim_order_copy")
 _PRODUCTS = {"aten::linear", "aten::addmm", "aten::mm", "aten::bmm"}
 _NORMS = {"aten::_native_batch_norm_legit_no_training", "aten::native_batch_norm"}
 _ACTIVATIONS = {"aten::relu", "aten::hardtanh"}
@@ -47,13 +49,15 @@ _PICKS = ("embedding", "index", "gather", "slice", "select")
 class Row:
     """`operation` is what the row ran, if that is certain. `refusal` is the partitioner's reason for leaving it.
 
-    It `reads_an_input` of the model, with at most conversions between. It `is_unmatched` if it fits no XNNPACK node.
+    `after` is the operation that computed its first input, with at most added ones between. An input of the model has
+    none. The row `is_unmatched` if it is inside XNNPACK, and fits no node.
     """
 
     operator: Operator
     operation: Operation | None = None
     refusal: str | None = None
-    reads_an_input: bool = False
+    after: Operation | None = None
+    is_between_convolutions: bool = False
     is_unmatched: bool = False
 
 
@@ -76,6 +80,8 @@ def describes(record: Record, method: Method) -> bool:
     agreeing = []
     for number, instruction in method.instructions.items():
         recorded = record.get(number)
+        if not recorded and method.has_branches:  # An ETRecord has no entry for what is inside one.
+            continue
         if instruction.is_delegate != bool(recorded and recorded.backend):
             return False
         if not recorded:
@@ -149,8 +155,7 @@ class _Origins:
         self._added: set[Operation] = set()
         self._wholes: set[Operation] = set()
         self._refusals: dict[Operation, str | None] = {}
-        self._users: dict[Tensor, list[Operation]] = defaultdict(list)
-        self._makers: dict[Tensor, list[Operation]] = defaultdict(list)
+        self._flow = Dataflow([operation for each in method.instructions.values() for operation in each.operations])
         for number, instruction in method.instructions.items():
             nodes = record[number].nodes if number in record else ()
             if instruction.is_delegate:
@@ -159,11 +164,6 @@ class _Origins:
                 self._read_graph(instruction.nodes, nodes)
             else:
                 self._read_kernel(instruction.call, nodes)
-            for operation in instruction.operations:
-                for tensor in operation.inputs:
-                    self._users[tensor].append(operation)
-                for tensor in operation.outputs:
-                    self._makers[tensor].append(operation)
 
     def row(self, operator: Operator, match: Match) -> Row:
         operation = _shared(match.nodes)
@@ -182,8 +182,13 @@ class _Origins:
             )
         if not operation or match.packs:
             return Row(operator)
-        reads_an_input = next(self._beyond(operation, self._before), None) is None
-        return Row(operator, operation, self._refusals.get(operation), reads_an_input)
+        return Row(
+            operator,
+            operation,
+            refusal=self._refusals.get(operation),
+            after=next(nearest(operation, self._flow.makers, self._added), None),
+            is_between_convolutions=operation in self._flow.between_convolutions,
+        )
 
     def _origins(self, match: Match) -> tuple[Attribution, tuple[Origin, ...], tuple[Origin, ...]]:
         """How the row is attributed, the origins on which its fields must agree, and those that it lists."""
@@ -209,27 +214,12 @@ class _Origins:
 
     def _needed_by(self, added: Operation) -> tuple[Origin, ...]:
         """The first operator that uses its result. If that only leaves the model, the one that computed it."""
-        found = next(itertools.chain(self._beyond(added, self._after), self._beyond(added, self._before)), None)
+        users = nearest(added, self._flow.users, self._added)
+        found = next(users, None) or next(nearest(added, self._flow.makers, self._added), None)
         return (self._one_of[found] or self._holds[found]) if found else ()
 
-    def _after(self, operation: Operation) -> list[Operation]:
-        return [user for tensor in operation.outputs for user in self._users[tensor]]
-
-    def _before(self, operation: Operation) -> list[Operation]:
-        return [maker for tensor in operation.inputs for maker in self._makers[tensor]]
-
-    def _beyond(self, start: Operation, neighbours: Callable[[Operation], list[Operation]]) -> Iterator[Operation]:
-        """The nearest operations in one direction that the model wrote."""
-        queue = [start]
-        for operation in queue:
-            for neighbour in neighbours(operation):
-                if neighbour not in self._added:
-                    yield neighbour
-                elif neighbour not in queue:
-                    queue.append(neighbour)
-
     def _read_kernel(self, call: Operation, nodes: Sequence[etrecord.Node]) -> None:
-        if etrecord.quantizes(call.kind) or (not nodes and category(call.kind.rpartition("::")[2]) == "Data Movement"):
+        if etrecord.quantizes(call.kind) or (not nodes and call.kind in _ADDED_KERNELS):
             self._added.add(call)
             return
         # A pass that puts another library's kernel in the place of a node passes its handle on.
@@ -266,7 +256,11 @@ class _Origins:
                 self._one_of[operation] = _distinct(node.origin for node in own)
                 if len(own) == 1:
                     owners[own[0].handle] = operation
+        clamps = {self._flow.maker(clamp.inputs[0]): clamp for clamp in unnamed["clamp"]}
         for node in nodes:
             if node.handle not in owners and is_fused(node) and (host := owners.get(node.follows)):
-                self._holds[host] += (node.origin,)
-                owners[node.handle] = host
+                if clamp := clamps.get(host):
+                    self._one_of[clamp] = (node.origin,)
+                else:
+                    self._holds[host] += (node.origin,)
+                owners[node.handle] = clamp or host

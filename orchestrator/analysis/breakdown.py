@@ -43,10 +43,8 @@ def broken_down(
         raise Mismatch("the ETRecord is of another program than the .pte")
     rows = attribution.attribute(method, record, cell.operators, numbers)
     operators = tuple(row.operator for row in rows)
-    if unmatched := {number for number, row in zip(numbers, rows, strict=True) if row.is_unmatched}:
-        cell = cell.with_notes(
-            f"The rows of {len(unmatched)} delegate calls do not fit their graph, so they have no source."
-        )
+    if any(row.is_unmatched for row in rows):
+        cell = cell.with_notes("Some rows inside XNNPACK do not fit the .pte's graph, so they have no module or line.")
     return dataclasses.replace(
         cell, operators=operators, modules=modules.by_module(operators), hints=hints.hints(rows, total)
     )

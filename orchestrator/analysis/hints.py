@@ -5,20 +5,23 @@ A row has at most one cause. tests/test_hints.py follows each remedy, and checks
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.analysis import modules
 from orchestrator.analysis.attribution import Row
 from orchestrator.analysis.operators import family
-from orchestrator.costs import Hint, HintKind, Operator
+from orchestrator.costs import Hint, HintKind
 from orchestrator.formats.operation import Operation
 
 _LEAST_SHARE = 0.01
-_MOST_KERNELS = 4
+_MOST_NAMES = 4
+_FEW_CHANNELS = 64  # The work of a full convolution grows with them, and soon outweighs what SME2 saves.
 _ATTENTION = "aten::scaled_dot_product_attention"
 _PRODUCTS = (_ATTENTION, "aten::matmul")
+_ON_IMAGES = re.compile("conv|pool")
 _REORDERING = ("transpose", "aten::permute_copy")
 # They are outside the delegate, but no other way to write them is cheaper.
 _UNAVOIDABLE = ("embedding", "native_layer_norm", "et_view")
@@ -26,11 +29,15 @@ _UNAVOIDABLE = ("embedding", "native_layer_norm", "et_view")
 
 @dataclass(frozen=True)
 class _Cause:
-    """In `message`, `{op}` stands for what the model wrote, `{kernels}` for what ran, and `{reason}` for a refusal."""
+    """In `message`, `{op}` stands for what the model wrote, `{kernels}` for what ran, and `{reason}` for a refusal.
+
+    Each operator gets a hint of its own, unless the cause `spans_operators`.
+    """
 
     kind: HintKind
     message: str
     remedy: str
+    spans_operators: bool = False
 
 
 _MASK = _Cause(
@@ -40,8 +47,9 @@ _MASK = _Cause(
 )
 _INTEGERS = _Cause(
     "fallback",
-    "{op} runs outside the delegate on integers or booleans, in {kernels}.{reason}",
+    "Work on integers or booleans runs outside the delegate, for {op}.{reason}",
     "Compute it in floats. A mask can be multiplied or added in place of being selected with.",
+    spans_operators=True,
 )
 _REFUSED = _Cause(
     "fallback",
@@ -56,7 +64,7 @@ _UNSUPPORTED = _Cause(
 _EXPANDED = _Cause(
     "copies",
     "{op} copies its operands with expand_copy, outside the delegate, although their shapes do not change.",
-    "Reshape the operands to three dimensions, and multiply them with torch.bmm.",
+    "Use torch.bmm on three dimensions, or add ExecuTorch's RemoveNoopExpandCopyPass to the export's `passes`.",
 )
 _INPUT_LAYOUT = _Cause(
     "copies",
@@ -65,18 +73,25 @@ _INPUT_LAYOUT = _Cause(
 )
 _LAYOUT = _Cause(
     "copies",
-    "A tensor is transposed for {op}. XNNPACK's convolutions and pools have their channels last, and the rest first.",
-    "Keep views and operators outside the delegate out from between convolutions.",
+    "Between convolutions, tensors are transposed out of XNNPACK's layout and back, for {op}.",
+    "Between convolutions, avoid views, linear layers and operators that run outside the delegate.",
+    spans_operators=True,
+)
+_ONE_DIMENSION = _Cause(
+    "copies",
+    "XNNPACK transposes the tensor before and after each {op}.",
+    "Write them as nn.Conv2d, on tensors of the shape [batch, channels, 1, length].",
 )
 _REORDERED = _Cause(
     "copies",
     "{op} copies its whole tensor, since ExecuTorch has no strided views.",
-    "Keep the data in one order. On an image, a 1x1 convolution does the work of a permute and a linear layer.",
+    "Keep the data in one order where you can, so that it need not be turned.",
 )
 _DEPTHWISE = _Cause(
     "sme2",
     "{op} is depthwise, and XNNPACK has no SME2 kernel for that.",
-    "With groups=1 it would reach SME2, but do more work and need training. Try that where the channels are few.",
+    "Replace it and the 1x1 convolution before it with one full convolution, and train again. That does more work, "
+    "but on SME2.",
 )
 _ONE_CHANNEL = _Cause(
     "sme2",
@@ -90,7 +105,7 @@ _HALF = _Cause(
 )
 _FLOAT_PRODUCT = _Cause(
     "float",
-    "{op} stayed in float, since the quantizer takes weights only from linear layers and convolutions.",
+    "{op} stayed in float, since its constant matrix is no layer's weight.",
     "Write it as an nn.Linear.",
 )
 _FLOAT_LAYER = _Cause(
@@ -119,38 +134,44 @@ def hints(rows: Sequence[Row], total: float) -> tuple[Hint, ...]:
     groups: dict[tuple[_Cause, str | None, str | None], list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         if row.operation and row.operator.op and (cause := _cause(row, row.operation, run)):
-            refusal = row.refusal if "{reason}" in cause.message else None
-            groups[cause, row.operator.op, refusal].append(index)
+            op = None if cause.spans_operators else row.operator.op
+            groups[cause, op, row.refusal if cause is _REFUSED else None].append(index)
     names = modules.fold(row.operator.module for row in rows if row.operator.module)
-    found = []
-    for (cause, op, refusal), indices in groups.items():
-        own = [rows[index].operator for index in indices]
-        share = sum(operator.cost for operator in own) / total
-        if share < _LEAST_SHARE:
-            continue
-        lines = list(modules.by_line(own))
-        reason = f" The partitioner's reason: {refusal.rstrip('.')}." if refusal else ""
-        message = cause.message.format(op=op, kernels=_kernels(own), reason=reason)
-        if len(lines) > 1:
-            message += f" This is the costliest of {len(lines)} such lines."
-        hint = Hint(
-            kind=cause.kind,
-            message=message,
-            remedy=cause.remedy,
-            module=modules.common_parent(names.get(operator.module or "") for operator in own),
-            source=next(iter(lines), None),
-            share=share,
-            operators=tuple(indices),
-        )
-        found.append(hint)
-    return tuple(sorted(found, key=lambda hint: -hint.share))
+    found = [_hint(cause, indices, rows, total, names) for (cause, _, _), indices in groups.items()]
+    return tuple(sorted((hint for hint in found if hint.share >= _LEAST_SHARE), key=lambda hint: -hint.share))
+
+
+def _hint(cause: _Cause, indices: Sequence[int], rows: Sequence[Row], total: float, folded: Mapping[str, str]) -> Hint:
+    own = [rows[index].operator for index in indices]
+    kernels: dict[str, float] = defaultdict(int)
+    for operator in own:
+        kernels[family(operator.name)] += operator.cost
+    refusals = dict.fromkeys(refusal.rstrip(".") for index in indices if (refusal := rows[index].refusal))
+    message = cause.message.format(
+        op=_listed(list(modules.by_op(own))),
+        kernels=_listed(sorted(kernels, key=lambda name: -kernels[name])),
+        reason=f" The partitioner's reason: {next(iter(refusals))}." if refusals else "",
+    )
+    lines = list(modules.by_line(own))
+    source = next(iter(lines), None)
+    if len(lines) > 1:
+        message += f" This is the costliest of {len(lines)} such lines."
+    return Hint(
+        kind=cause.kind,
+        message=message,
+        remedy=cause.remedy,
+        module=modules.common_parent(
+            folded.get(operator.module or "") for operator in own if operator.source == source
+        ),
+        source=source,
+        share=sum(operator.cost for operator in own) / total,
+        operators=tuple(indices),
+    )
 
 
 def _cause(row: Row, operation: Operation, run: _Run) -> _Cause | None:
     if row.operator.attribution == "added":
-        if operation.kind != "transpose":
-            return None
-        return _INPUT_LAYOUT if row.reads_an_input else _LAYOUT
+        return _why_transposed(row) if operation.kind == "transpose" else None
     if operation.kind in _REORDERING and row.operator.op not in _PRODUCTS and not operation.inputs[0].is_constant:
         return _REORDERED
     if not row.operator.delegated:
@@ -159,7 +180,15 @@ def _cause(row: Row, operation: Operation, run: _Run) -> _Cause | None:
         return None
     if run.is_quantized and all(tensor.is_float for tensor in operation.inputs) and operation.inputs[1].is_constant:
         return _FLOAT_PRODUCT if row.operator.op in ("aten::matmul", "aten::mm") else _FLOAT_LAYER
-    return _why_no_sme(operation) if run.has_sme and row.operator.sme_instructions == 0 else None
+    return _why_no_sme(operation, row.after) if run.has_sme and row.operator.sme_instructions == 0 else None
+
+
+def _why_transposed(row: Row) -> _Cause | None:
+    if row.operator.op == "aten::conv1d":
+        return _ONE_DIMENSION if row.is_between_convolutions else None
+    if not row.after:
+        return _INPUT_LAYOUT if _ON_IMAGES.search(row.operator.op or "") else None
+    return _LAYOUT if row.is_between_convolutions else None
 
 
 def _why_outside(row: Row, operation: Operation) -> _Cause | None:
@@ -170,14 +199,18 @@ def _why_outside(row: Row, operation: Operation) -> _Cause | None:
         return _EXPANDED
     if row.operator.op == _ATTENTION:
         return _MASK
-    if not all(tensor.is_float for tensor in operation.inputs if not tensor.is_constant):
+    if not all(tensor.is_float for tensor in (*operation.inputs, *operation.outputs) if not tensor.is_constant):
         return _INTEGERS
     return _REFUSED if row.refusal else _UNSUPPORTED
 
 
-def _why_no_sme(operation: Operation) -> _Cause | None:
+def _why_no_sme(operation: Operation, after: Operation | None) -> _Cause | None:
     if (convolution := operation.convolution) and convolution.inputs == 1:
-        return _DEPTHWISE if convolution.groups > 1 else _ONE_CHANNEL
+        if convolution.groups == 1:
+            return _ONE_CHANNEL
+        before = after.convolution if after else None
+        widens = before and before.window == 1 and before.inputs <= min(convolution.groups // 2, _FEW_CHANNELS)
+        return _DEPTHWISE if widens else None
     first = operation.inputs[0]
     return _HALF if first.is_float and first.bits == 16 else None
 
@@ -186,12 +219,7 @@ def _has_quantized_weights(operation: Operation) -> bool:
     return bool(operation.macs) and any(tensor.is_constant and not tensor.is_float for tensor in operation.inputs)
 
 
-def _kernels(operators: Iterable[Operator]) -> str:
-    """The costliest first."""
-    costs: dict[str, float] = defaultdict(int)
-    for operator in operators:
-        costs[family(operator.name)] += operator.cost
-    names = sorted(costs, key=lambda name: -costs[name])
-    if len(names) > _MOST_KERNELS + 1:
-        names[_MOST_KERNELS:] = [f"{len(names) - _MOST_KERNELS} more"]
+def _listed(names: list[str]) -> str:
+    if len(names) > _MOST_NAMES + 1:
+        names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -18,7 +18,7 @@ OVERHEAD = "Overhead"
 DELEGATE_OVERHEAD = "(in the delegate, outside its operators)"
 RUNTIME_OVERHEAD = "(in the runtime, outside all operators)"
 
-# Matched in order against an operator's family. `Convert` is no convolution.
+# Matched in order against an operator's family. `Convert` is no convolution. XNNPACK calls a look-up table invalid.
 _CATEGORIES = {
     "Convolution": r"(de)?convolution|conv\dd",
     "GEMM": r"(dynamic_)?fully_connected|batch_matrix_multiply|linear|(add|b|badd)?b?mm|matmul",
@@ -30,7 +30,7 @@ _CATEGORIES = {
         r"(unary|binary)_elementwise|add|sub(tract)?|mul(tiply)?|div(ide)?|pow|m(ax|in)imum|abs|neg(ate)?|exp|log"
         r"|r?sqrt|(reciprocal_)?square(_root|d_difference)?|sin|cos|tanh|sigmoid|(approx_?)?gelu|(leaky_|p)?relu|elu"
         r"|hard_?(tanh|swish)|clamp|floor|ceil(ing)?|round|where|eq|ne|[gl][te]|logical_\w+|bitwise_\w+|convert"
-        r"|(de)?quantize\w*"
+        r"|(de)?quantize\w*|invalid_unary_op"
     ),
 }
 

@@ -13,6 +13,7 @@ from orchestrator.formats.operation import Operation, Tensor
 
 _KERNEL_CALL = 1
 _DELEGATE_CALL = 2
+_JUMP = 4
 _BOOL = 3
 _TENSOR = 5
 _TENSOR_LISTS = (10, 11)
@@ -42,6 +43,7 @@ class Method:
     name: str
     instructions: dict[int, Instruction]
     is_dynamic: bool
+    has_branches: bool
 
 
 def parse(data: Bytes) -> tuple[Method, ...]:
@@ -78,7 +80,8 @@ class _Reader:
     def method(self) -> Method:
         tables = [value.table(1) for value in self._values if value.number(0, "B") == _TENSOR]
         is_dynamic = any(table and table.number(8, "b") for table in tables)
-        return Method(self._plan.text(0), dict(self._instructions()), is_dynamic)
+        kinds = {instruction.number(0, "B") for chain in self._plan.tables(5) for instruction in chain.tables(2)}
+        return Method(self._plan.text(0), dict(self._instructions()), is_dynamic, has_branches=_JUMP in kinds)
 
     def _instructions(self) -> Iterator[tuple[int, Instruction]]:
         made: set[Tensor] = set()

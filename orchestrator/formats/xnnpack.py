@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ BACKEND = "XnnpackBackend"
 UNKNOWN = "unknown"  # A kind of node that is newer than this reader.
 
 _NO_HANDLE = 65535
+_CLAMPED_APART = ("add", "subtract", "multiply", "divide")
 _EXTERNAL = 3  # The flags of an input and of an output.
 _QUANTIZED_VALUE = 2
 _BITS = {1: 32, 2: 16, 3: 8, 4: 8, 5: 32, 6: 8, 7: 32, 8: 4, 9: 8, 10: 4, 11: 8, 12: 32, 13: 32, 14: 16}
@@ -88,7 +90,7 @@ def parse(data: Bytes, start: int, arguments: Sequence[Tensor | None]) -> tuple[
     if not graph:
         return ()
     tensors = dict(_tensor(value, arguments) for value in graph.tables(2))
-    return tuple(_node(node, tensors) for node in graph.tables(1))
+    return tuple(part for node in graph.tables(1) for part in _with_activation(node, _node(node, tensors)))
 
 
 def weight_keys(data: Bytes, start: int) -> list[str]:
@@ -120,6 +122,15 @@ def _tensor(value: Table, arguments: Sequence[Tensor | None]) -> tuple[int, Tens
         is_constant=table.number(3, "I") != 0,
     )
     return table.number(6, "I"), (is_external and arguments[position]) or own
+
+
+def _with_activation(node: Table, operation: Operation) -> tuple[Operation, ...]:
+    """Lowering fuses an activation into these as a range, of which XNNPACK makes a node again. That has no handle."""
+    if operation.kind not in _CLAMPED_APART or not node.table(3):
+        return (operation,)
+    between = (dataclasses.replace(operation.outputs[0]),)
+    clamp = Operation(kind="clamp", inputs=between, outputs=operation.outputs)
+    return dataclasses.replace(operation, outputs=between), clamp
 
 
 def _node(node: Table, tensors: Mapping[int, Tensor]) -> Operation:

@@ -15,6 +15,8 @@ from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging.contents import Architecture
+from orchestrator.manifest.assets import Hub
+from orchestrator.manifest.hub_tasks import Choice
 from orchestrator.pins import compilers, lockfile, releases, requirements
 from orchestrator.pins.catalogue import Catalogue, InputFiles
 from orchestrator.pins.lockfile import Lock, NotLocked
@@ -79,6 +81,16 @@ class Resolver:
         wheels = self.lock.sections[sdk.name].packages
         self._registries.fetch(wheels, release.revision)
         return releases.commit_of(self._store.blobs.path(wheels[0].sha256))
+
+    def hub_choice(self, hub: Hub) -> Choice:
+        """What a whole model of the hub runs as. Unless the lock is being filled, it may raise NotLocked."""
+        requirement = requirements.hub(hub)
+        if self.history.reach in ("resolve", "update"):
+            lockfile.fill(self.lock, [requirement], self._registries)
+        self.catalogue.packages(requirement)
+        choice = self.lock.sections[requirement.name].choice
+        assert choice
+        return choice
 
     def check(self, needs: Needs) -> None:
         """Refuses a stale lock, as far as that shows without fetching anything."""

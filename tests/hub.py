@@ -117,10 +117,14 @@ def llama_files():
 
 
 class Hub:
-    """A repository in `tokens` is private. `downloads` lists each file that was sent, and `spoilt` are sent wrong."""
+    """A repository in `tokens` is private, and one that is `gated` only lists its files.
+
+    `downloads` lists each file that was sent, and `spoilt` are sent wrong.
+    """
 
     def __init__(self):
         self.commits, self.main, self.tokens, self.downloads, self.spoilt, self.url = {}, {}, {}, [], set(), None
+        self.gated = set()
 
     def publish(self, repository, files):
         commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
@@ -147,6 +151,8 @@ class Hub:
         if not name:
             siblings = [{"rfilename": each, **_large(each, data)} for each, data in files.items()]
             return 200, {}, json.dumps({"id": repository, "sha": commit, "siblings": siblings}).encode()
+        if repository in self.gated:
+            return 401, {"X-Error-Code": "GatedRepo"}, b""
         if name not in files:
             return 404, {"X-Error-Code": "EntryNotFound"}, b""
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(files[name]).hexdigest()}"'}

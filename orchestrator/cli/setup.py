@@ -21,12 +21,13 @@ _COLOURS = {"ok": None, "warning": "yellow", "missing": "red"}
     help="Write workflows for pull requests and for a nightly run.",
 )
 @click.option("--manifest", type=click.Path(path_type=Path), metavar="FILE", help="The manifest for --ci to run.")
+@click.option("--model", metavar="hf:OWNER/NAME", help="Start from this model of the Hugging Face hub.")
 @options.as_json
-def init_command(folder: Path, ci: str | None, manifest: Path | None, as_json: bool) -> None:
+def init_command(folder: Path, ci: str | None, manifest: Path | None, model: str | None, as_json: bool) -> None:
     """Write a manifest and a model to start from."""
     from orchestrator.commands.init import init
 
-    manifest, written = init(folder, ci, manifest)
+    manifest, written = init(folder, ci, manifest, model)
     if as_json:
         emit({"manifest": str(manifest.resolve()), "files": [str(path.resolve()) for path in written]})
         return

@@ -242,7 +242,8 @@ def _named_files(whole: Selection) -> Iterator[Path]:
         if isinstance(model, GivenModel):
             yield from filter(None, [model.path, model.weights])
         elif isinstance(model, SourceModel):
-            yield from (model.root / reference.file for reference in (model.source, model.inputs) if reference)
+            own = [model.inputs] if model.of_hub else [model.source, model.inputs]
+            yield from (model.root / reference.file for reference in own if reference)
         yield from filter(None, [model.assets.tokenizer])
     for setup in whole.setups.values():
         yield from setup.own_code.files.values()

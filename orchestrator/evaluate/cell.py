@@ -23,6 +23,7 @@ from orchestrator.graph.step import StepFailure
 from orchestrator.pins.registries import Gone
 from orchestrator.plan.graph import CellPlan
 from orchestrator.results import Artifact, CellResult, Undelegated
+from orchestrator.results.exports import Score
 from orchestrator.steps import pairing
 from orchestrator.steps.export import Exported
 from orchestrator.steps.run import Processes, Run
@@ -108,7 +109,8 @@ class CellRun:
             if is_first:
                 self._checked_run = node
                 references = self.setup.target.references(self._observed())
-                self.result = output_check.checked(self.result, references, self._observed(), bool(self.plan.metric))
+                has_metric = bool(self.plan.metric or (self.plan.prompt and self.setup.extras.token_metric))
+                self.result = output_check.checked(self.result, references, self._observed(), has_metric)
                 if self.result.status == "failed":
                     self._save()
 
@@ -124,6 +126,9 @@ class CellRun:
     async def score(self) -> None:
         """It is a step like any other, so it waits until all timings are over. A cell that failed gets a score too."""
         before = self.result
+        if (name := self.setup.extras.token_metric) and (said := before.generation) and said.agreeing is not None:
+            score = Score(name=name, value=said.agreeing / len(said.tokens), eager=None, samples=len(said.tokens))
+            self.result = output_check.scored(before, score, self.setup.extras.min_score)
         if not self.setup.extras.metric or before.max_error is None or not self._checked_run:
             return
         if not self.plan.metric:

@@ -22,12 +22,17 @@ _SHOWN = 8
 
 @dataclass(frozen=True)
 class Hub:
-    """A repository on the Hugging Face hub. `files` are globs, and none means the usual ones."""
+    """A repository on the Hugging Face hub. `files` are globs, and none means the usual ones.
+
+    With a `task`, which may be `auto`, it is a whole model and not only weights. Its Python is fetched `with_code`.
+    """
 
     repository: str
     revision: str
     files: tuple[str, ...]
     at: Location | None = field(default=None, compare=False)
+    task: str = ""
+    with_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,16 @@ def short_form(typed: Any) -> Any:
     if not (found := re.fullmatch(r"(?:hf:/*|(?=https?://))(.*?)(?:@([^@/][^@]*))?", typed.strip())):
         return {"folder": typed}
     return {"hub": found[1], "revision": found[2]}
+
+
+def is_on_hub(source: str) -> bool:
+    return source.startswith(("hf:", "https://huggingface.co/"))
+
+
+def hub_name(typed: str) -> tuple[str, str]:
+    """The repository and the revision of `hf:OWNER/NAME[@REVISION]`."""
+    parts = short_form(typed)
+    return repository(parts.get("hub", "")), parts.get("revision") or "main"
 
 
 def chosen(names: Iterable[str], globs: Sequence[str], where: str, at: Location | None) -> list[str]:

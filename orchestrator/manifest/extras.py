@@ -14,7 +14,7 @@ from orchestrator import places
 from orchestrator.backends import BACKENDS
 from orchestrator.backends.backend import Backend
 from orchestrator.errors import InputError, Location
-from orchestrator.manifest import llm_configs, models
+from orchestrator.manifest import hub_models, llm_configs, models
 from orchestrator.manifest.document import Key
 from orchestrator.manifest.models import Function, GivenModel, SourceModel
 from orchestrator.manifest.reader import Manifest
@@ -25,12 +25,16 @@ _OF_A_MODEL = ("calibration", "evaluation", "metric", "methods", "dynamic")
 
 @dataclass(frozen=True)
 class Extras:
-    """`request` is for the guest, and `files` are those that it names, relative to the model's root."""
+    """`request` is for the guest, and `files` are those that it names, relative to the model's root.
+
+    `token_metric` names a score that needs no function: the share of tokens after a prompt that are the eager model's.
+    """
 
     request: Mapping[str, Any] = field(default_factory=dict, hash=False)
     files: tuple[str, ...] = ()
     metric: Function | None = None
     min_score: float | None = None
+    token_metric: str | None = None
 
 
 def of(manifest: Manifest, model: str, export: str) -> Extras:
@@ -74,6 +78,11 @@ def of(manifest: Manifest, model: str, export: str) -> Extras:
             for backend in lowering.backends
         ]
     metric = Function(**finder.function(spec.metric, *own, "metric")) if spec.metric else None
+    if isinstance(found, SourceModel) and found.of_hub:  # plan/hub_models.py fits these to its task.
+        for key in ("calibration", "evaluation"):
+            request[key] = request[key] or dataclasses.asdict(Function(hub_models.MODEL, key))
+        metric = metric or Function(hub_models.SCORES, "score")
+        finder.files += found.of_hub.data
     return Extras({key: value for key, value in request.items() if value}, tuple(finder.files), metric, spec.min_score)
 
 

@@ -15,16 +15,20 @@ from pathlib import Path
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
 from orchestrator.formats.identify import read_pte, weights_of, zip_members
-from orchestrator.manifest import assets, llm_configs
+from orchestrator.manifest import assets, hub_models, hub_tasks, llm_configs
 from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
+from orchestrator.manifest.hub_models import HubModel
 from orchestrator.manifest.llm_configs import LlmConfig
 from orchestrator.manifest.schema import ModelSpec
 
 
 @dataclass(frozen=True)
 class Function:
-    """`file` is relative to the model's root, so it stays the same when the project moves."""
+    """`file` is relative to the model's root, so it stays the same when the project moves.
+
+    An absolute one is a file of ours, which the step is given.
+    """
 
     file: str
     name: str
@@ -40,6 +44,7 @@ class SourceModel:
     visible: tuple[str, ...] | None
     assets: Assets = field(default_factory=Assets)
     llm_config: LlmConfig | None = None
+    of_hub: HubModel | None = None
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,37 @@ def locate(name: str, spec: ModelSpec, document: Document) -> Model:
     def at(key: str) -> Location:
         return document.at("models", name, key)
 
+    if assets.is_on_hub(spec.source):
+        return _of_hub(spec, document.path, at)
     model = _code(spec, folder, at)
     return dataclasses.replace(model, assets=_assets(spec, model, folder, at))
+
+
+def _of_hub(spec: ModelSpec, manifest: Path, at: Callable[[str], Location]) -> SourceModel:
+    """Its code is ours. It has a root for the sake of the user's data, metric and passes."""
+    folder = manifest.parent.resolve()
+    root = _own_root(spec, folder, at) or folder
+    repository, revision = assets.hub_name(spec.source)
+    hub = assets.Hub(repository, revision, (), at("source"), spec.task or hub_tasks.AUTO, spec.trust_remote_code)
+    data = hub_models.data_files(spec.data, folder, root, at("data")) if spec.data else ()
+    inputs = None
+    if spec.inputs:
+        path, name = _function(folder, spec.inputs, at("inputs"))
+        inputs = Function(hub_models.inside(root, path, at("inputs")), name)
+    visible = None
+    if _holds_home(root):  # It must see something, and the manifest is no secret from its own model.
+        own = hub_models.inside(root, folder / manifest.name, at("root"))
+        visible = tuple(sorted({own, *data, *([inputs.file] if inputs else [])}))
+    tokenizer = assets.tokenizer(_path(folder, spec.tokenizer), at("tokenizer")) if spec.tokenizer else None
+    needs = Assets(hub, tuple(sorted(hub_models.packages(spec.packages or ()))), tokenizer)
+    of_hub = HubModel(hub, data, spec.length, at=at("source"))
+    return SourceModel(root, Function(hub_models.MODEL, "build"), inputs, visible, needs, of_hub=of_hub)
+
+
+def _own_root(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Path | None:
+    if spec.root and not os.path.isdir(_path(folder, spec.root)):  # noqa: PTH112
+        raise InputError(f"'{spec.root}' is not a folder", "Name one that holds the model.", at("root"))
+    return _path(folder, spec.root).resolve() if spec.root else None
 
 
 def _assets(spec: ModelSpec, model: Model, folder: Path, at: Callable[[str], Location]) -> Assets:
@@ -141,9 +175,7 @@ def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model
     if spec.inputs:
         functions["inputs"] = _function(folder, spec.inputs, at("inputs"))
     paths = [path for path, _ in functions.values()]
-    if spec.root and not os.path.isdir(_path(folder, spec.root)):  # noqa: PTH112
-        raise InputError(f"'{spec.root}' is not a folder", "Name one that holds the model.", at("root"))
-    root = _path(folder, spec.root).resolve() if spec.root else _default_root(folder, paths)
+    root = _own_root(spec, folder, at) or _default_root(folder, paths)
     if outside := [path for path in paths if not path.is_relative_to(root)]:
         raise InputError(f"{outside[0]} is not inside {root}", "Name a folder that holds it.", at("root"))
     found = {key: Function(path.relative_to(root).as_posix(), name) for key, (path, name) in functions.items()}
@@ -199,7 +231,7 @@ def _existing(folder: Path, text: str, at: Location) -> Path:
     path = _path(folder, text)
     if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
         return path.resolve()
-    remedy = "Write FILE.py:FUNCTION or FILE.pte, relative to the manifest."
+    remedy = "Write FILE.py:FUNCTION or FILE.pte, relative to the manifest. A model of the hub is hf:OWNER/NAME."
     if "\\" in text:
         remedy = "Separate folders with '/'."
     elif os.path.isdir(path.parent):  # noqa: PTH112

@@ -1,4 +1,4 @@
-"""Weights on the Hugging Face hub.
+"""Weights and models on the Hugging Face hub.
 
 The hub's own client finds the user's token and sends it. Nothing here reads it, or repeats what an error says,
 which may quote a request.
@@ -19,7 +19,7 @@ from huggingface_hub.utils.tqdm import tqdm
 from orchestrator import cancellation
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
 from orchestrator.imaging.recipes import Package
-from orchestrator.manifest import assets
+from orchestrator.manifest import assets, hub_tasks
 from orchestrator.manifest.assets import Hub
 from orchestrator.pins.requirements import PATH, Requirement
 from orchestrator.pins.transport import FetchError, Missing, Transport
@@ -35,6 +35,10 @@ _NETWORK = "Check the network, HF_ENDPOINT and HF_TOKEN."
 class _Silent(tqdm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+
+class _Denied(FetchError):
+    """The hub has the file, but not for this user."""
 
 
 class _Downloads(Transport):
@@ -57,7 +61,8 @@ class _Downloads(Transport):
             except Exception as error:
                 if getattr(error, "errno", None):  # Such as a full disk.
                     raise
-                raise FetchError(url, _why(error)) from None
+                kind = _Denied if _status(error) in (401, 403) else FetchError
+                raise kind(url, _why(error)) from None
             return consumer(chunks_of(folder / file))
 
 
@@ -95,6 +100,9 @@ class HubClient:
     def _hashed(self, hub: Hub, commit: str, name: str) -> Package:
         try:
             blob = self.transport.consume(f"{hub.repository}@{commit}/{name}", self._store.blobs.add)
+        except _Denied:  # A gated repository lists its files to anyone.
+            remedy = "Accept its terms on the hub, then set HF_TOKEN or run `hf auth login`."
+            raise InputError(f"{hub.repository} is gated: the hub denies access to its files", remedy, hub.at) from None
         except FetchError as error:
             raise InfrastructureError(f"could not download {error}", _NETWORK) from None
         return Package("hub", hub.repository, commit, name, blob.sha256, blob.size)
@@ -102,6 +110,8 @@ class HubClient:
 
 def _files(hub: Hub, offered: list[str]) -> list[str]:
     """A repository often holds its weights several times over, in other formats."""
+    if hub.task:
+        return hub_tasks.files_of(hub, [name for name in offered if re.fullmatch(PATH, name)])
     if hub.files:
         names = assets.chosen(offered, hub.files, hub.repository, hub.at)
     else:

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Annotated
 
 from packaging.specifiers import SpecifierSet
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator import digests, files, progress
 from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Package, Registry
-from orchestrator.manifest import schema
+from orchestrator.manifest import hub_tasks, schema
 from orchestrator.manifest.document import Refusal, read_yaml
+from orchestrator.manifest.hub_tasks import Choice
 from orchestrator.pins.registries import Registries
 from orchestrator.pins.requirements import PATH, SEGMENT, Requirement
 
@@ -33,11 +34,15 @@ class NotLocked(Exception):
 
 @dataclass(frozen=True)
 class LockSection:
-    """`substitutes` names each pin that is not available, and what is used in its place. `wants` is the request."""
+    """`substitutes` names each pin that is not available, and what is used in its place. `wants` is the request.
+
+    Only a whole model of the hub has a `choice`.
+    """
 
     wants: tuple[str, ...]
     packages: tuple[Package, ...]
     substitutes: tuple[str, ...] = ()
+    choice: Choice | None = None
 
 
 @dataclass
@@ -75,6 +80,8 @@ class _Package(schema.Section):
 class _Section(schema.Section):
     wants: list[str]
     substitutes: list[str] = Field(default=[])
+    task: Annotated[str, AfterValidator(hub_tasks.name)] | None = None
+    encoder_only: bool = False
     packages: list[_Package]
 
 
@@ -115,6 +122,7 @@ def read(path: Path) -> Lock:
                 tuple(section.wants),
                 tuple(Package(**dict(package)) for package in section.packages),
                 tuple(section.substitutes),
+                Choice(hub_tasks.TASKS[section.task], section.encoder_only) if section.task else None,
             )
             for name, section in parsed.sections.items()
         },
@@ -139,6 +147,9 @@ def _text(lock: Lock) -> str:
         lines += [f"  {quote(name)}:", f"    wants: {quote(section.wants)}"]
         if section.substitutes:
             lines.append(f"    substitutes: {quote(section.substitutes)}")
+        if section.choice:
+            lines.append(f"    task: {quote(section.choice.task.name)}")
+            lines += ["    encoder_only: true"] * section.choice.is_encoder_only
         lines.append("    packages:" if section.packages else "    packages: []")
         for package in section.packages:
             fields = ", ".join(f"{key}: {quote(value)}" for key, value in dataclasses.asdict(package).items())
@@ -149,6 +160,8 @@ def _text(lock: Lock) -> str:
 def packages(lock: Lock, requirement: Requirement) -> tuple[Package, ...] | None:
     """None if the lock has no current section for the requirement."""
     section = lock.sections.get(requirement.name)
+    if section and requirement.hub and requirement.hub.task and not section.choice:
+        return None
     return section.packages if section and section.wants == _lines(lock, requirement) else None
 
 
@@ -171,7 +184,8 @@ def fill(lock: Lock, requirements: Iterable[Requirement], registries: Registries
         )
         for substitute in substitutes:
             progress.notice(f"A pin is not available, so in {requirement.name} {substitute}. The lock records that.")
-        lock.sections[requirement.name] = LockSection(_lines(lock, requirement) or (), resolved, substitutes)
+        choice = registries.choice(requirement.hub, resolved) if requirement.hub and requirement.hub.task else None
+        lock.sections[requirement.name] = LockSection(_lines(lock, requirement) or (), resolved, substitutes, choice)
 
 
 def with_bases(requirements: Iterable[Requirement]) -> list[Requirement]:

@@ -12,6 +12,8 @@ from orchestrator import progress
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging.recipes import Package, Registry
+from orchestrator.manifest import hub_tasks
+from orchestrator.manifest.assets import Hub
 from orchestrator.pins import vendors
 from orchestrator.pins.requirements import Requirement
 from orchestrator.store.blobs import WrongContent
@@ -77,6 +79,13 @@ class Registries:
             return [
                 package for name, any_ in asked.items() if any_ for package in self._client(name).resolve(requirement)
             ]
+
+    def choice(self, hub: Hub, packages: Sequence[Package]) -> hub_tasks.Choice:
+        """For a whole model, from its resolved files. Only its settings are downloaded."""
+        wanted = [package for package in packages if package.file in hub_tasks.SETTINGS]
+        self.fetch(wanted, hub.repository)
+        settings = {package.file: self._store.blobs.path(package.sha256).read_bytes() for package in wanted}
+        return hub_tasks.choose(hub, [package.file for package in packages], settings)
 
     def fetch(self, packages: Sequence[Package], purpose: str) -> None:
         """Afterwards each package is in the store, with the hash that the lock gives it, and offered to the cache."""

@@ -108,6 +108,7 @@ class Requirement:
                 for download in self.downloads
             ],
             "hub": [f"{self.hub.repository}@{self.hub.revision}", *self.hub.files] if self.hub else [],
+            "task": [self.hub.task + " with its code" * self.hub.with_code] if self.hub and self.hub.task else [],
             "file": [f"{name} {sha256}" for name, sha256 in self.files],
         }
         return [f"{kind} {item}" for kind, items in parts.items() for item in items]
@@ -185,6 +186,7 @@ def packages(below: Requirement, specifiers: Sequence[str]) -> Requirement:
 
 def hub(weights: Hub) -> Requirement:
     which = f"/{digests.of_json(weights.files)[:8]}" if weights.files else ""
+    which += f"/{weights.task}" * bool(weights.task) + "+code" * weights.with_code
     return Requirement(f"any/hub/{weights.repository}@{weights.revision}{which}", "amd64", "", hub=weights)
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
@@ -193,6 +194,8 @@ class Wheels:
 
     def _package(self, entry: dict[str, Any], requirement: Requirement) -> Package:
         offers = {_filename(_url(wheel)): wheel for wheel in entry.get("wheels") or [entry["archive"]]}
+        if len(self._settings.indexes) + len(self._settings.find_links) > 1 and "wheels" in entry:
+            offers = self._for_the_platform(entry, offers, requirement.interpreter) | offers
         file = min((rank, name) for name in offers if (rank := _rank(name, requirement.interpreter)) is not None)[1]
         url = _url(offers[file])
         size = offers[file].get("size", 0)
@@ -200,6 +203,16 @@ class Wheels:
             size = local_path(url).stat().st_size
         sha256 = offers[file].get("hashes", {}).get("sha256") or self.transport.consume(url, digests.of_chunks)
         return Package("python", entry["name"], entry["version"], file, sha256, size)
+
+    def _for_the_platform(self, entry: dict[str, Any], offers: Iterable[str], python: Interpreter) -> dict[str, Any]:
+        """uv stops at the first index that has a version. Its plain wheel may lack a library that another's holds."""
+        found: dict[str, Any] = {}
+        if all(name.endswith("-any.whl") for name in offers):
+            with suppress(FetchError):
+                for link, version in self._offers(entry["name"], python):
+                    if version == Version(entry["version"]) and not _filename(link).endswith("-any.whl"):
+                        found.setdefault(_filename(link), {"url": urldefrag(link).url})
+        return found
 
     def _links(self, project: str, cpu_torch: bool) -> Iterator[str]:
         """Lazily, nearest source first. A source that is down raises only after the others were tried."""

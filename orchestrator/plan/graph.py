@@ -16,7 +16,7 @@ from orchestrator.manifest.cells import Cell
 from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.reader import Manifest
 from orchestrator.pins.catalogue import InputFiles
-from orchestrator.plan import layout, notes
+from orchestrator.plan import hub_models, layout, notes
 from orchestrator.plan.routes import Routes, require_pinned_compiler
 from orchestrator.plan.selection import Selection
 from orchestrator.sources.history import blaming
@@ -167,6 +167,7 @@ class Plan:
         return self._revisions[name]
 
     def _cell(self, setup: Setup, export: PteNode, runner: RunnerNode | None) -> CellPlan:
+        setup = hub_models.completed(setup, self.routes.hub_choice)
         prompt = _prompt(setup, export)
         run = setup.target.run_node(setup, prompt or export, runner)
         metric = None
@@ -187,6 +188,7 @@ class Plan:
         )
 
     def _export(self, setup: Setup, path: Path) -> PteNode:
+        setup = hub_models.completed(setup, self.routes.hub_choice)
         model = setup.model
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
         locked = weights.requirements_of(model.assets.weights, self._input_files)

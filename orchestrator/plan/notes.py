@@ -10,6 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from orchestrator.manifest.models import TreeModel
 from orchestrator.pins import compilers
 from orchestrator.pins.releases import Release
+from orchestrator.plan import hub_models
 from orchestrator.plan.routes import Routes
 from orchestrator.sources import pinned
 from orchestrator.steps.runner import Traits
@@ -22,6 +23,7 @@ def of(setup: Setup, build: Traits | None, routes: Routes, has_source: bool) -> 
     if (snapshot := routes.snapshot(setup)) and (changed := snapshot.uncommitted):
         names = ", ".join(changed[:3]) + f" and {len(changed) - 3} more" * (len(changed) > 3)
         yield f"This is commit {(snapshot.head or '')[:12]} with uncommitted changes to {names}."
+    yield from hub_models.notes(setup)
     yield from _of_pins(setup, build, routes)
     if isinstance(build, SourceBuild):
         yield from _of_source_build(setup, build, routes)

@@ -55,6 +55,7 @@ class Routes:
         self._host = selection.host
         self._history = resolver.history
         self._wheel_commit = resolver.wheel_commit
+        self.hub_choice = resolver.hub_choice
         self._default_compiler = resolver.default_compiler
         self._ask_builder = ask_builder
         self._builds: dict[tuple[object, ...], Build | FirmwareBuild] = {}

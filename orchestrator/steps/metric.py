@@ -36,6 +36,7 @@ def _job(
 
     pairs = list(zip(model.cases, written, strict=False))
     inputs = input_files.guests("export/score.py", *WATCHERS["metric"])
+    inputs |= {name: sha256 for name, sha256 in export.step.inputs.items() if f"/in/{name}" == metric.file}
     counts = []
     for number, (case, files) in enumerate([pair for pair in pairs if pair[0].is_scored] or pairs[:1]):
         for position, (index, reference) in enumerate(sorted(case.references.items())):

@@ -18,6 +18,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from orchestrator.guest.export import torchvision_ops
+
 ROOT = Path("/model")
 WEIGHTS = Path("/in/weights")
 _LONGEST_SUMMARY = 600
@@ -61,6 +63,7 @@ def prepare(file: str) -> None:
 
     No guest module can be imported afterwards.
     """
+    torchvision_ops.allow_import()
     os.chdir(ROOT)
     sys.path_hooks.insert(0, _Finder)
     sys.path[:] = dict.fromkeys([str((ROOT / file).parent), str(ROOT), *sys.path])
@@ -127,7 +130,7 @@ def _imported(file: str, name: str) -> Callable[..., Any]:
         spec.submodule_search_locations = [str(ROOT)]
         sys.modules[package] = importlib.util.module_from_spec(spec)
     path = Path(file)
-    if any("." in part for part in path.with_suffix("").parts):  # Such a file has no module name.
+    if path.is_absolute() or any("." in part for part in path.with_suffix("").parts):  # It has no module name.
         module_name = f"{package}.{file.replace('.', '_').replace('/', '_')}"
         if module_name not in sys.modules:
             loader = _SourceLoader(module_name, str(ROOT / file))

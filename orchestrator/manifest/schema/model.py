@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from orchestrator.manifest import assets, values
+from orchestrator.manifest import assets, hub_tasks, values
 from orchestrator.manifest.document import Refusal
 from orchestrator.manifest.schema.fields import TEXT, Count, PathText, Scalar, Section, Several
+
+_OF_THE_HUB = ("task", "data", "length", "trust_remote_code")
+_Task = Annotated[str, AfterValidator(hub_tasks.name), WithJsonSchema({"enum": list(hub_tasks.TASKS)})]
 
 
 class WeightsSpec(Section):
@@ -68,7 +71,15 @@ class ModelSpec(Section):
     source: PathText
     """FILE:FUNCTION, relative to the manifest, which returns (module, tuple of example inputs). Or a .pte or .pt2.
     A FILE alone defines ModelUnderTest and ModelInputs. A .yaml file is a config of export_llm.
-    executorch:FILE:FUNCTION is a file of the revision's own tree."""
+    executorch:FILE:FUNCTION is a file of the revision's own tree. hf:OWNER/NAME[@REVISION] is a model of the hub."""
+    task: _Task | None = None
+    """For a model of the hub. By default, the one that its config names."""
+    data: PathText | None = None
+    """For a model of the hub: a file, folder or glob of text lines, images or audio, to calibrate and evaluate on."""
+    length: Annotated[int, Field(ge=1, le=2**17)] | None = None
+    """For a model of the hub: the tokens of a text or of a KV cache, or the seconds of a clip."""
+    trust_remote_code: bool = False
+    """For a model of the hub: run the repository's own Python, in the sealed export."""
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     calibration: PathText | None = None
@@ -94,6 +105,19 @@ class ModelSpec(Section):
 
     @model_validator(mode="after")
     def _has_a_metric_to_limit(self) -> ModelSpec:
-        if self.min_score is not None and not self.metric:
+        if self.min_score is not None and not (self.metric or assets.is_on_hub(self.source)):
             raise Refusal("`min_score` needs a `metric`", "Add one, as in `metric: model.py:accuracy`.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_source(self) -> ModelSpec:
+        if not assets.is_on_hub(self.source):
+            for key in (key for key in _OF_THE_HUB if getattr(self, key)):
+                raise Refusal(f"`{key}` is for a model of the hub", "Remove it, or write `source: hf:OWNER/NAME`.")
+            return self
+        assets.hub_name(self.source)
+        if self.weights:
+            raise Refusal("a model of the hub has its own `weights`", "Remove them, or give it a function as `source`.")
+        if self.data and self.calibration and self.evaluation:
+            raise Refusal("`calibration` and `evaluation` leave `data` unused", "Remove it, or one of them.")
         return self

@@ -3,7 +3,7 @@ PYTHON ?=
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
 
-.PHONY: help run test test-long test-engines test-pretrained benchmark lint format engine browser constraints no-python
+.PHONY: help run test test-long test-engines test-pretrained zoo benchmark lint format engine browser constraints no-python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 17
@@ -22,6 +22,9 @@ test-engines: .venv/ready-dev engine ## The main job on Docker 28 and Podman 5, 
 
 test-pretrained: .venv/ready-dev engine ## The tests on pretrained models, which they download
 	$(BIN)/python -m pytest -m pretrained $(ARGS)
+
+zoo: .venv/ready engine ## Twelve public models from one line each, in fp32 and int8 (ARGS="--only GLOB" for some)
+	$(BIN)/python -m benchmarks.zoo $(ARGS)
 
 benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check verdicts under a load. Needs a quiet machine
 	$(BIN)/python -m benchmarks.speed

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orchestrator import workflows
 from orchestrator.analysis import tables
+from orchestrator.report import listeners
 from orchestrator.report.text import size
 from orchestrator.results import CellResult
 
@@ -54,4 +55,6 @@ if __name__ == "__main__":
     parser.add_argument("--only", action="append", default=[], metavar="GLOB", help="as for `matrix`")
     parser.add_argument("--jobs", type=int)
     arguments = parser.parse_args()
-    raise SystemExit(not report(workflows.matrix(ZOO, only=arguments.only, jobs=arguments.jobs).cells))
+    with listeners.shown():
+        results = workflows.matrix(ZOO, only=arguments.only, jobs=arguments.jobs)
+    raise SystemExit(not report(results.cells))

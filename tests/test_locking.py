@@ -73,6 +73,14 @@ def manifest(project, mirror):
     return path
 
 
+def test_a_wheel_for_the_platform_is_preferred_to_a_plain_one_on_an_earlier_index(project, mirror, monkeypatch):
+    mirror.publish_wheel("numpy", "2.0", index="extra")
+    mirror.publish_wheel("numpy", "2.0", TAG)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{mirror.url}/extra")
+    workflows.lock(project.manifest(MANIFEST))
+    assert f"numpy-2.0-{TAG}.whl" in (project.folder / "m.lock").read_text()
+
+
 def test_a_lock_can_be_made_for_a_host_of_another_architecture(project, mirror):
     other = "arm64" if HOST == "amd64" else "amd64"
     version = {"executorch/version.py": f"git_version = '{COMMIT}'"}

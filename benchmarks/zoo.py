@@ -20,6 +20,12 @@ ZOO = Path(__file__).resolve().parents[1] / "manifests/zoo.yaml"
 LEAST_IN_INT8 = 10
 
 
+def delegated(cell: CellResult) -> str:
+    """By their count, which unlike their time is the same on every machine."""
+    counts = {share.backend: sum(share.operators.values()) for share in cell.delegation}
+    return f"{1 - counts.get(None, 0) / sum(counts.values()):.0%}" if counts else "-"
+
+
 def row(cells: Sequence[CellResult]) -> list[str]:
     """For the cells of one export: first the host's, and then perhaps an emulated one."""
     cell, *emulated = cells
@@ -29,7 +35,7 @@ def row(cells: Sequence[CellResult]) -> list[str]:
         tables.status(cell),
         size(cell.pte.size) if cell.pte else "-",
         f"{cell.score.name} {cell.score.value:.4f}" if cell.score else "-",
-        "-" if cell.delegated_share is None else f"{cell.delegated_share:.0%}",
+        delegated(cell),
         tables.status(emulated[0]) if emulated else "not run",
     ]
 
@@ -38,7 +44,7 @@ def report(cells: Sequence[CellResult]) -> bool:
     """Whether the zoo is as good as it must be."""
     ran = [cell for cell in cells if cell.status != "skipped"]
     exports = [list(group) for _, group in itertools.groupby(ran, lambda cell: (cell.model, cell.export))]
-    heading = ["model", "export", "status", "size", "score (indicative)", "delegated time", "SME2 (emulated)"]
+    heading = ["model", "export", "status", "size", "score (indicative)", "delegated operators", "SME2 (emulated)"]
     print(*tables.columns([heading, *map(row, exports)], "<<<><><"), sep="\n")
     for cell in (cell for cell in ran if cell.status != "passed"):
         print(f"{cell.id}: {cell.reason}")

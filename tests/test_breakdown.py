@@ -15,7 +15,7 @@ from orchestrator.ci import baselines, results_file
 from orchestrator.evaluate import result_files
 from orchestrator.report import answer, junit, margins, markdown, page, perfetto, summary
 from orchestrator.results import Results
-from orchestrator.results.exports import Score
+from orchestrator.results.exports import Score, Stored, StoredTensor
 from orchestrator.results.gate import Gate, Thresholds
 from tests import sample_modules, sample_results
 from tests.sample_modules import SOURCE, cell, layer, row
@@ -81,9 +81,18 @@ def test_advice_that_two_exports_get_is_given_once():
     assert [each.hint.share for each in answer.best_hints(only(fp32, int8))] == [0.3, 0.1]
 
 
+def test_an_export_shows_what_holds_its_bytes_and_whether_to_ship_it(results):
+    table = StoredTensor(name="embedding.weight", precision="fp32", shape=(100, 100), size=40_000)
+    stored = Stored(by_precision={"int8": 10_000, "fp32": 41_000, "int64": 8}, tensors=(table,))
+    shipped = dataclasses.replace(results.cells[1], stored=stored, recommended=True)
+    exports = " ".join(page.render(only(shipped)).partition('id="matrix"')[2].partition("</section>")[0].split())
+    assert "Weights: 41 kB fp32, 10 kB int8. The largest is embedding.weight, at 40 kB." in exports
+    assert "the one to ship" in exports
+
+
 def test_the_terminal_shows_the_top_modules_what_moved_and_the_hints(results):
     text = terminal(results)
-    assert f"blocks.*.fc1 (linear) 6,400 1,600 4.00x fewer {SME2}\nblocks.*.fc2 (linear) 800 800 1.00x\n" in text
+    assert f"blocks.*.fc1 (linear) 6,400 1,600 4.00x fewer net.py:12 {SME2}\nblocks.*.fc2 (linear) 800 800" in text
     assert "Modules that moved, in emulated instructions: blocks.*.fc1 (linear) -4,800.\n" in text
     assert "20% of net as fp32 with on, in module place1 at net.py:11\nHint 1" in text
     assert "blocks.*.fc1 (linear) 1,600 53% net.py:12" in terminal(only(results.cells[1]))

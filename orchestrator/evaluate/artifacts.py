@@ -13,6 +13,7 @@ from orchestrator.graph.node import FinishedStep
 from orchestrator.graph.scheduler import Once
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.manifest.assets import TOKENIZER
+from orchestrator.report import margins
 from orchestrator.results import Package, Runner
 from orchestrator.steps import firmware, products, provenance, runner, weights
 from orchestrator.steps.export import Exported, ExportNode, PteNode
@@ -23,6 +24,7 @@ from orchestrator.steps.toolchains import PackageNode
 from orchestrator.store.blobs import Blob
 
 _OF_A_RUNNER = "root/runner/"
+_OF_AN_EXPORT = (".pte", ".etrecord", margins.SUFFIX, ".ptd", ".bpte")
 
 
 class Artifacts:
@@ -73,7 +75,7 @@ class Artifacts:
             exported = await self.evaluator.result(node)
         except OrchestratorError:
             if isinstance(node, ExportNode):
-                for old in (_statement(path), *map(path.with_suffix, (".pte", ".etrecord", ".ptd", ".bpte"))):
+                for old in (_statement(path), *map(path.with_suffix, _OF_AN_EXPORT)):
                     files.remove(old)
             raise
         made = {".pte": exported.pte, ".ptd": exported.weights, ".bpte": exported.bundle}
@@ -83,7 +85,7 @@ class Artifacts:
         else:
             given = [blob.sha256 for blob in made.values() if blob]
             await asyncio.to_thread(catalogue.input_files.provide, given, node.label)
-        for suffix, blob in (made | {".etrecord": exported.etrecord}).items():
+        for suffix, blob in (made | {".etrecord": exported.etrecord, margins.SUFFIX: exported.sources}).items():
             if blob:
                 await asyncio.to_thread(self._blobs.copy, blob.sha256, path.with_suffix(suffix))
             elif step:

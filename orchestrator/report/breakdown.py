@@ -42,13 +42,15 @@ def _of_a_comparison(pair: Comparison, baseline: CellResult, candidate: CellResu
     assert baseline.cost and candidate.cost
     unit = baseline.cost.unit
     shared, *names = tables.sides(baseline, candidate)
-    rows = [[shared, *names, tables.quantity(unit), f"kernel of {names[1]}" * bool(candidate.kernels)]]
+    line = "line" * hotspots.have_modules([baseline, candidate])
+    rows = [[shared, *names, tables.quantity(unit), line, f"kernel of {names[1]}" * bool(candidate.kernels)]]
     total = Hotspot("total", [baseline.cost.median, candidate.cost.median], [])
     for name, hotspot in _top([baseline, candidate]) or [(total.name, total)]:
         before, after = hotspot.costs
         figures = [tables.amount(before, unit), tables.amount(after, unit), tables.ratio(before, after, unit)]
-        rows.append([f"  {name}", *figures, hotspot.kernel if after and hotspot.rows else ""])
-    yield from _table(rows, "<>>><")
+        kernel = hotspot.kernel if after and hotspot.rows else ""
+        rows.append([f"  {name}", *figures, _line(hotspot) if line else "", kernel])
+    yield from _table(rows, "<>>><<")
     if pair.modules:
         yield f"  {locations.moved(pair.modules, tables.measure(candidate.cost))}", None
     yield from ((f"  {note}", "yellow") for note in tables.comparison_notes(pair, unit))
@@ -60,7 +62,7 @@ def _of_a_cell(cell: CellResult) -> Iterator[Line]:
     for name, hotspot in _top([cell]):
         cost = hotspot.costs[0] or 0
         share = locations.share(cost / cell.cost.median)
-        rows.append([f"  {name}", tables.amount(cost, cell.cost.unit), share, hotspot.main.source or ""])
+        rows.append([f"  {name}", tables.amount(cost, cell.cost.unit), share, _line(hotspot)])
     yield from _table(rows, "<>><")
 
 
@@ -71,6 +73,11 @@ def _top(sides: Sequence[CellResult]) -> list[tuple[str, Hotspot]]:
         return [(locations.module(one.name, one.main.op), one) for one in found]
     found = hotspots.with_rest(hotspots.by_kind(sides), _TOP)
     return [(one.name + f" ({counted(len(one.rows), 'row')})" * (len(one.rows) > 1), one) for one in found]
+
+
+def _line(hotspot: Hotspot) -> str:
+    """Without its folders, which in a package would take half of the terminal."""
+    return (hotspot.main.source or "").rpartition("/")[2]
 
 
 def _table(rows: Sequence[Sequence[str]], align: str) -> Iterator[Line]:

@@ -12,6 +12,7 @@ from orchestrator.analysis.operators import by_category
 from orchestrator.report import margins
 from orchestrator.report.charts import percent
 from orchestrator.results import CellResult, Comparison, Cost, Operator, Results
+from orchestrator.results.exports import StoredTensor
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,18 @@ class Export:
     @property
     def size(self) -> int:
         return model_size(self.exported) if self.exported else 0
+
+    @property
+    def by_precision(self) -> list[tuple[str, int]]:
+        """The bytes of its constants, the largest part first. Parts under 1% are left out."""
+        stored = self.exported.stored if self.exported else None
+        parts = sorted(stored.by_precision.items(), key=lambda part: -part[1]) if stored else []
+        return [(precision, count) for precision, count in parts if count >= self.size / 100]
+
+    @property
+    def largest_tensor(self) -> StoredTensor | None:
+        stored = self.exported.stored if self.exported else None
+        return max(stored.tensors, key=lambda tensor: tensor.size, default=None) if stored else None
 
     @property
     def least_accurate(self) -> CellResult | None:

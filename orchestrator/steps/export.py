@@ -80,6 +80,7 @@ class Exported:
     pte: Blob
     program: Program
     etrecord: Blob | None = None
+    sources: Blob | None = None  # The text of the model's files: see guest/export/source_text.py.
     inputs: Mapping[int, Blob] = field(default_factory=dict)
     references: Mapping[int, Blob] = field(default_factory=dict)
     weak: Mapping[int, str] = field(default_factory=dict)
@@ -198,6 +199,7 @@ def _exported(record: Record, blobs: Blobs) -> Exported:
         pte=pte,
         program=program,
         etrecord=record.outputs["model.etrecord"],
+        sources=record.outputs.get("model.sources"),
         inputs=cases[0].inputs,
         references=cases[0].references,
         weak={int(index) + shift: what for index, what in result["weak"].items()},

@@ -27,6 +27,7 @@ from orchestrator.guest.export import (
     nodes,
     shapes,
     sizes,
+    source_text,
     state,
     tracing,
     user_code,
@@ -104,6 +105,7 @@ def _write_program(program: Any, request: dict[str, Any]) -> None:
     with (protocol.OUT / "model.pte").open("wb") as file:
         program.write_to_file(file)
     program.get_etrecord().save(str(protocol.OUT / "model.etrecord"))
+    source_text.write(program.exported_program(), protocol.OUT / "model.sources")
     if request.get("weights") == "external":
         program.write_tensor_data_to_file(str(protocol.OUT))
         if not (protocol.OUT / f"{backends.WEIGHTS}.ptd").exists():

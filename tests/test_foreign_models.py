@@ -13,9 +13,12 @@ revisions: v1.5.1
 models:
   encoder: {{source: foreign.py:encoder, dynamic: {{batch: {{axes: {{tokens: 0, mask: 0}}, max: 4, sizes: [3]}}}}}}
   exported_part: foreign.py:exported_part
+  structured: foreign.py:structured
+  wild_padding: foreign.py:wild_padding
+  wild_tokens: foreign.py:wild_tokens
   converted: foreign.py:converted
   by_torchao: foreign.py:by_torchao
-  archive: mlp.pt2
+  exported: foreign.py:exported
   unbounded: foreign.py:unbounded
   sorting: foreign.py:sorting
   branching: foreign.py:branching
@@ -23,12 +26,12 @@ models:
   recurrent: {{source: foreign.py:recurrent, dynamic: {{length: {{axes: {{frames: 1}}, max: 16}}}}}}
   wordy: foreign.py:wordy
 exports:
-  fp32: {{backend: xnnpack, models: [encoder, exported_part, converted, by_torchao]}}
-  dynamic: {{backend: xnnpack, precision: int8-dynamic, models: [encoder, converted]}}
+  fp32: {{backend: xnnpack, models: [encoder, exported_part, structured, converted, by_torchao]}}
+  dynamic: {{backend: xnnpack, precision: int8-dynamic, models: [encoder, converted, wild_padding, wild_tokens]}}
   int4: {{backend: xnnpack, precision: int4, modules: {{words: int4}}, models: [encoder, converted]}}
   kept: {{backend: xnnpack, precision: int4, operators: {{embedding: fp32}}, models: encoder}}
   plain: {{backend: portable, models: [unbounded, sorting, branching, noisy, recurrent, wordy]}}
-  grouped: {{backend: xnnpack, modules: {{"*out": int4}}, models: archive}}
+  grouped: {{backend: xnnpack, modules: {{last: int4}}, models: exported}}
 experiments:
   here: {{preset: {NATIVE}, target: container, runs: 1, warmup: 0}}
 """
@@ -38,7 +41,6 @@ experiments:
 def outcome(new_project):
     project = new_project("foreign")
     shutil.copy(MODELS / "foreign.py", project.folder)
-    shutil.copy(MODELS.parents[1] / "manifests/models/mlp.pt2", project.folder)
     project.write("m.yaml", MANIFEST)
     return project.matrix("--jobs", "1")
 
@@ -75,8 +77,19 @@ def test_an_exported_graph_can_be_part_of_a_model_that_has_complex_values(outcom
     assert outcome.passed("exported_part")["max_error"] < 1e-4
 
 
-def test_a_graph_with_no_modules_can_be_int4(outcome):
-    assert "int4" in outcome.passed("archive")["stored"]["by_precision"]
+def test_an_input_may_be_a_dataclass_that_holds_a_named_tuple(outcome):
+    assert outcome.passed("structured")["check"] == "full"
+
+
+def test_padded_positions_are_left_out_of_a_quantized_check_and_no_others(outcome):
+    cell = outcome.passed("wild_padding")
+    assert cell["max_error"] < 0.1 and "`attention_mask` is 0" in cell["notes"][0]
+    assert outcome.failed("wild_tokens")["max_error"] > 1
+
+
+def test_a_layer_of_an_exported_program_can_be_int4(outcome):
+    found = precisions(outcome.passed("exported"))
+    assert (found["first.weight"], found["last.weight"]) == ("fp32", "int4")
 
 
 def test_a_model_that_pt2e_has_quantized_is_exported_as_it_is_under_any_precision(outcome):

@@ -43,12 +43,16 @@ _SCALARS = {"int": "int64", "float": "float64", "bool": "bool"}
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
-    """What a runner wrote for one case, and what it should have. All three are indexed like the program's outputs."""
+    """What a runner wrote for one case, and what it should have. All three are indexed like the program's outputs.
+
+    `padding` is true for each batch and position that is not to be compared, in the outputs that have such axes.
+    """
 
     declared: Sequence[MethodValue]
     written: Mapping[int, Path]
     references: Mapping[int, Path]
     is_sample: bool = False
+    padding: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -137,7 +141,7 @@ def _check_output(
         expected = np.load(answer.references[index], allow_pickle=False)
         try:
             actual = decoded(answer.declared[index], answer.written.get(index), expected.shape)
-            found.append(_difference(actual, expected, answer.is_sample, errors))
+            found.append(_difference(actual, expected, _counted(answer, expected), answer.is_sample, errors))
         except Unreadable as error:
             found.append(Fault("unreadable", index, str(error)))
     default = _default(precision, answers[0].declared[index], expected)
@@ -229,19 +233,27 @@ def decoded(value: MethodValue, path: Path | None, shape: tuple[int, ...]) -> ND
     return in_memory.transpose([value.dim_order.index(axis) for axis in range(len(shape))])
 
 
+def _counted(answer: Answer, expected: NDArray[Any]) -> NDArray[Any]:
+    """The values that are finite, and that are not at a padded position."""
+    finite = np.asarray(np.isfinite(expected))
+    if answer.padding and expected.ndim > 2 and (padding := np.load(answer.padding)).shape == expected.shape[:2]:
+        finite[padding] = False
+    return finite
+
+
 def _difference(
-    actual: NDArray[Any], expected: NDArray[Any], is_sample: bool, sums: parts.Errors | None
+    actual: NDArray[Any], expected: NDArray[Any], counted: NDArray[Any], is_sample: bool, sums: parts.Errors | None
 ) -> _Difference:
     finite = np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
         raise Unreadable("has NaN or infinity where the eager model's does not, or the reverse")
-    reference = np.where(finite, expected, 0).astype(np.result_type(expected.dtype, np.float64))
-    errors = np.asarray(np.abs(np.where(finite, actual, 0) - reference))
+    reference = np.where(counted, expected, 0).astype(np.result_type(expected.dtype, np.float64))
+    errors = np.asarray(np.abs(np.where(counted, actual, 0) - reference))
     if expected.dtype.kind in "iu":  # A float64 cannot tell large integers apart.
-        errors = np.asarray(np.maximum(errors, actual != expected))
+        errors = np.asarray(np.maximum(errors, counted & (actual != expected)))
     magnitudes = np.asarray(np.abs(reference))
     masks = _masks(reference)
-    ordinary = finite & ~masks
+    ordinary = counted & ~masks
     if sums:
         sums.add(reference, errors, ordinary)
     worst = np.argmax(errors[masks] / magnitudes[masks]) if masks.any() else None

@@ -196,6 +196,7 @@ def _checks(
                 written=paths(files[number]),
                 references=paths(cases[number].references),
                 is_sample=cases[number].is_scored,
+                padding=blobs.path(padding.sha256) if (padding := cases[number].padding) else None,
             )
             for number in numbers
         ]
@@ -258,6 +259,8 @@ def _about_the_export(export: ExportSpec, model: Exported) -> list[str]:
             f"These layers stayed in fp32, since the precision that they were given does not apply to them: "
             f"{_listed(left)}."
         )
+    if any(case.padding for case in model.cases):
+        notes.append("Outputs are not compared at the positions where `attention_mask` is 0.")
     if model.shared_state:
         notes.append(
             f"Its methods share {_listed(model.shared_state)}. An app must make its Module with `share_memory_arenas`, "

@@ -45,6 +45,7 @@ class Case:
 
     From fresh state, the `earlier` methods are called first, and their `inputs` come first. The call is then made
     `repeats` times. Cases of one `group` differ only in their values, and its first has each output's `variation`.
+    `padding` marks the zeros of its input `attention_mask`.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Case:
     references: Mapping[int, Blob]
     shapes: Sequence[Sequence[int]] | None = None
     label: Blob | None = None
+    padding: Blob | None = None
     is_scored: bool = False
     earlier: Sequence[str] = ()
     repeats: int = 1
@@ -167,6 +169,7 @@ def _case(record: Record, program: Program, number: int, facts: Mapping[str, Any
         references=arrays("reference"),
         shapes=facts["shapes"],
         label=record.outputs.get(f"{folder}label.pt"),
+        padding=record.outputs.get(f"{folder}padding.npy"),
         is_scored=facts["scored"],
         earlier=tuple(facts["earlier"]),
         repeats=facts["repeats"],

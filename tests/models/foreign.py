@@ -69,6 +69,44 @@ def padded():
     return [dict(reversed(sentence(seed, seed % 4 + 5).items()), text="unused") for seed in range(100, 103)]
 
 
+@dataclasses.dataclass
+class Batch:
+    pooled: Pooled
+    gain: torch.Tensor
+
+
+def structured():
+    wired = Wired(lambda m, batch: m.layer(batch.pooled.mean) * batch.gain, layer=nn.Linear(4, 4))
+    return wired, (Batch(Pooled(torch.randn(2, 4)), torch.randn(4)),)
+
+
+class Wild(nn.Module):
+    """At the positions that have this `value` in the mask, the least change of the layer changes the output wholly."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.layer = nn.Linear(16, 16)
+        self.value = value
+
+    def forward(self, x, attention_mask):
+        states = self.layer(x)
+        return torch.where(attention_mask[..., None] == self.value, torch.sin(states * 1000), states)
+
+
+def wild_padding(value=0):
+    return Wild(value), (torch.randn(1, 6, 16), torch.tensor([[1, 1, 1, 1, 0, 0]]))
+
+
+def wild_tokens():
+    return wild_padding(1)
+
+
+def exported():
+    inputs = (torch.randn(4, 16),)
+    layers = collections.OrderedDict(first=nn.Linear(16, 32), last=nn.Linear(32, 8))
+    return torch.export.export(nn.Sequential(layers).eval(), inputs), inputs
+
+
 def exported_part():
     inputs = (torch.randn(1, 16),)
     part = torch.export.export(nn.Linear(16, 16).eval(), inputs).module()

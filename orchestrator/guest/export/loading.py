@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -76,9 +76,29 @@ def example_of(origin: str, positional: Any, named: Any = None) -> Example:
     if not isinstance(named, Mapping | None):
         raise protocol.Failure(f"{origin}() gave a {type(named).__name__} for keyword inputs, not a dict")
     named = dict(named or {})
+    _register_containers([positional, named])
     keywords = [key for key, value in named.items() if any(map(torch.is_tensor, tensors.leaves(value)))]
     inputs = (*positional, *(named.pop(key) for key in keywords))
     return Example(tensors.mapped(tensors.in_runtime_layout, inputs), keywords, named)
+
+
+def _register_containers(value: Any) -> None:
+    """torch looks into a dataclass, and can save a named tuple, only if it has been told of the class."""
+    kind = type(value)
+    name = f"{kind.__module__}.{kind.__qualname__}"
+    members: Iterable[Any] = ()
+    if dataclasses.is_dataclass(kind):
+        members = [getattr(value, member.name) for member in dataclasses.fields(kind)]
+        if kind not in pytree.SUPPORTED_NODES:
+            torch.export.register_dataclass(kind, serialized_type_name=name)
+    elif isinstance(value, Mapping):
+        members = value.values()
+    elif isinstance(value, tuple | list):
+        members = value
+        if hasattr(kind, "_fields") and kind not in pytree.SUPPORTED_NODES:
+            pytree._register_namedtuple(kind, serialized_type_name=name)
+    for member in members:
+        _register_containers(member)
 
 
 class _Method(torch.nn.Module):  # type: ignore[misc]

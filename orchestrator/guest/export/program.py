@@ -86,6 +86,8 @@ def _write_case(program: Any, method: cases.Method, case: cases.Case, folder: Pa
             values.append(value)
     _save(case.reference, folder / "reference")
     _save(case.variation, folder / "variation")
+    if case.padding is not None:
+        np.save(folder / "padding.npy", case.padding)
     if case.label is not None:
         torch.save(case.label, folder / "label.pt")
     is_dynamic = any(call.method.shapes for call in calls)
@@ -213,6 +215,8 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
     with failures.stage("loading", module):
         methods = checked_inputs.methods_of(module, example, request)
         weak = cases.weak_outputs(methods[0])
+        if request["quantizes"] or request["precision"] == "fp16":
+            cases.mark_padding(methods)
         shared = {buffer for method in methods for buffer in method.writes}
     with failures.blaming("the export's own code raised"):
         backend.customise(user_code.function)

@@ -8,15 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator import workflows
 from orchestrator.analysis import comparison, modules, movement, regressions
 from orchestrator.bisection.bisector import module_changes
 from orchestrator.bisection.questions import Reading
 from orchestrator.ci import baselines, results_file
 from orchestrator.evaluate import result_files
-from orchestrator.report import answer, junit, margins, markdown, page, perfetto, summary
+from orchestrator.report import answer, bisection, junit, margins, markdown, page, perfetto, summary
 from orchestrator.results import Results
+from orchestrator.results.bisection import Bisection
 from orchestrator.results.exports import Score, Stored, StoredTensor
-from orchestrator.results.gate import Gate, Thresholds
+from orchestrator.results.gate import Gate, Shard, Thresholds
 from tests import sample_modules, sample_results
 from tests.sample_modules import SOURCE, cell, layer, row
 from tests.sample_results import SME2
@@ -70,6 +72,7 @@ def test_a_timing_speaks_for_its_model_and_a_metric_for_its_accuracy():
     timed = cell("phone", layer(0), unit="ms", kind="measured", score=score, device=sample_results.PHONE)
     assert list(answer.sentences(only(sample_results.cell("net", "bad", "failed"), cell("qemu", layer(0)), timed))) == [
         "net as fp32 with phone takes 800.000 measured ms per inference on Pixel 11. "
+        "The largest part, 50%, is in module blocks.0.fc1 (linear). "
         "Its accuracy is 0.91 on 200 samples, and the PyTorch model's is 0.93."
     ]
 
@@ -88,6 +91,11 @@ def test_an_export_shows_what_holds_its_bytes_and_whether_to_ship_it(results):
     exports = " ".join(page.render(only(shipped)).partition('id="matrix"')[2].partition("</section>")[0].split())
     assert "Weights: 41 kB fp32, 10 kB int8. The largest is embedding.weight, at 40 kB." in exports
     assert "the one to ship" in exports
+
+
+def test_a_cell_that_failed_after_its_run_gives_no_hint(results):
+    over_budget = dataclasses.replace(results.cells[1], status="failed", reason="over its budget", cost=None)
+    assert "Hint 1" not in page.render(only(over_budget)) + terminal(only(over_budget))
 
 
 def test_the_terminal_shows_the_top_modules_what_moved_and_the_hints(results):
@@ -158,6 +166,11 @@ def test_a_bisect_names_modules_after_a_checkpoint_and_not_from_timings_taken_ap
     (found,) = module_changes(reading(layer(0)), reading(layer(0, fc2=900)), timed_in_turns=False)
     assert (found.module, found.op, found.source, found.change) == ("blocks.0.fc2", "aten::linear", "net.py:13", 700)
     assert module_changes(reading(layer(0)), reading(layer(0, fc2=900), is_timed=True), timed_in_turns=False) == ()
+    nothing = {field.name: () for field in dataclasses.fields(Bisection)}
+    answered = Bisection(**nothing | {"modules": (found,), "cost_unit": "estimated cycles"})
+    assert bisection.changes(answered) == {
+        "Modules that moved": [["blocks.0.fc2 (linear) at net.py:13", "200 estimated cycles", "900 estimated cycles"]]
+    }
 
 
 @pytest.mark.parametrize(("unit", "kind", "scale"), [("instructions", "emulated", 1), ("ms", "measured", 1000)])
@@ -176,6 +189,26 @@ def test_the_trace_nests_each_row_in_its_modules(unit, kind, scale):
     assert stack == [] and spent.pop("inference") == traced.cost.median
     assert spent == {module.name: module.cost for module in traced.modules}
     assert leaves == [modules.lineage(modules.module_of(each)) for each in traced.operators]
+
+
+def test_a_total_with_no_rows_is_one_slice():
+    events = json.loads(perfetto.render(sample_results.costed("net", "on", {}, total=3)))["traceEvents"]
+    assert [(event["ph"], event["ts"]) for event in events if "ts" in event] == [("B", 0), ("E", 3000)]
+
+
+def test_a_merge_never_quotes_the_text_of_an_earlier_one(results, tmp_path):
+    shard = tmp_path / "shard"
+    inside = shard / f"v1.5.1-{'3b' * 6}"
+    inside.mkdir(parents=True)
+    sources = (tmp_path / "net.sources").rename(inside / "net.sources")
+    pte = dataclasses.replace(results.cells[1].pte, path=str(inside / "net.pte"))
+    ran = dataclasses.replace(results.cells[1], pte=pte, directory=str(inside / "on"))
+    part = Shard(index=1, count=1, matrix="", total=1, cells=(0,), comparisons=(), thresholds={"on": Thresholds()})
+    result_files.save_results(dataclasses.replace(only(ran, shard=part), directory=str(shard)))
+    for has_text in (True, False):
+        workflows.merge([shard], out=tmp_path / "merged", with_source=True)
+        assert ("secret_sauce" in (tmp_path / "merged/report.html").read_text()) == has_text
+        sources.unlink(missing_ok=True)
 
 
 def test_source_text_is_in_no_report_unless_it_is_asked_for(results, tmp_path):

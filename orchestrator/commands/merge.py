@@ -20,6 +20,7 @@ from orchestrator.evaluate.output_folders import made_folder
 from orchestrator.graph.scheduler import summarise
 from orchestrator.history import recording
 from orchestrator.places import PathLike
+from orchestrator.report import margins
 from orchestrator.results import Artifact, CellResult, Results, Runner
 from orchestrator.results.gate import Gate, Shard
 from orchestrator.store import address
@@ -67,12 +68,14 @@ def merge(
     if against:
         against.check_apart_from(folder)
     moved = [(part.shard.cells, [_moved(cell, part, folder) for cell in part.results.cells]) for part in parts]
+    merged = _in_order(moved)
+    _remove_source_text(merged)
     for part in parts:
         _copy_files(part, folder)
     if against:
         against.copy_to(folder)
     results = Results(
-        cells=tradeoffs.marked(_in_order(moved)),
+        cells=tradeoffs.marked(merged),
         comparisons=_in_order((part.shard.comparisons, part.results.comparisons) for part in parts),
         steps=summarise(step for part in parts for step in part.results.steps),
         directory=str(folder),
@@ -179,6 +182,13 @@ def _moved(cell: CellResult, part: _ShardResults, folder: Path) -> CellResult:
         bundle=with_path(cell.bundle),
         runner=with_path(cell.runner),
     )
+
+
+def _remove_source_text(cells: Sequence[CellResult]) -> None:
+    """A shard from CI comes without it, and an earlier merge's may be of other lines."""
+    for cell in cells:
+        if cell.pte and cell.pte.path:
+            files.remove(Path(cell.pte.path).with_suffix(margins.SUFFIX))
 
 
 def _copy_files(part: _ShardResults, folder: Path) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from orchestrator.analysis import tables
 from orchestrator.analysis.metrics import model_size
-from orchestrator.report import locations, wording
+from orchestrator.report import hotspots, locations, wording
 from orchestrator.report.text import counted, size
 from orchestrator.results import CellResult, Hint, Results, Status
 
@@ -119,7 +119,9 @@ def predicate(results: Results, cell: CellResult) -> str:
     """What follows `subject` for one of the `leads`: its cost, its accuracy and its size."""
     if cell.status != "passed":
         return f"{_OUTCOMES[cell.status]}."
-    return " ".join([_cost(cell), *_compared(results, cell), _accuracy(cell), *_sizes(results, cell)])
+    return " ".join(
+        [_cost(cell), *_compared(results, cell), *_costliest(cell), _accuracy(cell), *_sizes(results, cell)]
+    )
 
 
 def _cost(cell: CellResult) -> str:
@@ -140,6 +142,13 @@ def _compared(results: Results, cell: CellResult) -> Iterator[str]:
                 yield f"The comparison with {other} is {outcome}."
             else:
                 yield f"That is {outcome} {'as' if pair.verdict == 'same' else 'than'} {other}."
+
+
+def _costliest(cell: CellResult) -> Iterator[str]:
+    if cell.cost and cell.modules:
+        top = hotspots.by_module([cell])[0]
+        share = locations.share(top.main.cost / cell.cost.median)
+        yield f"The largest part, {share}, is in module {locations.module(top.name, top.main.op)}."
 
 
 def _accuracy(cell: CellResult) -> str:
@@ -170,7 +179,8 @@ def _sizes(results: Results, cell: CellResult) -> Iterator[str]:
 def best_hints(results: Results) -> list[CellHint]:
     """The largest shares. Advice that several cells of a model get is given once, and a baseline's not at all."""
     baselines = _baselines(results)
-    found = [CellHint(cell, hint) for cell in results.cells if cell.id not in baselines for hint in cell.hints]
+    cells = [cell for cell in results.cells if cell.cost and cell.id not in baselines]
+    found = [CellHint(cell, hint) for cell in cells for hint in cell.hints]
     best: list[CellHint] = []
     for one in sorted(found, key=lambda one: -one.hint.share):
         if len(best) < _HINTS and not any(_repeats(one, earlier) for earlier in best):

@@ -47,7 +47,9 @@ def _slices(cell: CellResult, cost: Cost) -> Iterator[dict[str, Any]]:
         yield event("B", name=locations.of_row(row) or row.name, cat=row.category, args=_details(row, cost))
         spent += max(row.cost, 0)  # A coarse clock can leave a remainder below zero.
         yield event("E")
-    yield from (event("E") for _ in range(len(stack) + 1))
+    yield from (event("E") for _ in stack)
+    spent = max(spent, cost.median)  # A runner may give a total and no rows.
+    yield event("E")
 
 
 def _details(row: Operator, cost: Cost) -> dict[str, object]:

@@ -113,6 +113,14 @@ def test_the_shared_cache_holds_no_sample_name_or_source(clinic):
     assert found_in(clinic.cache) == set()
 
 
+def test_the_margin_quotes_the_exported_file_and_the_page_holds_it_only_if_asked(clinic, tmp_path):
+    out = clinic.folder / "out/m"
+    assert '"8": "        secret_sauce = x * 2"' in (out / "report-source.js").read_text()
+    assert "secret_sauce" not in (out / "report.html").read_text()
+    assert clinic.matrix("--only", "*/counted/*", "--with-source", "--out", tmp_path).executed == []
+    assert "secret_sauce = x * 2" in (tmp_path / "report.html").read_text()
+
+
 def test_a_warm_runner_with_the_models_folder_repeats_no_step(clinic, project):
     shutil.copytree(clinic.folder, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("out"))
     warm = project.matrix("--cache", clinic.cache, "--only", "*/counted/*", "--baseline", "cache:main")

@@ -33,6 +33,8 @@ def load(weights: Path, head: type | None, remote_code: bool) -> nn.Module:
     """`head` is a class such as AutoModelForCTC. Without one, this gives the body, or only its encoder."""
     config = config_of(weights, remote_code)
     own = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
+    if remote_code and "AutoModel" in getattr(config, "auto_map", ()):
+        own = transformers.AutoModel
     whole, report = (head or own).from_pretrained(
         weights,
         config=config,

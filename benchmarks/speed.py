@@ -1,17 +1,25 @@
 """orchestrator against a plain script, and against itself at larger sizes. Exits 1 if it misses a goal.
 
 Usage: python -m benchmarks.speed [PART...]
+
+Each part runs alone, and makes only what it needs.
 """
 
 import compileall
+import functools
+import itertools
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import first_run as first
 from benchmarks.by_hand import Script, on_the_host
 from orchestrator import places
 from orchestrator.analysis.tables import columns
@@ -22,6 +30,9 @@ HERE = Path(__file__).resolve().parent
 OURS = [sys.executable, "-m", "orchestrator"]
 EXPORTS = {"cnn.py": ["fp32", "fp16", "int8"], "mobilenet_v2.py": ["fp32"]}
 EMULATED = ["--only", "*/sme2-o*/*"]
+CNN = ["--only", "*/cnn/*/sme2-o*/*"]
+ONE_CELL = ["--only", "*/cnn/fp32/sme2-on/*"]
+DISK_BEFORE = 2100 << 20  # What the first run left when the goal was set. Bytes do not depend on the machine's speed.
 # As `analyze` does for each trace, in a process of its own.
 READ_A_TRACE = """
 import pathlib, sys
@@ -45,14 +56,63 @@ def seconds(costs):
 
 
 class Bench:
-    """A copy of manifests/ and a new store. It starts with every image and download present."""
+    """A copy of manifests/ and a new store."""
 
     def __init__(self, engine, scratch):
-        self.folder, self.scratch = shutil.copytree(HERE.parent / "manifests", scratch / "manifests"), scratch
+        self.engine = engine
+        self.scratch = scratch
+        self.folder = shutil.copytree(HERE.parent / "manifests", scratch / "manifests")
         shutil.copy(HERE / "small.py", self.folder / "models")
-        self.ours("matrix", "sme2.yaml", *EMULATED)
+        self._widths = itertools.count(72, 8)
+        self._model = (self.folder / "models/cnn.py").read_text()
+        self._script_seconds = {}
+
+    @functools.cached_property
+    def script(self):
+        """Its runner is compiled, and every image and download is present."""
+        self.ours("matrix", "sme2.yaml", *ONE_CELL)
         with open_store(places.home()) as store:
-            self.script = Script(engine, store, self.folder / "models", scratch / "by-hand")
+            script = Script(self.engine, store, HERE.parent / "manifests/models", self.scratch / "by-hand")
+        self._script_seconds["compile"] = seconds(script.compile())
+        return script
+
+    def by_hand(self, file):
+        """The script's seconds for one model."""
+        if file not in self._script_seconds:
+            self._script_seconds[file] = sum(seconds(self.script.model(file, each)) for each in EXPORTS[file])
+        return self._script_seconds[file]
+
+    def all_by_hand(self):
+        return sum(map(self.by_hand, EXPORTS)) + self._script_seconds["compile"]
+
+    def edit(self):
+        """Gives the small model a width that it has not had."""
+        (self.folder / "models/cnn.py").write_text(self._model.replace("64", str(next(self._widths))))
+
+    def undo_edits(self):
+        (self.folder / "models/cnn.py").write_text(self._model)
+
+    @contextmanager
+    def watching(self, *arguments):
+        """Yields a function that edits the small model, and gives the seconds from then until the answer."""
+        command = [*OURS, "matrix", "sme2.yaml", "--watch", "--json", *arguments]
+        with subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+
+            def answer():
+                started = time.monotonic()
+                self.edit()
+                results = json.loads(process.stdout.readline())
+                taken = time.monotonic() - started
+                assert all(cell["status"] == "passed" and not cell["cost"]["cached"] for cell in results["cells"])
+                return taken
+
+            try:
+                process.stdout.readline()
+                answer()  # This one may have waited for a container to load.
+                yield answer
+            finally:
+                process.terminate()
+                self.undo_edits()
 
     def ours(self, *arguments):
         return on_the_host([*OURS, *arguments], cwd=self.folder)[0]
@@ -76,25 +136,62 @@ class Bench:
         shutil.rmtree(self.folder / "out")
 
 
-def sme2(bench):
-    compiling = seconds(bench.script.compile())
-    models = {file: sum(seconds(bench.script.model(file, each)) for each in EXPORTS[file]) for file in EXPORTS}
-    baseline = compiling + sum(models.values())
-    bench.forget()
-    yield row("sme2.yaml, with only images cached", bench.ours("matrix", "sme2.yaml", *EMULATED).seconds, baseline, 0.6)
+def first_run(bench):
+    """With the engine's start, but not its install."""
+    home = bench.scratch / "empty"
+    out = bench.scratch / "first-out"
+    started = time.monotonic()
+    with first.empty_machine(home):
+        bench.ours("matrix", "sme2.yaml", *EMULATED, "--out", out)
+        taken = time.monotonic() - started
+    used = first.disk(home, out)
+    baseline = bench.all_by_hand()
+    baseline += first.installs(bench.engine, bench.folder / "sme2.yaml", EMULATED[1:], bench.scratch / "installs")
+    yield row("sme2.yaml, from an empty store and engine", taken, baseline, 0.75)
+    yield row("The disk that it uses, to that of before", used, DISK_BEFORE, 0.67, "bytes")
 
+
+def images_present(bench):
+    baseline = bench.all_by_hand()
+    bench.ours("matrix", "sme2.yaml", "--only", "*/cnn/fp32/sme2-o*/*")  # The second runner has an image too.
+    bench.forget()
+    taken = bench.ours("matrix", "sme2.yaml", *EMULATED).seconds
+    yield row("sme2.yaml, with only images cached", taken, baseline, 0.25)
+
+
+def cached(bench):
+    bench.ours("matrix", "sme2.yaml", *EMULATED)
     without_engine = "import sys; sys.modules['docker'] = None; from orchestrator.cli import main; main()"
     again = on_the_host(
         *[[sys.executable, "-c", without_engine, "matrix", "sme2.yaml", *EMULATED]] * 5, cwd=bench.folder
     )
-    yield row("The same again, with no engine", sorted(again)[2].seconds, baseline, 0.01)
+    yield row("The same again, with no engine", sorted(again)[2].seconds, bench.all_by_hand(), 0.004)
 
-    model = bench.folder / "models/cnn.py"
-    model.write_text(model.read_text().replace("64", "72"))
-    edited, repeated = bench.ours("matrix", "sme2.yaml", *EMULATED), bench.steps("sme2")
-    assert sum(not each["cached"] for each in repeated) == 9, repeated
-    yield row("One model edited", edited.seconds, models["cnn.py"], 1.1)
 
+def edited(bench):
+    bench.ours("matrix", "sme2.yaml", *EMULATED)
+    bench.edit()
+    taken = bench.ours("matrix", "sme2.yaml", *EMULATED).seconds
+    bench.undo_edits()
+    assert sum(not each["cached"] for each in bench.steps("sme2")) == 9, bench.steps("sme2")
+    yield row("One model edited", taken, bench.by_hand("cnn.py"), 1.1)
+
+
+def watch(bench):
+    with bench.watching(*CNN) as answer:
+        taken = statistics.median(answer() for _ in range(3))
+    yield row("The same under --watch", taken, bench.by_hand("cnn.py"), 0.08)
+
+
+def watch_one_cell(bench):
+    baseline = seconds(bench.script.bare("cnn.py", "fp32"))
+    with bench.watching(*ONE_CELL) as answer:
+        taken = statistics.median(answer() for _ in range(3))
+    yield row("One cell under --watch, to its export and run alone", taken, baseline, 1.5)
+
+
+def traces(bench):
+    bench.by_hand("mobilenet_v2.py")
     theirs = bench.script.table("mobilenet_v2-fp32-on")
     reading = [sys.executable, "-c", READ_A_TRACE, bench.script.folder / "mobilenet_v2-fp32-on.etdp"]
     ours = sorted(on_the_host(*[reading] * 5))[2]
@@ -143,7 +240,22 @@ def help_text(bench):
     yield ["--help: heavy imports", str(len(heavy)), "", "", "0", "met" if is_met else "MISSED"]
 
 
-PARTS = {each.__name__: each for each in (sme2, exports, scale, large_file, help_text)}
+PARTS = {
+    each.__name__: each
+    for each in (
+        first_run,
+        images_present,
+        cached,
+        edited,
+        watch,
+        watch_one_cell,
+        traces,
+        exports,
+        scale,
+        large_file,
+        help_text,
+    )
+}
 
 
 def main():

@@ -31,4 +31,8 @@ def of_file(path: Path) -> str:
 
 def of_json(value: object) -> str:
     """Equal values give equal digests, whatever the order of their keys."""
-    return of_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+    return of_bytes(json_bytes(value))
+
+
+def json_bytes(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()

@@ -13,6 +13,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -20,13 +21,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
-from filelock import FileLock, Timeout
-
 from orchestrator import cancellation, digests
 from orchestrator.errors import InputError, Location
 
 MARK = ".orchestrator"  # In a folder that we made.
 LEDGER = ".orchestrator-files"
+
+# What editors, file browsers and other tools leave in a folder. No model means these when it lists one.
+_LITTER = re.compile(
+    r"\.git(ignore|attributes|keep|modules)|\.(docker|hg)ignore|\.editorconfig|\.(idea|vscode|ipynb_checkpoints)"
+    r"|\.(mypy|pytest|ruff)_cache|\.DS_Store|\._.+|Thumbs\.db|desktop\.ini|\..+\.sw[a-p]|.+~|\.#.+|#.+#"
+)
 
 _Entry = tuple[str, str | None]
 _open: dict[Path, _Ledger] = {}
@@ -89,6 +94,8 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def exclusively(path: Path) -> Iterator[None]:
     """Holds a lock against other threads and processes. The kernel frees it if its holder dies."""
+    from filelock import FileLock, Timeout  # It is slow to import, and a cached run takes no lock.
+
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path, thread_local=False)
     while True:
@@ -105,6 +112,8 @@ def exclusively(path: Path) -> Iterator[None]:
 
 def is_held(path: Path) -> bool:
     """Whether a living process is inside `exclusively(path)`."""
+    from filelock import FileLock, Timeout
+
     try:
         with FileLock(path).acquire(blocking=False):
             return False
@@ -205,7 +214,17 @@ def enter(path: Path, content: Path | None = None) -> None:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """The entries that a model sees in a folder: none of our own output. guest/trace/file_view.py has the same rule."""
+    """The entries that a model sees when it lists a folder. guest/trace/file_view.py has the same rule.
+
+    `.git` itself is one, since programs find a project's top by it. What it holds changes with each commit.
+    """
+    if folder.name == ".git":
+        return []
+    return [path for path in others_entries(folder) if not _LITTER.fullmatch(path.name)]
+
+
+def others_entries(folder: Path) -> list[Path]:
+    """Those that are not our own output."""
     hidden = {MARK, LEDGER, "__pycache__", *(name for name, _ in _read_ledger(folder))}
     shown = (path for path in folder.iterdir() if path.name not in hidden and not fnmatchcase(path.name, ".*.partial"))
     return [path for path in shown if not _holds_only_ours(path)]

@@ -7,7 +7,9 @@ import socket
 
 import pytest
 
-from tests.support import MANIFEST, REPO, V151
+from orchestrator.pins import lockfile
+from orchestrator.store.local import open_store
+from tests.support import MANIFEST, NATIVE, REPO, V151
 
 
 @pytest.mark.parametrize("command", ["matrix", "plan", "lock", "render", "build", "explain"])
@@ -30,10 +32,27 @@ def test_plan_gives_no_commit_until_locked_and_starts_no_engine(project):
     project.manifest()
     first = project.json("plan", "m.yaml")["cells"][0]
     naming = {"revision": "v1.5.1", "model": "net", "export": "fp32", "experiment": "on", "threads": 1}
-    assert first == naming | {"id": "v1.5.1/net/fp32/on/t1", "commit": None, "cached": False, "skipped": None}
+    unknown = {"commit": None, "cached": False, "skipped": None, "download": None, "unsized_downloads": 0}
+    assert first == naming | unknown | {"id": "v1.5.1/net/fp32/on/t1"}
     shutil.copy(REPO / "manifests/sme2.lock", project.folder / "m.lock")
     assert project.json("plan", "m.yaml")["cells"][0]["commit"] == V151
     assert not (project.home / "engine").exists()
+
+
+@pytest.mark.skipif(NATIVE != "linux-x86_64", reason="The lock has no size for torch on arm64.")
+def test_plan_counts_each_download_once_and_none_that_the_store_has(project):
+    project.manifest()
+    assert "2 cells are known only after `orchestrator lock`" in project.run("plan", "m.yaml").stdout
+    lock = lockfile.read(shutil.copy(REPO / "manifests/sme2.lock", project.folder / "m.lock"))
+    used = [section for name, section in lock.sections.items() if name.startswith("amd64/") or "/sdk/" in name]
+    sizes = {package.sha256: package.size for section in used for package in section.packages}
+    total = sum(sizes.values())
+    assert [cell["download"] for cell in project.json("plan", "m.yaml")["cells"]] == [total, 0]
+    torch = max(sizes, key=sizes.get)
+    with open_store(project.home) as store:
+        store.blobs.location(torch).parent.mkdir(parents=True)
+        store.blobs.location(torch).touch()
+    assert f"Up to {(total - sizes[torch]) / 1e6:.0f} MB will be downloaded." in project.run("plan", "m.yaml").stdout
 
 
 def test_init_writes_a_manifest_that_plans_and_never_overwrites(project):

@@ -23,6 +23,7 @@ from tests.support import MODELS
 
 FILES = ("a", "b", "d/a", "d/b", "d/e/a", "f/a", "f/b", "out/a", "out/m/b")
 NAMES = (*FILES, "d", "d/e", "f", "l", "d/l", "l/a", "out", "out/m", ".")
+LITTER = (".gitignore", ".DS_Store", "._a", ".a.swp", "a~", ".#a", "#a#", ".idea", "Thumbs.db")
 TARGETS = ("a", "b", "d", "f", "e", "l", "d/l", "d/e", "./a", "nowhere", "out/a")
 
 
@@ -118,6 +119,7 @@ EDITS = (
     lambda path, chance: path.rename(path.with_name(chance.choice("abel"))),
     lambda path, chance: os.link(path, path.with_name("twin")),
     lambda path, chance: (path / "__pycache__").mkdir(),
+    lambda path, chance: path.with_name(chance.choice(LITTER)).write_text("a"),
 )
 
 
@@ -182,6 +184,22 @@ def test_an_ordinary_model_hits_in_a_fresh_clone_and_after_a_run_that_wrote_into
     for _ in range(2):
         run_a_matrix(model.root)
     assert [choice for choice, (_, reads) in records.items() if not model.hits(reads)] == []
+
+
+def test_what_tools_leave_in_a_folder_changes_no_answer_and_no_key(model):
+    run_a_matrix(model.root)
+    (model.root / ".git").mkdir()
+    records = {way: model.run(way, ".") for way in ("listdir", "scandir", "glob", "rglob", "walk")}
+    assert ".git" in records["listdir"][0]
+    for folder in (".", "d", "out/m"):
+        for name in LITTER:
+            (model.root / folder / name).write_text("a")
+    (model.root / ".git/ORIG_HEAD").write_text("a")
+    for way, (answer, reads) in records.items():
+        assert model.hits(reads) and model.run(way, ".")[0] == answer, way
+    answer, reads = model.run("open", ".gitignore")
+    (model.root / ".gitignore").write_text("b")
+    assert answer == "a" and not model.hits(reads)
 
 
 def test_the_users_file_in_an_output_folder_is_seen_and_ours_are_not(model):

@@ -1,12 +1,18 @@
 """Fingerprints of what a step read: they must move with all that matters, and with nothing else."""
 
+import dataclasses
 import os
 import time
 
 import pytest
 
 from orchestrator import files
+from orchestrator.graph import cache
 from orchestrator.graph.model_folder import UNREACHABLE, ModelFolder
+from orchestrator.graph.step import Job, Step
+from orchestrator.results import Change
+from orchestrator.store.local import find_garbage, open_store
+from orchestrator.store.records import Record
 
 SEEN = {
     ".": ["found"],
@@ -56,6 +62,8 @@ DOES_NOT = {
     "a neighbour appears": lambda root: (root / "b.py").touch(),
     "an unread file is edited": lambda root: (root / "data/one").write_text("other"),
     "an output folder is made": lambda root: files.make_ours(root / "data/out"),
+    "a listed folder gains a .gitignore": lambda root: (root / "data/.gitignore").touch(),
+    "an editor opens a file": lambda root: (root / "data/.one.swp").touch(),
     "Python leaves its cache": lambda root: (root / "data/__pycache__").mkdir(),
 }
 
@@ -92,3 +100,22 @@ def test_only_the_visible_files_of_a_home_folder_count(root):
     (root / "new").touch()
     assert tree.now(reads) == reads
     assert tree.mounts("/model") == {"/model/a.py": root / "a.py"}
+
+
+def test_a_listing_that_differs_is_explained_by_its_entries_even_after_gc(root, tmp_path):
+    step = Step(kind="export", image="", command=(), request={}, inputs={})
+    job = Job(step=step, label="net", commit="", timeout=1, tree=ModelFolder(root))
+    reads = ModelFolder(root).settle({".": ["read"], "data": ["read"]}, time.time_ns())
+    record = Record(kind="export", label="net", declared=step.declared, reads=reads)
+    with open_store(tmp_path / "home") as store:
+        store.keep(record)
+        cache.keep_listings(store, job, record)
+        assert find_garbage(store, 60).paths == []
+        (root / "data/one").rename(root / "data/two")
+        (root / "more").mkdir()
+        readable = cache.Readable(store, dataclasses.replace(job, tree=ModelFolder(root)))
+        assert cache.input_changes(record, step.declared, readable) == [
+            Change("listed data/one", "a file", None),
+            Change("listed data/two", None, "a file"),
+            Change("listed more", None, "a folder"),
+        ]

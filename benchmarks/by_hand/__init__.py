@@ -28,6 +28,16 @@ def on_the_host(*commands, **options):
     return [Cost(*each) for each in json.loads(done.stdout)]
 
 
+def in_a_container(engine, image, commands, mounts, folder, clock=True):
+    """`folder` is /out. Without the `clock`, the one command prints its own figures."""
+    command = ["python3", "/script/clock.py", json.dumps(commands)] if clock else commands[0]
+    ended = containers.run(engine, Seal(image, command, {}, {"/script": HERE, **mounts}, folder, 3600))
+    if ended.status:
+        sys.exit(ended.log.decode()[-4000:])
+    (figures,) = [line for line in ended.log.decode().splitlines() if line.startswith("[[")]
+    return [Cost(*each) for each in json.loads(figures)]
+
+
 class Script:
     """`store` has run sme2.yaml, and so knows the images and the SDK. The script works in `folder`."""
 
@@ -38,13 +48,10 @@ class Script:
         with zipfile.ZipFile(store.blobs.path(steps["runner"]["inputs"]["sdk-aarch64.whl"])) as wheel:
             wheel.extractall(folder)
 
-    def _in(self, image, commands):
-        mounts, clock = {"/script": HERE, "/models": self._models}, ["python3", "/script/clock.py"]
-        seal = Seal(self._images[image], [*clock, json.dumps(commands)], {}, mounts, self.folder, 3600)
-        if (ended := containers.run(self._engine, seal)).status:
-            sys.exit(ended.log.decode()[-4000:])
-        (figures,) = [line for line in ended.log.decode().splitlines() if line.startswith("[[")]
-        return [Cost(*each) for each in json.loads(figures)]
+    def _in(self, image, commands, **options):
+        return in_a_container(
+            self._engine, self._images[image], commands, {"/models": self._models}, self.folder, **options
+        )
 
     def export(self, file, function, precision):
         name = f"{Path(file).stem}-{precision}"
@@ -68,14 +75,20 @@ class Script:
     def model(self, file, precision):
         """Its export, a run with SME2 on and one with it off, and a table of each."""
         name = f"/out/{Path(file).stem}-{precision}"
+        tables = [["python3", "/script/tables.py", f"{name}-{side}", f"{name}.reference", precision] for side in CPUS]
+        return [*self.export(file, "build", precision), *self._run(name, CPUS), *self._in("export", tables)]
+
+    def bare(self, file, precision):
+        """Only its export, in a process that has done one before, and a run with SME2 on."""
+        name = f"/out/{Path(file).stem}-{precision}"
+        exporting = ["python3", "/script/twice.py", "/script/export.py", f"/models/{file}", "build", precision, name]
+        return [*self._in("export", [exporting], clock=False), *self._run(name, ["on"])]
+
+    def _run(self, name, sides):
         counter = "/opt/qemu/lib/counter.so,kernels=/dev/null,readings=/dev/null"
         qemu = ["/opt/qemu/bin/qemu-execve-aarch64", "-L", "/out", "-plugin", counter]
-        runs = [
-            [*qemu, "-cpu", cpu, "/out/runner", f"{name}.pte", f"{name}.input", f"{name}-{side}"]
-            for side, cpu in CPUS.items()
-        ]
-        tables = [["python3", "/script/tables.py", f"{name}-{side}", f"{name}.reference", precision] for side in CPUS]
-        return [*self.export(file, "build", precision), *self._in("run", runs), *self._in("export", tables)]
+        files = [f"{name}.pte", f"{name}.input"]
+        return self._in("run", [[*qemu, "-cpu", CPUS[side], "/out/runner", *files, f"{name}-{side}"] for side in sides])
 
     def table(self, name):
         return self._in("export", [["python3", "/script/tables.py", f"/out/{name}"]])[0]

@@ -26,11 +26,12 @@ def say_all(lines: Iterable[Line]) -> None:
         say(text, colour)
 
 
-def emit(document: Any) -> None:
+def emit(document: Any, indent: int | None = 1) -> None:
+    """With no `indent`, it is one line."""
     unfold()
     with reader_may_leave(sys.stdout):
         # The same JSON, with nothing in it that GitHub Actions would take for a command.
-        click.echo(json.dumps(document, indent=1, default=dataclasses.asdict).replace("##[", "#\\u0023["))
+        click.echo(json.dumps(document, indent=indent, default=dataclasses.asdict).replace("##[", "#\\u0023["))
 
 
 def refuse(message: str, remedy: str, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,10 @@ import click
 
 from orchestrator.cli import options
 from orchestrator.cli.printing import emit, say, say_all
-from orchestrator.report.text import counted
+from orchestrator.report.text import counted, size
 
 if TYPE_CHECKING:
-    from orchestrator.results import Results
+    from orchestrator.results import PlannedCell, Results
 
 
 _baseline = click.option(
@@ -42,8 +43,13 @@ def _gate_options(command: options.F) -> options.F:
 @_history
 @click.option("--shard", metavar="I/N", help="Run only part I of N, for `merge` to join.")
 @click.option("--cluster", metavar="ADDRESS", help="Execute the steps on the workers of this Dask scheduler.")
-def matrix_command(as_json: bool, **arguments: Any) -> int:
+@click.option("--watch", is_flag=True, help="Run again after each edit, and show what moved. Ctrl-C ends it.")
+def matrix_command(as_json: bool, watch: bool, **arguments: Any) -> int:
     """Run a manifest's cells and compare them."""
+    if watch:
+        from orchestrator.cli.watch import follow
+
+        return follow(arguments, as_json)
     from orchestrator.commands.matrix import matrix
 
     return show(matrix(**arguments), as_json)
@@ -79,7 +85,7 @@ def merge_command(as_json: bool, **arguments: Any) -> int:
 @click.command("plan")
 @options.manifest
 def plan_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None:
-    """List the cells and what is cached, with no engine and no network."""
+    """List the cells, what is cached and what must be downloaded, with no engine and no network."""
     from orchestrator.analysis.tables import columns
     from orchestrator.commands.plan import plan
 
@@ -96,7 +102,18 @@ def plan_command(as_json: bool, cache_read_only: bool, **arguments: Any) -> None
         for cell in cells
     ]
     say("\n".join(columns(rows, "<<<")))
-    say(f"{counted(len(cells), 'cell')}, {sum(cell.cached for cell in cells)} cached.")
+    say(f"{counted(len(cells), 'cell')}, {sum(cell.cached for cell in cells)} cached. {_to_download(cells)}")
+
+
+def _to_download(cells: Sequence[PlannedCell]) -> str:
+    total = sum(cell.download or 0 for cell in cells)
+    amounts = [size(total)] if total else []
+    if unsized := sum(cell.unsized_downloads for cell in cells):
+        amounts.append(f"{counted(unsized, 'file')} of unknown size")
+    sentences = [f"Up to {' and '.join(amounts)} will be downloaded."] if amounts else []
+    if unlocked := sum(cell.download is None for cell in cells):
+        sentences.append(f"The downloads of {counted(unlocked, 'cell')} are known only after `orchestrator lock`.")
+    return " ".join(sentences) or "No package or weights will be downloaded."
 
 
 @click.command("explain")

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from orchestrator.analysis import tradeoffs
 from orchestrator.ci import gating, sharding
@@ -21,17 +21,30 @@ from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import MakeExecutor, Project, open_project
 from orchestrator.executors import limits
 from orchestrator.graph.node import requirements_of
+from orchestrator.graph.scheduler import Scheduler, StepExecutor
+from orchestrator.graph.slots import Slots
 from orchestrator.history.recording import Recorder
 from orchestrator.imaging.contents import Architecture
 from orchestrator.manifest.cells import Cell
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import Selection, select
-from orchestrator.results import CellResult, Comparison, Results
+from orchestrator.results import CellResult, Comparison, Results, StepResult
 from orchestrator.store import address
+from orchestrator.store.local import Store
 from orchestrator.targets.target import Setup, Unavailable
 
 if TYPE_CHECKING:
     from orchestrator.executors.dask.cluster import Cluster
+
+
+class Session(Protocol):
+    """What outlasts one run, as a watch does. It closes the projects that it opens."""
+
+    def open_project(
+        self, selection: Selection, locked: bool, offline: bool, cache: address.CacheAddress | None
+    ) -> Project: ...
+
+    def scheduler(self, store: Store, executor: StepExecutor, slots: Slots, journal: list[StepResult]) -> Scheduler: ...
 
 
 def matrix(
@@ -54,6 +67,7 @@ def matrix(
     cluster: str | None = None,
     with_source: bool = False,
     history: bool = True,
+    _session: Session | None = None,
 ) -> Results:
     """Runs the cells and fills the output folder. A cell's failure is in its result, and is not raised."""
     slots = limits.jobs(jobs)
@@ -72,7 +86,10 @@ def matrix(
             against = gating.baseline(baseline, whole.cells, scope, shared, allow_no_baseline)
         part = sharding.part(whole, shard, only) if shard is not None else None
         selection = present(part.selection if part else whole, "run", accept_eula, workers.link if workers else None)
-        project = stack.enter_context(open_project(selection, locked, offline, shared))
+        if _session:
+            project = _session.open_project(selection, locked, offline, shared)
+        else:
+            project = stack.enter_context(open_project(selection, locked, offline, shared))
         folder = own_folder(out, selection, part.name) if part else output_folder(out, selection)
         if to_save:
             to_save.check_apart_from(folder)
@@ -85,7 +102,8 @@ def matrix(
             make_executor = _on_cluster(workers, project)
             slots = jobs or workers.threads
         work = functools.partial(_run, project, recorder)
-        ran, compared = project.evaluate(work, folder, slots, make_executor=make_executor)
+        scheduler = _session.scheduler if _session else Scheduler
+        ran, compared = project.evaluate(work, folder, slots, make_executor=make_executor, make_scheduler=scheduler)
         cells = tuple(ran.get(cell) or _not_run(project, cell) for cell in selection.cells)
         if not part:  # A rival may be in another shard.
             cells = tradeoffs.marked(cells)

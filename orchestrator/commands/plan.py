@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from contextlib import suppress
 
+from orchestrator.evaluate.downloads import Downloads
 from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import open_project
 from orchestrator.pins.lockfile import NotLocked
@@ -25,18 +25,27 @@ def plan(
     cache: PathLike | None = None,
     presets: Sequence[PathLike] = (),
 ) -> tuple[PlannedCell, ...]:
-    """The cells. One is `cached` if running it would execute nothing, which a timed cell never is."""
+    """The cells. One is `cached` if running it would execute nothing, which a timed cell never is.
+
+    A file that several cells need is in the `download` of the first.
+    """
     selection = present(select(manifest, only, revisions, presets), "plan")
     with open_project(selection, locked, offline=True, cache=address.parse(cache, True, offline)) as project:
         if locked:
             project.resolver.check(project.requirements)
         lookup = project.lookup()
+        downloads = Downloads(project.store, project.resolver.catalogue, lookup)
         planned = []
         for cell in selection.cells:
             cached = False
-            with suppress(NotLocked):
+            sizes: list[int] | None = []
+            try:
                 if setup := selection.setups.get(cell):
-                    cached = lookup.is_cached(project.plan.cell(setup).nodes)
+                    nodes = project.plan.cell(setup).nodes
+                    cached = lookup.is_cached(nodes)
+                    sizes = [] if cached else [package.size for package in downloads.further(nodes)]
+            except NotLocked:
+                sizes = None
             planned.append(
                 PlannedCell(
                     **dataclasses.asdict(cell),
@@ -44,6 +53,8 @@ def plan(
                     commit=project.commit_if_known(cell),
                     cached=cached,
                     skipped=selection.skipped.get(cell),
+                    download=None if sizes is None else sum(sizes),
+                    unsized_downloads=(sizes or []).count(0),
                 )
             )
     return tuple(planned)

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
-
 from orchestrator import cancellation, digests, progress
 from orchestrator.devices import launcher, locks, probes
 from orchestrator.devices.launcher import LOG, OUTPUT, TRACE, Launch, Staged
@@ -65,6 +63,8 @@ class Ran:
 
 def retrying(work: Callable[[], T]) -> T:
     """Repeats `work` while its link drops, a few times over some seconds, and then lets Dropped through."""
+    from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
     return Retrying(
         retry=retry_if_exception_type(Dropped),
         stop=stop_after_attempt(ATTEMPTS),

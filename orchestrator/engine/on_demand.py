@@ -34,3 +34,9 @@ class OnDemand(ExitStack):
         if isinstance(self._outcome, InfrastructureError):
             raise self._outcome
         return self._outcome
+
+    def forget_failure(self) -> None:
+        """If there was no engine, the next call looks again."""
+        with self._lock:
+            if isinstance(self._outcome, InfrastructureError):
+                self._outcome = None

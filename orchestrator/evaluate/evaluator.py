@@ -101,6 +101,7 @@ class Evaluator:
         products.check_commit(record, store.blobs, job.commit)
         if job.reusable:
             store.mark_used(record, job.commit, cache.originals(store, job))
+            cache.keep_listings(store, job, record)
         if job.step.image:
             recipe = self.inputs.catalogue.by_tag(job.step.image)
             await self.executor.recall(recipe)

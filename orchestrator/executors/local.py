@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from orchestrator import places
+from orchestrator import places, progress
 from orchestrator.devices import locks
 from orchestrator.devices.address import DeviceAddress, this_host
 from orchestrator.devices.bench import Bench
@@ -86,6 +86,26 @@ class LocalExecutor:
             compilers = limits.compilers(engine.memory, engine.cores, min(self._compiling, self._slots.count))
             start = functools.partial(self._machine.containers.run, job, most_idle=self._slots.count)
             return sealed.execute(job, start, self._store, compilers)
+
+    async def warm_up(self, jobs: Sequence[Job]) -> None:
+        """Afterwards a loaded container waits for each of the first jobs, as many as there are slots."""
+        pool = self._machine.containers
+        limits.fit(self._slots, await asyncio.to_thread(self._machine.engine))
+        wanted = [job for job in jobs if pool.can_keep(job)][: self._slots.count]
+
+        def load(job: Job) -> None:
+            with (
+                progress.activity("load torch for the next export"),
+                locks.host_shared(),
+                sealed.staged(job, self._store) as seal,
+            ):
+                pool.load(job, seal, self._slots.count)
+
+        async def prepare_and_load(job: Job) -> None:
+            await self.prepare(job)
+            await self._slots.run(functools.partial(load, job))
+
+        await asyncio.gather(*map(prepare_and_load, wanted[pool.idle_count :]))
 
     def image(self, recipe: Recipe) -> Awaitable[None]:
         return self._images(recipe.key, lambda: self._obtain(recipe))

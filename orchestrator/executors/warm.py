@@ -65,31 +65,53 @@ class WarmPool:
         self._lock = threading.Lock()
         self._is_in_use = False
 
+    @property
+    def idle_count(self) -> int:
+        return len(self._idle)
+
+    def can_keep(self, job: Job) -> bool:
+        if not job.step.forks or job.step.writable or job.compiles:
+            return False
+        # A virtual machine may go on seeing a shared file as it was for the step before.
+        return self._engine().kernel == os.uname().release
+
     def run(self, job: Job, seal: Seal, most_idle: int) -> Exit:
         from orchestrator.engine import containers
 
-        engine = self._engine()
-        # A virtual machine may go on seeing a shared file as it was for the step before.
-        if not job.step.forks or seal.writable or engine.kernel != os.uname().release:
-            return containers.run(engine, seal)
-        with ExitStack() as leaving:
-            worker = self._claim(kind := _kind(job, seal))
-            if worker and leaving.enter_context(worker).container.is_running():
-                ended = worker.take(seal)
-            else:
-                worker = leaving.enter_context(_Worker(kind, self._store))
-                worker.start(engine, job, seal)
-                ended = worker.take(seal)
-            if worker.container.is_ready:
-                leaving.pop_all()
-                self._keep(worker, most_idle)
-        return ended
+        if not self.can_keep(job):
+            return containers.run(self._engine(), seal)
+        kind = _kind(job, seal)
+        if worker := self._claim(kind):
+            with ExitStack() as leaving:
+                if leaving.enter_context(worker).container.is_running():
+                    return self._take(worker, seal, leaving, most_idle)
+        return self._start(kind, job, seal, most_idle)
 
-    def _claim(self, kind: object) -> _Worker | None:
+    def load(self, job: Job, seal: Seal, most_idle: int) -> None:
+        """Starts one more container for jobs like this one, which it `can_keep`. None of the user's code runs."""
+        only_load = dataclasses.replace(seal, environment={**seal.environment, "ONLY_LOAD": "1"})
+        self._start(_kind(job, seal), job, only_load, most_idle)
+
+    def _start(self, kind: object, job: Job, seal: Seal, most_idle: int) -> Exit:
         with self._lock:
             if not self._is_in_use:
                 self._engine.callback(self._keep, None, 0)
             self._is_in_use = True
+        with ExitStack() as leaving:
+            worker = leaving.enter_context(_Worker(kind, self._store))
+            worker.start(self._engine(), job, seal)
+            return self._take(worker, seal, leaving, most_idle)
+
+    def _take(self, worker: _Worker, seal: Seal, leaving: ExitStack, most_idle: int) -> Exit:
+        """`leaving` ends the worker, unless it is kept."""
+        ended = worker.take(seal)
+        if worker.container.is_ready:
+            leaving.pop_all()
+            self._keep(worker, most_idle)
+        return ended
+
+    def _claim(self, kind: object) -> _Worker | None:
+        with self._lock:
             if worker := next((idle for idle in self._idle if idle.kind == kind), None):
                 self._idle.remove(worker)
             return worker

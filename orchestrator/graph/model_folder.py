@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -22,6 +22,8 @@ UNREACHABLE = "there, but out of the step's reach"  # No record has it, since th
 _HIDDEN = "not shown to the step"
 _STATUS = ", status "
 _MAX_LINKS = 40
+
+Listing = Sequence[tuple[str, int]]  # Each name with its type, as `stat.S_IFMT` gives it.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class ModelFolder:
     root: Path
     visible: tuple[str, ...] | None = None
     _hashes: dict[tuple[int, ...], str] = field(default_factory=dict, compare=False, repr=False)
+    _listings: dict[str, Listing] = field(default_factory=dict, compare=False, repr=False)
 
     def mounts(self, at: str) -> dict[str, Path]:
         return {f"{at}/{name}": self.root / name for name in self.visible} if self.visible else {at: self.root}
@@ -67,6 +70,10 @@ class ModelFolder:
                 state += ", changing"
             reads[name] = state
         return reads
+
+    def listing(self, sha256: str) -> Listing | None:
+        """The one with this hash, if `now` or `settle` has met it."""
+        return self._listings.get(sha256)
 
     def why_unreachable(self, name: str) -> tuple[str, str]:
         """The message and the remedy, for a name whose state is UNREACHABLE."""
@@ -152,7 +159,10 @@ class ModelFolder:
     def _listing(self, name: str, folder: Path) -> str:
         shown = folder.iterdir() if self.visible else files.visible_entries(folder)
         kinds = {path.name: stat.S_IFMT(path.lstat().st_mode) for path in shown if self._shows(f"{name}/{path.name}")}
-        return digests.of_json(sorted(kinds.items()))
+        listing = sorted(kinds.items())
+        sha256 = digests.of_json(listing)
+        self._listings[sha256] = listing
+        return sha256
 
     def _way(self, name: str) -> _Way:
         path, pending = self.root, list(reversed(PurePosixPath(name).parts))

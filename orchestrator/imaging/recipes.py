@@ -19,6 +19,7 @@ from typing import IO, Any, Literal
 import jinja2
 
 from orchestrator import cancellation, digests, files, places
+from orchestrator.formats import templates
 from orchestrator.store.blobs import Blobs
 
 Registry = Literal["debian", "python", "conda", "vendor", "hub"]
@@ -31,6 +32,11 @@ _UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")
 _PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SETTINGS = ("CMD", "ENTRYPOINT", "ENV", "LABEL")
 _FLATTENING = re.compile(r"^FROM scratch\nCOPY --from=install / /\n", re.MULTILINE)
+_ADDING = re.compile(
+    r"^FROM \S+ AS install\n(.*?)\n+(FROM \S+\n)COPY --from=install /new /\n", re.MULTILINE | re.DOTALL
+)
+# Their stage `install` ends with a RUN, and changes nothing outside /new and /tmp.
+_INSTALLED_IN_PLACE = ("torch", "export", "export-source")
 _STAGE = re.compile(r"^FROM (\S+)(?: AS (\S+))?\n", re.MULTILINE)
 
 TAG_LABEL = "orchestrator.tag"
@@ -124,6 +130,7 @@ def render(template: str, **values: object) -> str:
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(places.shipped("dockerfiles")),
+        bytecode_cache=templates.bytecode_cache(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -143,8 +150,14 @@ def _exec_form(arguments: Sequence[str]) -> str:
 
 
 def dockerfile_to_build(recipe: Recipe) -> str:
-    """Without what repacking does anyway: it leaves the downloads out, and writes the settings itself."""
-    return re.sub(r"(?m)^(CMD|LABEL) .*\n", "", _FLATTENING.sub("", recipe.dockerfile))
+    """Without what repacking does anyway: it leaves the downloads out, and writes the settings itself.
+
+    So wheels need no stage of their own, from which the engine would copy and commit each file a second time.
+    """
+    dockerfile = _FLATTENING.sub("", recipe.dockerfile)
+    if recipe.name in _INSTALLED_IN_PLACE:
+        dockerfile = _ADDING.sub(r"\2\1 \\\n && cp -al --remove-destination /new/. / && rm -rf /new\n", dockerfile)
+    return re.sub(r"(?m)^(CMD|LABEL) .*\n", "", dockerfile)
 
 
 def lower(recipe: Recipe) -> Recipe | None:

@@ -10,9 +10,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.document import Refusal
 
@@ -53,6 +50,9 @@ class Assets:
 
 def requirement(typed: str) -> str:
     """In one spelling."""
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
     try:
         parsed = Requirement(typed)
     except InvalidRequirement:

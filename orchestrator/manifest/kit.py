@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(r"<[\w -]+>|\{\{.*?\}\}|\$\{\w+\}")
 _LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
-class _Experiment(BaseModel):
+class _Experiment(BaseModel, defer_build=True):
     name: str
     runner_path: str | None = None
     quiet_runner: str | None = None
@@ -36,21 +36,21 @@ class _Experiment(BaseModel):
     cpu_affinity: str | None = None
 
 
-class _PairSide(BaseModel):
+class _PairSide(BaseModel, defer_build=True):
     experiment: str
     threads: str | None = None
 
 
-class _Pair(BaseModel):
+class _Pair(BaseModel, defer_build=True):
     baseline: _PairSide
     candidate: _PairSide
 
 
-class _Analysis(BaseModel):
+class _Analysis(BaseModel, defer_build=True):
     compare_pairs: list[_Pair] | None = None
 
 
-class _Config(BaseModel):
+class _Config(BaseModel, defer_build=True):
     model: PathText
     output_root: Annotated[PathText | None, BeforeValidator(lambda text: text or None)] = None
     experiments: Annotated[list[_Experiment], Field(min_length=1)]

@@ -167,6 +167,8 @@ def packages(lock: Lock, requirement: Requirement) -> tuple[Package, ...] | None
 
 def fill(lock: Lock, requirements: Iterable[Requirement], registries: Registries, again: Iterable[str] = ()) -> None:
     """Resolves what is stale, and the sections named in `again`. A package that moves is announced."""
+    from packaging.specifiers import SpecifierSet
+
     redo = set(again)
     for requirement in with_bases(requirements):
         if requirement.name not in redo and packages(lock, requirement) is not None:

@@ -21,7 +21,6 @@ from orchestrator.errors import InfrastructureError, InputError, OrchestratorErr
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.releases import arm
 from orchestrator.pins.requirements import Download, Requirement
-from orchestrator.pins.transport import FetchError, Missing, Transport
 from orchestrator.store.blobs import Blob
 from orchestrator.store.local import Store
 from orchestrator.urls import holds_secret
@@ -90,9 +89,10 @@ def difference(ours: Mapping[str, bytes], theirs: Mapping[str, bytes]) -> str | 
 class Vendors:
     """`from_git` gives the commit that an origin names, and a zip of its files."""
 
-    transport = Transport()
-
     def __init__(self, store: Store, from_git: Callable[[Origin], tuple[str, bytes]] | None = None) -> None:
+        from orchestrator.pins.transport import Transport  # A cached run needs this module, and not `requests`.
+
+        self.transport = Transport()
         self._store = store
         self._from_git = from_git
 
@@ -124,6 +124,8 @@ class Vendors:
         return Package("vendor", download.name, download.version, download.url, blob.sha256, blob.size)
 
     def _download(self, download: Download) -> Blob:
+        from orchestrator.pins.transport import FetchError, Missing
+
         what = f"{download.name} {download.version}"
         failures = []
         for url in _urls(download.url):

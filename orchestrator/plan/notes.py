@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from orchestrator.manifest.models import TreeModel
 from orchestrator.pins import compilers
 from orchestrator.pins.releases import Release
@@ -57,6 +55,8 @@ def _of_source_build(setup: Setup, build: SourceBuild, routes: Routes) -> Iterat
     if build.toolchain.builder:
         yield "The runner was built natively, so its build was not sealed."
     version = build.toolchain.requirement.interpreter.version
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     with suppress(InvalidSpecifier):
         if version not in SpecifierSet(asked := pinned.pin(routes.tree(setup), "python") or ""):
             yield f"Python {version} is used in place of {asked}, which is not available."

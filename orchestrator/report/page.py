@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
-from contextlib import suppress
 from importlib import resources
 from typing import TYPE_CHECKING
 
@@ -65,27 +64,15 @@ def _asset(name: str) -> str:
     return resources.files("orchestrator.report").joinpath("assets", name).read_text(encoding="utf-8")
 
 
-def _compiled_templates() -> jinja2.BytecodeCache | None:
-    """Compiling them is a fifth of a cached run. Jinja keeps them in a temporary folder that is this user's alone."""
-    import jinja2
-
-    class Optional(jinja2.FileSystemBytecodeCache):
-        def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-            with suppress(OSError):
-                super().dump_bytecode(bucket)
-
-    with suppress(OSError, RuntimeError):
-        return Optional(pattern=f"orchestrator-{__version__}-%s.cache")
-    return None
-
-
 @functools.cache
 def _template() -> jinja2.Template:
     import jinja2
 
+    from orchestrator.formats import templates
+
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
-        bytecode_cache=_compiled_templates(),
+        bytecode_cache=templates.bytecode_cache(),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

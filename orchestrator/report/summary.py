@@ -30,8 +30,8 @@ def lines(results: Results) -> Iterator[Line]:
     yield from _facts(results.cells, wording.embedded)
     yield from _facts(results.cells, wording.generation)
     yield from _exports(results.cells)
-    yield from _failures(results.cells)
-    yield from _gate(results)
+    yield from failures(results.cells)
+    yield from gate_lines(results)
     yield "", None
     yield from ((caveat, None) for caveat in wording.caveats(results.cells))
     for revision, commit, torch in _revisions(results.cells):
@@ -132,7 +132,7 @@ def _exports(cells: Sequence[CellResult]) -> Iterator[Line]:
                 yield f"  {export_table.note}", "yellow"
 
 
-def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
+def failures(cells: Sequence[CellResult]) -> Iterator[Line]:
     for first, *others in wording.causes(cells):
         yield "", None
         yield (
@@ -142,7 +142,7 @@ def _failures(cells: Sequence[CellResult]) -> Iterator[Line]:
         yield from ((f"  {text}", None) for text in (first.reason, first.remedy) if text)
 
 
-def _gate(results: Results) -> Iterator[Line]:
+def gate_lines(results: Results) -> Iterator[Line]:
     if results.gate:
         yield from (("", None), (gate.headline(results.gate), "bold" if results.gate.passed else "red"))
         if rows := gate.rows(results):

@@ -134,8 +134,12 @@ class CellName:
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedCell(CellName):
+    """`download` is in bytes, and None until locked. It leaves out `unsized_downloads`, whose size the lock lacks."""
+
     cached: bool
     skipped: str | None = None
+    download: int | None = 0
+    unsized_downloads: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

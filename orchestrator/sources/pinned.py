@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
-
-from packaging.requirements import InvalidRequirement, Requirement
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.pins.requirements import Download
 from orchestrator.sources.git import Tree
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 XNNPACK = "backends/xnnpack/third-party/XNNPACK"
 _SCRIPTS = "backends/arm/scripts"
@@ -39,6 +39,8 @@ def _constant(path: str, name: str) -> Reader:
 
 
 def _project(tree: Tree, table: str, key: str) -> Any:
+    import tomllib
+
     with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
         return tomllib.loads(tree.text("pyproject.toml") or "")[table][key]
     return None
@@ -46,6 +48,8 @@ def _project(tree: Tree, table: str, key: str) -> Any:
 
 def requirements(tree: Tree, table: str, key: str) -> list[Requirement]:
     """A list of pyproject.toml. One that names an address is left out, since no lock could hold it."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
     found = []
     for line in _project(tree, table, key) or ():
         with suppress(InvalidRequirement, TypeError):

@@ -35,7 +35,9 @@ _OURS = (MODULE, "manifest", ".west")
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(alias_generator=lambda name: name.rstrip("_").replace("_", "-"), extra="forbid")
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.rstrip("_").replace("_", "-"), extra="forbid", defer_build=True
+    )
 
 
 class _Import(_Keys):
@@ -111,7 +113,7 @@ class _Manifest(_Keys):
     self_: _Own | None = None
 
 
-class _WestFile(BaseModel):
+class _WestFile(BaseModel, defer_build=True):
     manifest: _Manifest
 
 

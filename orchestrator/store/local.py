@@ -33,7 +33,7 @@ from orchestrator.store import privacy
 from orchestrator.store.address import CacheAddress
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.privacy import Originals
-from orchestrator.store.records import Record, key_of
+from orchestrator.store.records import Record, key_of, listings_in
 
 if TYPE_CHECKING:
     from orchestrator.store.remote import Remote
@@ -290,6 +290,7 @@ def find_garbage(store: Store, unused_seconds: float) -> Garbage:
         if record and path.stat().st_mtime > cutoff:
             keys.add(record.key)
             needed.update(record.needs, (blob.sha256 for blob in record.outputs.values()))
+            needed.update(listings_in(record.reads).values())
         else:
             paths.append(path)
             records += [record] if record else []

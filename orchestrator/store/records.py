@@ -15,6 +15,7 @@ from orchestrator import digests, files
 from orchestrator.store.blobs import Blob
 
 _CONTENT = re.compile(r"content ([0-9a-f]{64})")
+_LISTING = re.compile(r"listing ([0-9a-f]{64})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,12 @@ class Record:
 def key_of(declared: Mapping[str, Any], reads: Mapping[str, str] | None = None) -> str:
     """With no reads, this is also the first-level key, under which a step's candidates are filed."""
     return digests.of_json([declared, reads] if reads else declared)
+
+
+def listings_in(reads: Mapping[str, str]) -> dict[str, str]:
+    """The SHA-256 of the listing of each of the user's folders that a step listed. The store may have it as a blob."""
+    found = {name: _LISTING.match(state) for name, state in reads.items() if not name.startswith("/")}
+    return {name: listing[1] for name, listing in found.items() if listing}
 
 
 def files_in(reads: Mapping[str, str]) -> dict[str, str]:

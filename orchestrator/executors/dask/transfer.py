@@ -160,7 +160,7 @@ def lay_out(session: WorkerSession, folder: Folder) -> ModelFolder:
 
 
 def _entries(folder: Path, prefix: str) -> list[str]:
-    return [prefix + path.name for path in files.visible_entries(folder)]
+    return [prefix + path.name for path in files.others_entries(folder)]
 
 
 def _upload(worker: Worker, paths: Mapping[str, Path]) -> None:

@@ -76,7 +76,8 @@ def prepare(file: str) -> None:
 
 def _installed_in(context: Any) -> list[str]:
     """Where packages' versions are looked up. Listing the model's folder for that would make any new file a miss."""
-    return vars(context).get("path") or [folder for folder in sys.path if not Path(folder).is_relative_to(ROOT)]
+    outside = [folder for folder in sys.path if not Path(folder).absolute().is_relative_to(ROOT)]
+    return vars(context).get("path") or outside
 
 
 def function(file: str, name: str) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from orchestrator.guest.run import launch
 
 # 64 bytes is the vector length of real SME2 chips. QEMU's default is half that, and changes the counts.
 CPU = "max,sme-default-vector-length=64"
-_KERNEL = re.compile(r"kai_(run|kernel)_|xnn_\w*ukernel")
+_KERNEL = re.compile(rb"(kai_(run|kernel)_|xnn_\w*ukernel)[^\0]*")
+_SYMBOL = struct.Struct("<IBxxxQQ")  # Of Elf64_Sym: where its name is, its type and binding, its address and its size.
+_FUNCTION = 2
 
 
 def _kernels(path: Path) -> Iterator[str]:
@@ -24,11 +27,13 @@ def _kernels(path: Path) -> Iterator[str]:
             return
         elf = ELFFile(file)
         for table in filter(None, map(elf.get_section_by_name, (".dynsym", ".symtab"))):
-            for symbol in table.iter_symbols():
+            names = table.stringtable.data()
+            # pyelftools takes longer to parse each symbol than a small model takes to run.
+            for start, info, address, size in _SYMBOL.iter_unpack(table.data()):
                 # Going by the nearest symbol instead of by size would claim the unnamed code in between.
-                if symbol["st_size"] and symbol["st_info"]["type"] == "STT_FUNC" and _KERNEL.match(symbol.name):
-                    for offset in elf.address_offsets(symbol["st_value"]):
-                        yield f"{offset:x} {symbol['st_size']:x} {path} {symbol.name}\n"
+                if size and info & 0xF == _FUNCTION and (name := _KERNEL.match(names, start)):
+                    for offset in elf.address_offsets(address):
+                        yield f"{offset:x} {size:x} {path} {name[0].decode()}\n"
 
 
 def emulate(request: dict[str, Any]) -> dict[str, Any]:

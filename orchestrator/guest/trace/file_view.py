@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import posix
+import re
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,10 @@ _scandir = os.scandir
 
 _MARK = ".orchestrator"
 _LEDGER = ".orchestrator-files"
+_LITTER = re.compile(
+    r"\.git(ignore|attributes|keep|modules)|\.(docker|hg)ignore|\.editorconfig|\.(idea|vscode|ipynb_checkpoints)"
+    r"|\.(mypy|pytest|ruff)_cache|\.DS_Store|\._.+|Thumbs\.db|desktop\.ini|\..+\.sw[a-p]|.+~|\.#.+|#.+#"
+)
 _AS_FOLDER = os.O_PATH | os.O_DIRECTORY
 _FIXED_TIME = 315532800
 _FIELDS = tuple(f"st_{name}" for name in ("mode", "ino", "dev", "nlink", "uid", "gid", "size"))
@@ -198,30 +203,32 @@ def _listed(path: Any) -> list[Any]:
         entries = sorted(_scandir(descriptor), key=lambda entry: entry.name)
         if _is_under(real, _own):
             with _unwatched():
-                entries = _without_ours(Path(real), entries)
+                entries = _visible(Path(real), entries)
         return [_Entry(entry, folder) for entry in entries]
 
 
-def _without_ours(folder: Path, entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
-    """Our own output differs from run to run. The host's `files.visible_entries` has the same rule."""
+def _visible(folder: Path, entries: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    """Without our own output, and what other tools leave. The host's `files.visible_entries` has the same rule."""
+    if folder.name == ".git":
+        return []
     hidden = {_MARK, _LEDGER, "__pycache__"}
     with suppress(OSError):
         for line in (folder / _LEDGER).read_bytes().splitlines():
             with suppress(ValueError, TypeError):
                 name, _ = json.loads(line)
                 hidden.add(name)
-    shown = (entry for entry in entries if entry.name not in hidden and not _is_partial(entry.name))
+    shown = (entry for entry in entries if entry.name not in hidden and not _is_litter(entry.name))
     return [entry for entry in shown if not _holds_only_ours(folder, entry)]
 
 
-def _is_partial(name: str) -> bool:
-    return name.startswith(".") and name.endswith(".partial")
+def _is_litter(name: str) -> bool:
+    return (name.startswith(".") and name.endswith(".partial")) or bool(_LITTER.fullmatch(name))
 
 
 def _holds_only_ours(parent: Path, entry: os.DirEntry[str]) -> bool:
     if not entry.is_dir(follow_symlinks=False) or not os.access((folder := parent / entry.name) / _MARK, os.F_OK):
         return False
-    return not os.access(folder / _LEDGER, os.F_OK) or not _without_ours(folder, list(_scandir(str(folder))))
+    return not os.access(folder / _LEDGER, os.F_OK) or not _visible(folder, list(_scandir(str(folder))))
 
 
 @contextmanager

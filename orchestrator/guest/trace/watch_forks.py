@@ -4,7 +4,7 @@ Usage: trace.watch_forks KIND FOLDER... -- python3 /in/guest MODULE
 
 If STEP_SIGN is set, it prints that and the status after a step, and takes another for each line of standard input.
 The caller meanwhile changes what /in and /out hold. A step that crashes, or leaves a change that cannot be undone, is
-the last.
+the last. With ONLY_LOAD, the first step does nothing but load the program.
 """
 
 from __future__ import annotations
@@ -97,8 +97,15 @@ def _write_reads(*parts: watch_reads.Seen, peak_memory: int = 0) -> None:
         (protocol.OUT / name).write_text(json.dumps(content, sort_keys=True))
 
 
+def _await_next(sign: str, status: int) -> None:
+    print(f"{sign}{status}", end="", flush=True)
+    if not sys.stdin.readline():
+        sys.exit(status)
+
+
 def serve(kind: str, *words: str) -> NoReturn:
     sign = os.environ.pop("STEP_SIGN", None)
+    only_load = os.environ.pop("ONLY_LOAD", None)
     watched = _Watched(f"orchestrator.guest.{words[-1]}", words[: words.index("--")])
     mark, loading = watched.until_a_mark()
     # None of the user's code has run yet. It is the loader that asks for the status of each folder of libraries.
@@ -108,6 +115,8 @@ def serve(kind: str, *words: str) -> NoReturn:
         watch_reads.leave(kind, watched.process.wait())
     watch_reads.TRACE.unlink()
     before = _inventory(_WRITABLE)
+    if sign and only_load:
+        _await_next(sign, 0)
     while True:
         watched.fork()
         mark, seen = watched.until_a_mark()
@@ -115,9 +124,7 @@ def serve(kind: str, *words: str) -> NoReturn:
         _write_reads(loading, seen, peak_memory=peak_memory)
         if not (sign and mark and status in (0, 1) and _restore(before)):
             watch_reads.leave(kind, status)
-        print(f"{sign}{status}", end="", flush=True)
-        if not sys.stdin.readline():
-            sys.exit(status)
+        _await_next(sign, status)
 
 
 if __name__ == "__main__":

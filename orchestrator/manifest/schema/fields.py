@@ -112,7 +112,8 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_add_descriptions)
+    # A section's validator is built when it is first used, and most are used only inside another.
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, json_schema_extra=_add_descriptions)
 
     @model_validator(mode="before")
     @classmethod

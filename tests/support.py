@@ -1,6 +1,7 @@
 """Drives the product as a user does: in a folder, from the command line."""
 
 import json
+import math
 import os
 import platform
 import subprocess
@@ -133,3 +134,12 @@ def eventually(condition, seconds=120):
 def fingerprint(folder):
     """Every file's bytes and time, those of .git included."""
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def assert_attributed(cell):
+    """At least 95% of the operators' cost has one module and one line, and the modules add up to the cell's cost."""
+    rows = [row for row in cell["operators"] if row["category"] != "Overhead"]
+    named = [row for row in rows if row["module"] and row["source"]]
+    assert sum(row["cost"] for row in named) >= 0.95 * sum(row["cost"] for row in rows), cell["id"]
+    total = sum(module["cost"] for module in cell["modules"] if "." not in module["name"])
+    assert math.isclose(total, cell["cost"]["median"]), cell["id"]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import NATIVE, REPO
+from tests.support import NATIVE, REPO, assert_attributed
 
 pytestmark = pytest.mark.pretrained
 
@@ -29,6 +29,19 @@ def test_resnet18_passes_in_fp32_and_in_int8_at_a_quarter_of_the_size_and_sme2_s
     assert 0.24 < int8["pte"]["size"] / fp32["pte"]["size"] < 0.27
     assert fp32["max_error"] < 1e-3 and int8["sqnr"] > 20
     assert [each["verdict"] for each in outcome.comparisons] == ["better", "better"]
+    for cell in outcome.cells.values():
+        assert_attributed(cell)
+
+
+def test_minilms_first_hints_lead_to_its_attention_and_following_them_halves_its_instructions(examples):
+    outcome = examples.matrix(manifest="minilm.yaml")
+    for name in outcome.cells:
+        assert_attributed(outcome.passed(*name.split("/")))
+    stock, mended = (outcome.cell(model, "fp32", "sme2-on") for model in ("stock", "mended"))
+    mask, copies, *_ = stock["hints"]
+    assert mask["module"] == copies["module"] == "bert.encoder.layer.*.attention.self"
+    assert "its mask" in mask["message"] and "expand_copy" in copies["message"]
+    assert mended["cost"]["median"] < stock["cost"]["median"] / 2
 
 
 def test_smollm2_generates_the_eager_models_tokens_in_fp32_and_runs_in_int4(examples):

@@ -117,11 +117,12 @@ _FLOAT_LAYER = _Cause(
 
 @dataclass(frozen=True)
 class _Run:
-    """What holds for the whole cell."""
+    """What holds for the whole cell. The modules in `multiplying` have a product of two tensors, as attention does."""
 
     delegates: bool
     is_quantized: bool
     has_sme: bool
+    multiplying: set[str | None]
 
 
 def hints(rows: Sequence[Row], total: float) -> tuple[Hint, ...]:
@@ -130,6 +131,7 @@ def hints(rows: Sequence[Row], total: float) -> tuple[Hint, ...]:
         delegates=any(row.operator.delegated for row in rows),
         is_quantized=any(row.operation and _has_quantized_weights(row.operation) for row in rows),
         has_sme=any(row.operator.sme_instructions for row in rows),
+        multiplying={row.operator.module for row in rows if row.operator.op in (*_PRODUCTS, "aten::bmm")},
     )
     groups: dict[tuple[_Cause, str | None, str | None], list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
@@ -172,13 +174,14 @@ def _hint(cause: _Cause, indices: Sequence[int], rows: Sequence[Row], total: flo
 def _cause(row: Row, operation: Operation, run: _Run) -> _Cause | None:
     if row.operator.attribution == "added":
         return _why_transposed(row) if operation.kind == "transpose" else None
-    if operation.kind in _REORDERING and row.operator.op not in _PRODUCTS and not operation.inputs[0].is_constant:
-        return _REORDERED
+    variable = [tensor for tensor in operation.inputs if not tensor.is_constant]
+    if operation.kind in _REORDERING:  # Attention cannot do without turning its heads.
+        return None if row.operator.module in run.multiplying or not variable else _REORDERED
     if not row.operator.delegated:
         return _why_outside(row, operation) if run.delegates else None
     if not operation.macs:
         return None
-    if run.is_quantized and all(tensor.is_float for tensor in operation.inputs) and operation.inputs[1].is_constant:
+    if run.is_quantized and all(tensor.is_float for tensor in operation.inputs) and len(variable) == 1:
         return _FLOAT_PRODUCT if row.operator.op in ("aten::matmul", "aten::mm") else _FLOAT_LAYER
     return _why_no_sme(operation, row.after) if run.has_sme and row.operator.sme_instructions == 0 else None
 
@@ -212,7 +215,7 @@ def _why_no_sme(operation: Operation, after: Operation | None) -> _Cause | None:
         widens = before and before.window == 1 and before.inputs <= min(convolution.groups // 2, _FEW_CHANNELS)
         return _DEPTHWISE if widens else None
     first = operation.inputs[0]
-    return _HALF if first.is_float and first.bits == 16 else None
+    return _HALF if first.is_float and first.bits == 16 and operation.kind != "deconvolution" else None
 
 
 def _has_quantized_weights(operation: Operation) -> bool:

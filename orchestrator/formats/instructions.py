@@ -49,9 +49,12 @@ class Method:
 def parse(data: Bytes) -> tuple[Method, ...]:
     program = Table.root(data)
     try:
-        return tuple(_Reader(data, program, plan).method() for plan in program.tables(1))
+        methods = tuple(_Reader(data, program, plan).method() for plan in program.tables(1))
     except (IndexError, struct.error):
         raise Damaged("an instruction names something that its method lacks") from None
+    if not methods:
+        raise Damaged("it has no method")
+    return methods
 
 
 def delegate_start(data: Bytes, program: Table, place: Table) -> int:

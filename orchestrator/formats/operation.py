@@ -22,7 +22,7 @@ class Tensor:
     @property
     def size(self) -> int:
         """In bytes."""
-        return math.ceil(self.elements * self.bits / 8)
+        return (self.elements * self.bits + 7) // 8
 
 
 @dataclass(frozen=True, kw_only=True)

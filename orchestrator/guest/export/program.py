@@ -25,6 +25,7 @@ from orchestrator.guest.export import (
     kernels,
     loading,
     nodes,
+    places,
     shapes,
     sizes,
     source_text,
@@ -106,7 +107,9 @@ def _write_case(program: Any, method: cases.Method, case: cases.Case, folder: Pa
 def _write_program(program: Any, request: dict[str, Any]) -> None:
     with (protocol.OUT / "model.pte").open("wb") as file:
         program.write_to_file(file)
-    program.get_etrecord().save(str(protocol.OUT / "model.etrecord"))
+    etrecord = program.get_etrecord()
+    places.add_refusals(etrecord)
+    etrecord.save(str(protocol.OUT / "model.etrecord"))
     source_text.write(program.exported_program(), protocol.OUT / "model.sources")
     if request.get("weights") == "external":
         program.write_tensor_data_to_file(str(protocol.OUT))
@@ -185,6 +188,7 @@ def _through_export_llm(request: dict[str, Any]) -> dict[str, Any]:
 
 def export(request: dict[str, Any]) -> dict[str, Any]:
     _make_deterministic()
+    places.watch()
     if not (user_code.ROOT / request["source"]["file"]).is_file():
         raise protocol.Failure(f"this commit has no file {request['source']['file']}")
     if "prompt" in request:

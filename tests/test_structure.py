@@ -61,6 +61,7 @@ def test_the_public_functions_keep_their_arguments():
         "verify": {"out", "jobs", "locked", "offline", "cache"},
         "create_bundle": {"file", "pair", "locked", "offline", "cache"},
         "push_images": {"registry", "locked", "cache"},
+        "ship": {"out", "key", "jobs", "locked", "offline", "cache"},
         "plan": {"locked"},
         "explain": {"locked"},
     }
@@ -70,6 +71,7 @@ def test_the_public_functions_keep_their_arguments():
         "pull_images",
         "analyze",
         "bisect",
+        "check",
         "diff",
         "history",
         "merge",

@@ -205,6 +205,10 @@ def _dtype(declared: MethodValue) -> str | None:
     return name if name.startswith(("float", "int", "uint", "bool")) else None
 
 
+def default_tolerance(precision: str, value: MethodValue, expected: NDArray[Any]) -> float:
+    return _default(precision, value, expected).tolerance
+
+
 def _default(precision: str, value: MethodValue, expected: NDArray[Any]) -> Limits:
     if expected.dtype.kind in "biu":
         return Limits(0, 0)

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from orchestrator import __version__
-from orchestrator.cli import analyze, build, history, run, setup, store, tune
+from orchestrator.cli import analyze, build, history, run, setup, shipping, store, tune
 from orchestrator.cli.printing import refuse
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError, from_os_error
 from orchestrator.report import listeners
@@ -27,7 +27,7 @@ def cli() -> None:
     """
 
 
-for group in (analyze, build, history, run, setup, store, tune):
+for group in (analyze, build, history, run, setup, shipping, store, tune):
     for command in group.COMMANDS:
         cli.add_command(command)
 

@@ -39,7 +39,7 @@ def analyze_command(as_json: bool, **arguments: Any) -> None:
 @options.cache_url
 @options.as_json
 def inspect_command(file: Path, cache: str | None, as_json: bool) -> None:
-    """Say what a file is and holds, and which commit, model and settings made it."""
+    """Say what a file or a shipped folder is and holds, and which commit, model and settings made it."""
     from orchestrator.commands.inspect import inspect
 
     facts = inspect(file, cache)
@@ -56,7 +56,7 @@ def _show(facts: dict[str, Any], indent: str) -> None:
             say(f"{name}:")
             for item in value:
                 _show(item, indent + "  ")
-        elif key in ("files", "settings"):
+        elif key in ("files", "settings", "packages"):
             say(f"{name}:")
             for label, item in value.items():
                 say(f"{indent}  {label}: {item if isinstance(item, str) else json.dumps(item)}")

@@ -26,6 +26,7 @@ from orchestrator.pins import lockfile
 from orchestrator.places import PathLike
 from orchestrator.report import bisection
 from orchestrator.results.bisection import Bisection
+from orchestrator.steps import pairing
 from orchestrator.store import address
 from orchestrator.store.local import Store
 
@@ -162,7 +163,7 @@ def _check_origin(subject: Subject, question: Question, store: Store) -> None:
     setup = subject.setup
     if not isinstance(setup.model, GivenModel) or question.needs != "run" or setup.experiment.allow_mismatch:
         return
-    if origins := store.origins(digests.of_file(setup.model.path)):
+    if origins := pairing.origins(setup.model, digests.of_file(setup.model.path), store):
         raise InputError(
             f"{setup.model.path.name} was exported at commit {origins[0][:12]}, and a bisect runs it on others",
             "Set `allow_mismatch: true` in the experiment.",

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError, Location, from_os_error
 from orchestrator.evaluate.presence import present
 from orchestrator.evaluate.project import Project, open_project
 from orchestrator.executors import limits
+from orchestrator.formats import shipment
 from orchestrator.graph.scheduler import drive
 from orchestrator.imaging import recipes
 from orchestrator.imaging.recipes import Recipe
@@ -23,7 +24,7 @@ from orchestrator.results.sharing import Bundle
 from orchestrator.sharing.collection import Collection, collect, distinct
 from orchestrator.sources import git
 from orchestrator.sources.git import Mirror
-from orchestrator.steps import provenance
+from orchestrator.steps import pairing, provenance
 from orchestrator.store import address, bundles, privacy
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.local import open_store
@@ -198,9 +199,13 @@ def _runner_files(record: Record) -> list[str]:
 
 
 def _origins(project: Project, collected: Collection) -> dict[str, list[str]]:
-    given = [model.path for model in project.selection.manifest.models.values() if isinstance(model, GivenModel)]
     exported = [record.outputs["model.pte"].sha256 for record in collected.exports.values()]
-    return {sha256: project.store.origins(sha256) for sha256 in (*map(digests.of_file, given), *exported)}
+    origins = {sha256: project.store.origins(sha256) for sha256 in exported}
+    for model in project.selection.manifest.models.values():
+        if isinstance(model, GivenModel):
+            sha256 = digests.of_file(model.path)
+            origins[sha256] = pairing.origins(model, sha256, project.store)
+    return origins
 
 
 def _index_of_project(
@@ -241,6 +246,8 @@ def _named_files(whole: Selection) -> Iterator[Path]:
     for model in whole.manifest.models.values():
         if isinstance(model, GivenModel):
             yield from filter(None, [model.path, model.weights])
+            if model.shipment:
+                yield from map(model.path.parent.joinpath, [shipment.SUMS, *shipment.listed(model.path.parent)])
         elif isinstance(model, SourceModel):
             own = [model.inputs] if model.of_hub else [model.source, model.inputs]
             yield from (model.root / reference.file for reference in own if reference)

@@ -10,8 +10,9 @@ from typing import Any
 from orchestrator import digests, places
 from orchestrator.analysis import operators
 from orchestrator.errors import InputError
-from orchestrator.formats import identify, pte
-from orchestrator.steps import provenance, runner
+from orchestrator.formats import identify, pte, shipment
+from orchestrator.manifest.models import GivenModel
+from orchestrator.steps import pairing, provenance, runner
 from orchestrator.store import address, privacy
 from orchestrator.store.local import Store, open_store
 from orchestrator.store.records import Record
@@ -20,7 +21,12 @@ _PAIR = ("model.pte", runner.PROGRAM)
 
 
 def inspect(path: Path, cache: str | None = None) -> dict[str, Any]:
-    """A file of another format is known too, if the store or the cache has the step that made it."""
+    """A file of another format is known too, if the store or the cache has the step that made it.
+
+    A shipped folder stands for its .pte.
+    """
+    if shipment.is_shipped(path):
+        path /= shipment.read_whole(path).pte
     if shared := address.parse(cache, read_only=True):
         with open_store(places.home(), cache=shared) as store:
             return _facts(path, store)
@@ -77,7 +83,7 @@ def _by_format(path: Path, kind: str, store: Store) -> dict[str, Any]:
         "sha256": digests.of_file(path),
     }
     if kind == "pte":
-        facts |= {"commits": store.origins(facts["sha256"]), **_program(path)}
+        facts |= {**_origin(path, facts["sha256"], store), **_program(path)}
     elif kind == "bpte":
         bundle = identify.read_bundle(path)
         facts |= {"backends": bundle.program.backends, "operators": bundle.program.operators, "cases": bundle.cases}
@@ -85,6 +91,19 @@ def _by_format(path: Path, kind: str, store: Store) -> dict[str, Any]:
         facts |= _trace(path)
     elif kind == "etrecord":
         facts["members"] = identify.zip_members(path)
+    return facts
+
+
+def _origin(path: Path, sha256: str, store: Store) -> dict[str, Any]:
+    """A damaged shipped folder says nothing of its .pte."""
+    is_shipped = shipment.holds(path)
+    damage = [error.message for error in shipment.damage(path.parent)] if is_shipped else []
+    shipped = shipment.read(path.parent) if is_shipped and not damage else None
+    facts: dict[str, Any] = {"commits": pairing.origins(GivenModel(path, shipment=shipped), sha256, store)}
+    if shipped:
+        facts |= {"release": shipped.release, "packages": shipped.packages.model_dump(), "tests": len(shipped.tests)}
+    if damage:
+        facts["damage"] = damage
     return facts
 
 

@@ -20,6 +20,7 @@ from orchestrator.evaluate import output_check, result_files
 from orchestrator.evaluate.artifacts import Artifacts
 from orchestrator.graph.node import Node
 from orchestrator.graph.step import StepFailure
+from orchestrator.manifest.models import GivenModel
 from orchestrator.pins.registries import Gone
 from orchestrator.plan.graph import CellPlan
 from orchestrator.results import Artifact, CellResult, Undelegated
@@ -179,7 +180,8 @@ class CellRun:
 
     async def _check_origin(self) -> None:
         pte = (await self._artifacts.export(self.plan.export)).pte
-        origins = self._inputs.store.origins(pte.sha256)
+        assert isinstance(self.setup.model, GivenModel)
+        origins = pairing.origins(self.setup.model, pte.sha256, self._inputs.store)
         if note := pairing.check_origin(origins, self.plan.commit, self.setup.experiment.allow_mismatch):
             self.add_notes(note)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.backends.backend import QUANTIZED
+from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.schema import ExportSpec
 from orchestrator.results import CellResult
 from orchestrator.results.exports import CheckedCase, Score
@@ -75,6 +76,10 @@ def _compared(
     """`written` are the outputs of the model's first case, and `further` those of its next ones."""
     if (own := setup.experiment.program) and "outputs" not in own.writes:
         return unchecked(so_far, "The outputs are unchecked: the program writes none.")
+    if isinstance(given := setup.model, GivenModel) and given.shipment and _ran_own_cases(model):
+        from orchestrator.evaluate import shipped_check
+
+        return shipped_check.checked(so_far, given.shipment, given.path.parent, model.cases, [written, *further], blobs)
     if not (setup.export and model.references):
         has_tensors = any(output.kind == "tensor" for output in model.program.main.outputs)
         if has_tensors and not (setup.export or written or setup.hardware):  # A status of 0 proves nothing.

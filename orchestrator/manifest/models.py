@@ -14,7 +14,9 @@ from pathlib import Path
 
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
+from orchestrator.formats import shipment
 from orchestrator.formats.identify import read_pte, weights_of, zip_members
+from orchestrator.formats.shipment import Shipment
 from orchestrator.manifest import assets, hub_models, hub_tasks, llm_configs
 from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
@@ -49,11 +51,12 @@ class SourceModel:
 
 @dataclass(frozen=True)
 class GivenModel:
-    """`weights` is the .ptd beside it."""
+    """`weights` is the .ptd beside it. `shipment` describes it, if it is in a shipped folder."""
 
     path: Path
     assets: Assets = field(default_factory=Assets)
     weights: Path | None = None
+    shipment: Shipment | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,7 @@ def _code(spec: ModelSpec, folder: Path, at: Callable[[str], Location]) -> Model
         if spec.inputs or spec.root:
             key = "inputs" if spec.inputs else "root"
             raise InputError(f"a .pte model takes no `{key}`", "Remove it.", at(key))
-        return _given(_existing(folder, spec.source, at("source")), at("source"))
+        return _given(folder, spec.source, at("source"))
 
     config = None
     if spec.source.endswith(llm_configs.SUFFIXES):
@@ -190,13 +193,22 @@ def _in_tree(text: str, at: Location) -> Function:
     return Function(posixpath.normpath(found[1]), found[2] or "")
 
 
-def _given(path: Path, at: Location) -> GivenModel:
+def _given(folder: Path, text: str, at: Location) -> GivenModel:
+    """A .pte, or a shipped folder."""
+    is_a_folder = shipment.is_shipped(_path(folder, text))
+    path = _path(folder, text).resolve() if is_a_folder else _existing(folder, text, at)
+    shipped = None
     try:
+        if is_a_folder:
+            shipped = shipment.read_whole(path)
+            path /= shipped.pte
+        elif shipment.holds(path):
+            shipped = shipment.read_whole(path.parent)
         read_pte(path)
-        weights = weights_of(path)
+        weights = None if shipped and not shipped.weights else weights_of(path)
     except InputError as error:
         raise InputError(error.message, error.remedy, at) from error
-    return GivenModel(path, weights=weights)
+    return GivenModel(path, weights=weights, shipment=shipped)
 
 
 def _archive(folder: Path, text: str, at: Location) -> tuple[Path, str]:

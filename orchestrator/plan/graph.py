@@ -27,6 +27,7 @@ from orchestrator.steps.metric import MetricNode
 from orchestrator.steps.prompt import EagerAnswerNode, PromptNode, TokensNode
 from orchestrator.steps.run import Run
 from orchestrator.steps.runner import PlainRunnerNode, RunnerNode
+from orchestrator.steps.shipped import ShippedPteNode
 from orchestrator.steps.source import LibrariesNode, SourceBuild
 from orchestrator.steps.toolchains import PackageNode
 from orchestrator.targets.target import Setup
@@ -193,7 +194,8 @@ class Plan:
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
         locked = weights.requirements_of(model.assets.weights, self._input_files)
         if isinstance(model, GivenModel):
-            return GivenPteNode(model=model, weights=locked, label=label, path=path)
+            kind = ShippedPteNode if model.shipment else GivenPteNode
+            return kind(model=model, weights=locked, label=label, path=path)
         assert setup.export
         packages = [package for backend in setup.export.known_backends for package in backend.packages]
         exporter = self.routes.exporter(setup).with_packages([*model.assets.packages, *packages])

@@ -15,7 +15,7 @@ from orchestrator.errors import InputError
 from orchestrator.graph.step import Builder
 from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.manifest import llm_configs
-from orchestrator.manifest.models import TreeModel
+from orchestrator.manifest.models import GivenModel, TreeModel
 from orchestrator.manifest.presets import Platform, Preset, switch
 from orchestrator.manifest.revisions import Checkout
 from orchestrator.pins import requirements
@@ -182,12 +182,16 @@ class Routes:
             runs=setup.target.has_cells,
             own=setup.own_code,
             needs_ours=bool(setup.experiment.prompt)
-            or any(
-                (model.dynamic or model.source.endswith(llm_configs.SUFFIXES))
-                and name in (setup.experiment.models or [name])
-                for name, model in self._manifest.spec.models.items()
-            ),
+            or any(self._needs_our_runner(name) for name in setup.experiment.models or self._manifest.spec.models),
         )
+
+    def _needs_our_runner(self, model: str) -> bool:
+        """The stock one takes no sizes, and at first took no method's name."""
+        spec = self._manifest.spec.models[model]
+        found = self._manifest.models[model]
+        if isinstance(found, GivenModel) and found.shipment:
+            return found.shipment.is_dynamic or len(found.shipment.methods) > 1
+        return bool(spec.dynamic) or spec.source.endswith(llm_configs.SUFFIXES)
 
     def _toolchain(self, setup: Setup, tree: Tree, preset: Preset, platform: Platform) -> Toolchain:
         options = {name for name, value in parts.options(tree, preset).items() if switch(value)}

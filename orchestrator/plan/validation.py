@@ -11,7 +11,7 @@ from orchestrator.imaging.contents import MACHINES, Architecture
 from orchestrator.manifest import llm_configs
 from orchestrator.manifest.assets import TOKENIZER, Hub, WeightsFolder
 from orchestrator.manifest.macros import Written
-from orchestrator.manifest.models import SourceModel
+from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.manifest.presets import PYTHON, Platform, Preset, Presets, UnknownPreset
 from orchestrator.manifest.reader import Manifest
 from orchestrator.manifest.schema import ExperimentSpec
@@ -120,9 +120,13 @@ def check_cell(manifest: Manifest, setup: Setup) -> None:
     _check_runner(manifest, setup)
     _check_budgets(manifest, setup)
     _check_revision(manifest, setup)
-    if setup.export and any(re.match(r"--?inputs\b", flag) for flag in setup.settings.arguments):
+    if any(re.match(r"--?inputs\b", flag) for flag in setup.settings.arguments):
         at = manifest.at("experiments", setup.cell.experiment, "args")
-        raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
+        if setup.export:
+            raise InputError("--inputs is only for a given .pte", "Name a function in the model's `inputs`.", at)
+        if isinstance(setup.model, GivenModel) and setup.model.shipment:
+            message = "a shipped model runs on the inputs of its tests, and takes no --inputs"
+            raise InputError(message, "To use your own, copy its .pte out of the folder.", at)
     _check_prompt(manifest, setup)
 
 

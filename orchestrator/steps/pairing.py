@@ -6,15 +6,24 @@ from collections.abc import Sequence
 
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import Failure
+from orchestrator.manifest.models import GivenModel
 from orchestrator.results import Mode
+from orchestrator.steps import provenance
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import BuiltRunner
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.local import Store
 
 _QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 _EXECUTORCHS = ("aten::", "cortex_m::", "dim_order_ops::", "executorch_prim::", "quantized_decomposed::", "torchao::")
 _REPLACE = "Replace it in the model, try a newer revision, or add a kernel for it with the experiment's `sources`."
 _OPTIONS = {backend.delegate: backend.cmake_option for backend in BACKENDS.values() if backend.cmake_option}
+
+
+def origins(model: GivenModel, sha256: str, store: Store) -> list[str]:
+    """The commits that exported a given .pte, as far as the store or the files beside it tell."""
+    beside = model.shipment.commit if model.shipment else provenance.commit_beside(model.path, sha256)
+    return list(dict.fromkeys(filter(None, [*store.origins(sha256), beside])))
 
 
 def check_origin(origins: Sequence[str], commit: str, allow_mismatch: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""in-toto statements with SLSA's provenance predicate, made from records alone. They are not signed.
+"""in-toto statements with SLSA's provenance predicate, made from records alone. Only `ship` signs one.
 
 They go wherever the file goes, so they name no sample.
 """
@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -22,6 +25,7 @@ from orchestrator.store.records import Record
 
 SUFFIX = ".intoto.json"
 
+_SHIPPED_SETTINGS = ("precision", "granularity", "group_size", "npu", "soc", "cpu")  # Others may name a file.
 _PURL_TYPES = {
     "debian": "deb/debian",
     "python": "pypi",
@@ -43,6 +47,30 @@ def of_step(subjects: Mapping[str, Blob], job: Job, record: Record, images: Mapp
     internal = {"command": step.command, "environment": record.declared["environment"]}
     named = {name: blob.sha256 for name, blob in subjects.items()}
     return _statement(named, record, "native" if job.builder else "sealed", external, internal, dependencies)
+
+
+def of_shipment(subjects: Mapping[str, str], job: Job, record: Record, images: Mapping[str, Record]) -> str:
+    """Of a shipped folder, from its export. It goes to another team, so the model's files share one digest."""
+    step = job.step
+    weights = {name: sha256 for name, sha256 in step.inputs.items() if name.startswith("weights/")}
+    dependencies = [
+        {"name": "executorch", "digest": {"gitCommit": job.commit}},
+        _image(step.image, images),
+        *(_file(name, _of_listing(own)) for name, own in (("/model", record.files), ("/in/weights", weights)) if own),
+    ]
+    settings = {name: value for name, value in step.request.items() if name in _SHIPPED_SETTINGS}
+    return _statement(subjects, record, "sealed", {"commit": job.commit, "request": settings}, {}, dependencies)
+
+
+def commit_beside(path: Path, sha256: str) -> str | None:
+    """The commit that made a file, if its statement lies beside it and is still of these bytes."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        statement = json.loads(path.with_name(path.name + SUFFIX).read_bytes())
+        commit: str = statement["predicate"]["buildDefinition"]["externalParameters"]["commit"]
+        hashes = [subject["digest"]["sha256"] for subject in statement["subject"]]
+        if sha256 in hashes and re.fullmatch("[0-9a-f]{40}", commit):
+            return commit
+    return None
 
 
 def of_image(recipe: Recipe, images: Mapping[str, Record]) -> str:
@@ -96,8 +124,12 @@ def _model_files(record: Record) -> list[dict[str, Any]]:
     """Code by name. The others may be samples, so they share the digest of what `sha256sum` prints for them."""
     code = privacy.code_files(record)
     named = [_file(f"/model/{name}", sha256) for name, sha256 in code.items()]
-    listing = "".join(f"{sha256}  {name}\n" for name, sha256 in record.files.items() if name not in code)
-    return [*named, _file("/model", digests.of_bytes(os.fsencode(listing)))] if listing else named
+    others = {name: sha256 for name, sha256 in record.files.items() if name not in code}
+    return [*named, _file("/model", _of_listing(others))] if others else named
+
+
+def _of_listing(hashes: Mapping[str, str]) -> str:
+    return digests.of_bytes(os.fsencode("".join(f"{sha256}  {name}\n" for name, sha256 in hashes.items())))
 
 
 def _file(name: str, sha256: str) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
-from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator import digests, files, progress

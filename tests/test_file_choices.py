@@ -161,6 +161,7 @@ CHANGES = {
     "a file becomes a program": ("access", "a", lambda root: (root / "a").chmod(0o755)),
     "a time changes": ("descriptor", "d/l", lambda root: os.utime(root / "d/a", (0, 0))),
     "a time that native code read changes": ("native", "a", lambda root: os.utime(root / "a", (0, 0))),
+    "native code lists a name that Python hides": ("readdir", "f", lambda root: (root / "f/a~").touch()),
     "a file gets a second name": ("redirected", "a", lambda root: os.link(root / "a", root / "twin")),
 }
 

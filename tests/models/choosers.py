@@ -34,6 +34,16 @@ def natively(name):
     return status.raw[88:104].hex()  # The time of the last change, on both x86-64 and arm64.
 
 
+def listed_natively(name):
+    """As C++'s directory_iterator does it. The C library's own `opendir` has other flags."""
+    libc = ctypes.CDLL(None)
+    libc.fdopendir.restype = libc.readdir.restype = ctypes.c_void_p
+    folder = ctypes.c_void_p(libc.fdopendir(os.open(name, os.O_RDONLY | os.O_DIRECTORY)))
+    names = [ctypes.string_at(entry + 19).decode() for entry in iter(lambda: libc.readdir(folder), None)]
+    libc.closedir(folder)
+    return names
+
+
 def described(entry):
     return entry.path, entry.is_dir(), entry.is_file(), entry.is_symlink(), entry.inode()
 
@@ -71,6 +81,7 @@ BY_STATUS = {
     "entry": lambda name: [entry.stat(follow_symlinks=False)[8] for entry in os.scandir(name)],
     "descriptor": by_descriptor,
     "native": natively,
+    "readdir": listed_natively,
     "ls": lambda name: shell('ls -tA "$1"', name),
     "find": lambda name: shell('find "$1"', name),
     "redirected": lambda name: shell('stat -c "%h %a %y" - < "$1"', name),

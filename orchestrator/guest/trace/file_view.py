@@ -200,9 +200,11 @@ def _listed(path: Any) -> list[Any]:
     with _opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
         if not _is_under(real := _path_of(descriptor), _roots):
             return list(_scandir(folder))
-        entries = sorted(_scandir(descriptor), key=lambda entry: entry.name)
-        if _is_under(real, _own):
-            with _unwatched():
+        # To the watcher this says `read`. A listing that it sees being made is unsorted, and hides nothing.
+        os.close(os.open(real, os.O_RDONLY))
+        with _unwatched():
+            entries = sorted(_scandir(descriptor), key=lambda entry: entry.name)
+            if _is_under(real, _own):
                 entries = _visible(Path(real), entries)
         return [_Entry(entry, folder) for entry in entries]
 

@@ -8,7 +8,7 @@ found      that it exists, with its type and size
 absent     that it does not
 no folder  that it is no folder, and perhaps that it is absent
 target     a link's text
-status     its times, inode and owner, or the order of a listing: see file_view.py
+status     its times, inode and owner, or a listing in full and unsorted: see file_view.py
 tried      something less, such as that there is a link, which may lead nowhere
 """
 
@@ -114,11 +114,12 @@ def _learned(call: str, error: str | None, line: str) -> list[str]:
         return ["tried"]
     if call.startswith("readlink"):
         return ["target"]
-    if call.startswith("getdents") or (call in _OPENS and "O_DIRECTORY" not in line and "O_PATH" not in line):
+    if call.startswith("getdents"):
+        return ["read", "status"]
+    if call in _OPENS and "O_DIRECTORY" not in line and "O_PATH" not in line:
         return ["read"]
     found = "tried" if call.startswith(("lstat", "lgetxattr", "llistxattr")) or "NOFOLLOW" in line else "found"
-    is_opendir = "O_DIRECTORY" in line and "O_NONBLOCK" in line  # As libc opens a folder, and file_view.py does not.
-    return [found, "status"] if call in _STATS or call in _ATTRIBUTES or is_opendir else [found]
+    return [found, "status"] if call in _STATS or call in _ATTRIBUTES else [found]
 
 
 @functools.cache

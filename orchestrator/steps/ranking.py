@@ -76,7 +76,12 @@ class RankingNode(StepNode[Ranking]):
     def job(self, inputs: Inputs) -> Job:
         exporting = self.export.job(inputs)
         own = {"metric": dataclasses.asdict(self.metric), "group_sizes": list(self.group_sizes)}
-        step = dataclasses.replace(exporting.step, kind="ranking", request={**exporting.step.request, "ranking": own})
+        step = dataclasses.replace(
+            exporting.step,
+            kind="ranking",
+            request={**exporting.step.request, "ranking": own},
+            inputs={**exporting.step.inputs, **inputs.catalogue.input_files.guests("export/ranking.py")},
+        )
         return dataclasses.replace(exporting, step=step, label=self.label)
 
     def read(self, step: FinishedStep, inputs: Inputs) -> Ranking:

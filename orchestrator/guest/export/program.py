@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import random
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -208,7 +209,7 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
         if request.get("probe"):
             from orchestrator.guest.export import probing
         if request.get("ranking"):
-            from orchestrator.guest.export import ranking
+            ranking = importlib.import_module("orchestrator.guest.export.ranking")  # By name: it is no export's input.
         backend = backends.lowering(request)
     user_code.prepare(request["source"]["file"])
 
@@ -225,7 +226,7 @@ def _export_module(request: dict[str, Any]) -> dict[str, Any]:
     with failures.blaming("the export's own code raised"):
         backend.customise(user_code.function)
     if request.get("ranking"):
-        return ranking.rank(request["ranking"], methods[0], shared, backend)
+        return dict(ranking.rank(request["ranking"], methods[0], shared, backend))
     plan = quantizing.Plan(request, backend, module) if request["quantizes"] and not is_quantized else None
     for_the_cpu = bool(plan) and backend.quantizes_for_the_cpu
 

@@ -197,6 +197,15 @@ class TestNativeCode:
         assert found(workflows.check(shipped, against=[tmp_path / "app"])) == (2, ["unknown"])
         assert found(workflows.check(shipped, against=[shipped / "net.pte"])) == (2, ["unknown"])
 
+    @pytest.mark.parametrize("holder", ["Payload/My App.app/My App", "Payload/A.app/Frameworks/ET.framework/ET"])
+    def test_an_apple_apps_code_has_no_suffix(self, shipped, tmp_path, holder):
+        def mach_o(*names):
+            return b"\xcf\xfa\xed\xfe" + library(*names)[4:]
+
+        for names, expected in ((RUNTIME, (0, [])), (("executorch", "aten::add.out"), (1, ["backend"]))):
+            members = {holder: mach_o(*names), "Payload/A.app/Frameworks/libswiftCore.dylib": mach_o("swift")}
+            assert found(workflows.check(shipped, against=[archive(tmp_path / "a.ipa", members)])) == expected
+
     def test_a_name_across_two_reads_is_found(self, shipped, tmp_path):
         (tmp_path / "big.so").write_bytes(library("x" * ((1 << 22) - 16), *RUNTIME))
         assert found(workflows.check(shipped, against=[tmp_path / "big.so"])) == (0, [])

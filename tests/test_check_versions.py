@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import workflows
+from orchestrator.plan.selection import select
 from tests import shipments
 from tests.support import V151, V160
 
@@ -202,6 +203,19 @@ def test_no_published_package_matches_an_unreleased_commit(tmp_path):
     (problem,) = check(shipped, tmp_path, EXACT[0], V="1.5.1").problems
     assert f"unreleased commit {V151}" in problem.message and "build --package aar" in problem.remedy
     assert check(shipped, tmp_path, {"Package.resolved": resolved({"revision": V151})}).exit_status == 0
+
+
+@pytest.mark.parametrize(("version", "revision"), [("1.3.1", "v1.3.1"), ("1.4.0", "tags/v1.4.0")])
+def test_the_cure_is_a_revision_that_can_be_shipped(project, shipped, tmp_path, version, revision):
+    (problem,) = check(shipped, tmp_path, EXACT[0], V=version).problems
+    assert f"`--revision {revision}`" in problem.remedy
+    assert select(project.manifest(), revisions=[revision]).errors == {}
+
+
+def test_a_release_that_was_not_published_to_maven_is_not_recommended(tmp_path):
+    shipped = shipments.make(tmp_path / "shipped", release="v1.4.1")
+    (problem,) = check(shipped, tmp_path, EXACT[0], V="1.4.0").problems
+    assert "build --package aar" in problem.remedy and f"{AAR}:1.4.1" not in problem.remedy
 
 
 def test_the_artifact_must_have_the_models_backend(tmp_path):

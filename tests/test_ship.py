@@ -62,6 +62,7 @@ class TestRefusals:
             (".", "must not be handed over"),
             ("out/m/shipping/in", "must not be handed over"),
             ("edited", "did not write it as it is now"),
+            ("summed", "SHA256SUMS: this would be replaced"),
         ],
     )
     def test_a_folder_with_other_files_is_refused_before_any_work(self, project, monkeypatch, out, message):
@@ -69,6 +70,8 @@ class TestRefusals:
         manifest = project.manifest()
         project.write("docs/README.md", "mine")
         (shipments.make(project.folder / "edited") / "README.md").write_text("mine")
+        (shipments.make(project.folder / "summed") / "NOTES.txt").write_text("mine")
+        subprocess.run("sha256sum NOTES.txt >> SHA256SUMS", shell=True, cwd=project.folder / "summed", check=True)
         before = fingerprint(project.folder)
         with pytest.raises(InputError, match=message):
             workflows.ship(manifest, only=["*/on/*"], out=out)

@@ -209,6 +209,10 @@ def test_the_answer_keeps_the_exports_other_keys_and_reads_back_as_yaml(chosen):
     lines = [line for line, _ in tuning.lines(tuned)]
     assert tuned.exit_status == 1 and lines[0].startswith("No export") and "top1 0.15, missed" in lines[1]
 
+    large, _ = verdicts.judged(chosen, Candidate(base=FP32), ran(0.9, 0.9, size=501))
+    first, _ = next(tuning.lines(Tuned(best=None, nearest=large, tried=(missed, large), **facts)))
+    assert first.endswith("reaches a score of 0.8 within its budgets.")
+
 
 def rival(export, size, cost, score, unit, minimum=0.9):
     kind = "measured" if unit == "ms" else "emulated"

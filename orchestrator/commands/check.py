@@ -46,7 +46,7 @@ def check(directory: PathLike, *, against: Sequence[PathLike] = (), key: PathLik
     """A mismatch, damage, or a file that does not tell is among the result's problems, and is not raised."""
     folder = Path(directory)
     if not shipment.is_shipped(folder):
-        message = f"there is no {shipment.DOCUMENT} in it" if os.path.isdir(folder) else "no such folder"  # noqa: PTH112
+        message = f"there is no {shipment.DOCUMENT} in it" if os.path.isdir(folder) else "this is no folder"  # noqa: PTH112
         raise InputError(message, "Give the folder that `orchestrator ship` wrote.", Location(folder))
     findings = Findings()
     public_key = signing.public_key(Path(key)) if key is not None else None

@@ -179,6 +179,15 @@ def listed(folder: Path) -> dict[str, str]:
     return {name: sha256 for sha256, name in re.findall(rf"(?m)^([0-9a-f]{{64}})  ({_NAME})\r?$", text)}
 
 
+def attested(folder: Path) -> dict[str, str]:
+    """The hashes in the provenance, by file. There are none if it cannot be read."""
+    try:
+        statement = _Statement.model_validate_json(small_file(folder / PROVENANCE))
+    except ValidationError:
+        return {}
+    return {subject.name: subject.digest.sha256 for subject in statement.subject}
+
+
 def read(folder: Path) -> Shipment:
     """Its `shipment.json`, whether or not the folder is whole."""
     at = Location(folder / DOCUMENT)
@@ -208,12 +217,9 @@ def damage(folder: Path) -> Iterator[InputError]:
     if not _has_hash(folder / PROVENANCE, sums[PROVENANCE]):
         yield _changed(folder / PROVENANCE, f"it does not have the hash that {SUMS} gives")
         return
-    try:
-        statement = _Statement.model_validate_json(small_file(folder / PROVENANCE))
-    except ValidationError:
+    if not (hashes := attested(folder)):
         yield _changed(folder / PROVENANCE)
         return
-    hashes = {subject.name: subject.digest.sha256 for subject in statement.subject}
     hashes |= {name: sums[name] for name in (PROVENANCE, ENVELOPE) if name in sums}
     changed = [name for name, sha256 in hashes.items() if not _has_hash(folder / name, sha256)]
     yield from (_changed(folder / name) for name in changed)

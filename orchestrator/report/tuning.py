@@ -37,7 +37,8 @@ def lines(tuned: Tuned) -> Iterator[Line]:
         yield f"For {subject}, {best.cell.export} {found} that reaches a score of {tuned.min_score}:", "bold"
         yield from _manifest(best)
     else:
-        yield f"No export of {subject} that was tried reaches a score of {tuned.min_score}.", "red"
+        within = " within its budgets" * any(trial.verdict == "over budget" for trial in tuned.tried)
+        yield f"No export of {subject} that was tried reaches a score of {tuned.min_score}{within}.", "red"
         if nearest := tuned.nearest:
             yield f"The nearest is {nearest.cell.export}: {headline(nearest)}.", None
             yield from ((text, None) for text in (nearest.cell.reason, nearest.cell.remedy) if text)

@@ -103,9 +103,15 @@ def require_usable(folder: Path) -> None:
 
 
 def _earlier(folder: Path) -> dict[str, str]:
-    """The files that `ship` wrote there. Anybody's folder may have a SHA256SUMS."""
+    """The files that `ship` wrote there. Anybody's folder may have a SHA256SUMS, and anybody may add files to ours."""
     listed = shipment.listed(folder)
-    return listed if {shipment.DOCUMENT, shipment.PROVENANCE} <= listed.keys() else {}
+    if not {shipment.DOCUMENT, shipment.PROVENANCE} <= listed.keys():
+        return {}
+    described = {name: listed[name] for name in listed.keys() - {shipment.PROVENANCE, shipment.ENVELOPE}}
+    # An interrupted shipment has no provenance yet.
+    if os.path.lexists(folder / shipment.PROVENANCE) and described != shipment.attested(folder):
+        raise _foreign(folder / shipment.SUMS)
+    return listed
 
 
 def _foreign(path: Path) -> InputError:

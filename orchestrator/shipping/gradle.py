@@ -19,7 +19,10 @@ _ASK_GRADLE = (
     "Write one exact version. Or turn on Gradle's dependency locking, "
     "run `gradle :app:dependencies --write-locks`, and check against gradle.lockfile."
 )
-_ASK_THE_AAR = "An AAR records no version. Check against the AAR itself, for its backends and operators."
+_ASK_THE_AAR = (
+    "An AAR records no version. Check against the AAR itself, for its backends and operators. "
+    "If the app's build does not use it, check against gradle.lockfile."
+)
 
 _ARTIFACT = rf"{MAVEN_ARTIFACT}[\w-]*"
 _COORDINATES = re.compile(rf"{re.escape(MAVEN_GROUP)}:({_ARTIFACT})(?::(.*))?", re.DOTALL)

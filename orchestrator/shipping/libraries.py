@@ -27,7 +27,8 @@ _ZIP = b"PK"
 _ELF = b"\x7fELF"
 _OTHER_CODE = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe\0\0\0", b"!<arch>\n")  # Mach-O, several of those, and `ar`.
 _MACHINES = {0x03: "x86", 0x28: "32-bit Arm", 0x3E: "x86_64", 0xB7: "arm64"}
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|a)$")
+# The code of an Apple app or framework has its folder's name.
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|a)$|(?:^|/)(?P<name>[^/]{1,200})\.(app|framework)/(?P=name)$")
 _LINKED = re.compile(rb"lib[\w.+-]{1,100}?\.so(?:\.\d+){0,3}(?=\0)")
 _RUNTIME = re.compile(r"libexecutorch(_core)?\.so")
 _EMBEDDED_PROGRAM = (b"ET12eh00\x18\0\0\0", b"ET12eh00\x20\0\0\0")
@@ -97,7 +98,7 @@ def _head(path: Path) -> bytes:
 
 
 def is_archive(path: Path) -> bool:
-    return path.is_file() and (path.suffix.lower() in (".aar", ".apk", ".aab") or _head(path).startswith(_ZIP))
+    return path.is_file() and (path.suffix.lower() in (".aar", ".apk", ".aab", ".ipa") or _head(path).startswith(_ZIP))
 
 
 def is_code(path: Path) -> bool:

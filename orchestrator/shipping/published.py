@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.backends import BACKENDS
 from orchestrator.errors import Location
 from orchestrator.formats.shipment import Packages, Shipment
+from orchestrator.pins import releases
 from orchestrator.shipping.findings import Findings
 
 MAVEN_GROUP = "org.pytorch"
@@ -28,6 +29,7 @@ _IN_MAVEN = {
     f"{MAVEN_ARTIFACT}-qnn": {"XnnpackBackend", "QnnBackend"},
 }
 _IN_SWIFT = {"XnnpackBackend", "CoreMLBackend", "MPSBackend"}
+_NOT_ON_MAVEN = ("v1.4.1", "v1.5.0", "v1.6.0")
 _WITHOUT_A_SWIFT_BRANCH = ("v1.5.1",)
 _BUILT_AS = {"maven": "aar", "swift": "xcframework", "pip": "wheel"}
 
@@ -60,7 +62,7 @@ def packages(release: str | None, backends: Collection[str]) -> Packages:
     artifact = next((name for name, held in _IN_MAVEN.items() if needed <= held), None)
     has_branch = needed <= _IN_SWIFT and release not in _WITHOUT_A_SWIFT_BRANCH
     return Packages(
-        maven=f"{MAVEN_GROUP}:{artifact}:{version}" if artifact else None,
+        maven=f"{MAVEN_GROUP}:{artifact}:{version}" if artifact and release not in _NOT_ON_MAVEN else None,
         swift=SWIFT_BRANCH + version if has_branch else None,
         pip=f"executorch=={version}",
     )
@@ -108,7 +110,9 @@ def _matches(shipped: Shipment, dependency: Dependency) -> bool | None:
 def _remedy(shipped: Shipment, dependency: Dependency) -> str:
     remedy = _package_to_use(shipped, dependency.ecosystem)
     if release := re.fullmatch(r"(\d+\.\d+\.\d+)(\+.*)?", dependency.version or ""):
-        return f"{remedy} Or ask for the model to be shipped again with `--revision v{release[1]}`."
+        tag = f"v{release[1]}"
+        revision = tag if tag in releases.published() else f"tags/{tag}"  # The second is built from source.
+        return f"{remedy} Or ask for the model to be shipped again with `--revision {revision}`."
     return remedy
 
 

@@ -38,6 +38,11 @@ _PROPERTY = re.compile(
 _CONVERSION = re.compile(r"\??\.(?:get|toString|asProvider)\(\)|\.orNull\b|!!|\sas\??\s+String\??")
 _DEFAULT = re.compile(rf"(.*?)(?:\?:\s*({_STRING})|\.(?:orElse|getOrElse)\(\s*({_STRING})\s*\))", re.DOTALL)
 _CONFIGURATION = r"(?:[iI]mplementation|[aA]pi|[cC]ompile|[cC]ompileOnly|[rR]untimeOnly|force)[\"']?\s*[(,]?\s*"
+_APPLIED = re.compile(
+    r"\bapply[\s(]+from\s*[:=]\s*(?P<in_root>rootProject\.)?(?:file\()?"
+    r"[\"'](?P<from_root>\$\{?root[\w.]+\}?/)?(?P<name>[\w./-]{1,200})[\"']"
+)
+_HOLDS_PROPERTIES = ("rootProject", "project", "ext", "extra")
 _MOST_STEPS = 200
 
 
@@ -65,7 +70,7 @@ def _of_string(string: re.Match[str], project: _Project, at: Location) -> Iterat
     text = string[0][1:-1]
     before = code[max(0, string.start() - 400) : string.start()]
     after = code[string.end() : string.end() + 400]
-    if re.search(r"\bexclude\b[^\n{}]*\Z", before):
+    if re.search(r"\bexclude\b(?:[^\n{}]*|\s*\([^(){}]*)\Z", before):
         return
     if found := _COORDINATES.fullmatch(text):
         version = project.value(f"{string[0][0]}{found[2] or ''}{string[0][0]}")
@@ -86,7 +91,7 @@ def _of_string(string: re.Match[str], project: _Project, at: Location) -> Iterat
 
 def _is_declared(before: str, code: str) -> bool:
     """Whether the string that follows is given to a configuration, directly or through a variable that is."""
-    if re.search(rf"{_CONFIGURATION}\Z", before):
+    if re.search(rf"{_CONFIGURATION}(?:(?:{_STRING})\s*,\s*)*\Z", before):
         return True
     variable = re.search(r"(\w+)(?:\s*:\s*String)?\s*=\s*\Z", before)
     return bool(variable and re.search(rf"{_CONFIGURATION}{variable[1]}\b", code))
@@ -126,8 +131,10 @@ def _dependency(artifact: str, version: str | None, at: Location) -> Dependency:
     )
 
 
-def _without_comments(text: str, comments_nest: bool) -> str:
-    """Every line keeps its number. Strings of several lines go too, since they hold no dependency."""
+def _code(script: Path) -> str:
+    """Without comments, and without strings of several lines, which hold no dependency. Every line keeps its number."""
+    text = read_text(script)
+    comments_nest = script.suffix == ".kts"
     pieces = []
     position = 0
     while token := _TOKEN.search(text, position):
@@ -201,11 +208,16 @@ class _Project:
         has_settings = (any(folder.glob("settings.gradle*")) for folder in folders)
         self._folders = folders[: next((depth for depth, found in enumerate(has_settings) if found), 0) + 1]
         above = [folder / name for folder in self._folders[1:] for name in ("build.gradle", "build.gradle.kts")]
-        self.scripts = [
-            _without_comments(read_text(script), comments_nest=script.suffix == ".kts")
-            for script in (path, *filter(Path.is_file, above))
-        ]
+        self.scripts = [code for script in (path, *filter(Path.is_file, above)) for code in self._with_applied(script)]
         self._steps = 0
+
+    def _with_applied(self, script: Path) -> Iterator[str]:
+        """Its code, and then that of the scripts that it applies."""
+        yield (code := _code(script))
+        for applied in _APPLIED.finditer(code):
+            folder = self._folders[-1] if applied["in_root"] or applied["from_root"] else script.parent
+            if (folder / applied["name"]).is_file():
+                yield _code(folder / applied["name"])
 
     @functools.cached_property
     def catalogue(self) -> _Catalogue | None:
@@ -238,7 +250,12 @@ class _Project:
             return None
         if expression.startswith("libs.versions."):
             return self.catalogue.version(expression.removeprefix("libs.versions.")) if self.catalogue else None
-        return self._agreed(self._definitions(expression.rpartition(".")[2]))
+        *owners, name = expression.split(".")
+        return self._agreed(self._definitions(name)) if all(map(self._is_known, owners)) else None
+
+    def _is_known(self, owner: str) -> bool:
+        """An object of `buildSrc` is not, and its member has nothing to do with a variable of the same name."""
+        return owner in _HOLDS_PROPERTIES or any(re.search(rf"\b{owner}\s*[={{]", code) for code in self.scripts)
 
     def _interpolated(self, text: str) -> str | None:
         pieces: list[str | None] = []

@@ -121,6 +121,21 @@ def test_with_the_cpu_index_off_the_default_torch_is_taken_and_announced(project
     assert not [each for each in mirror.requests if each.startswith("/cpu")]
 
 
+def test_a_models_packages_bring_no_cuda_to_a_cpu_torch_that_no_index_offers_now(project, mirror, monkeypatch):
+    mirror.publish_wheel("torch", "2.12.0+cpu", TAG, index="cpu")
+    mirror.publish_wheel("torch", "2.12.0", requires=["nvidia-cublas"])
+    mirror.publish_wheel("nvidia_cublas", "1")
+    mirror.publish_wheel("vision", "1", requires=["torch"])
+    pinned = MANIFEST + "pins: {torch: 2.12.0}\n"
+    workflows.lock(path := project.manifest(pinned))
+    monkeypatch.setenv("ORCHESTRATOR_TORCH_INDEX", "off")
+    locked = workflows.lock(
+        project.manifest(pinned.replace("net.py:build", "{source: net.py:build, packages: vision}"))
+    )
+    (section,) = [name for name in locked.sections if "/packages/" in name]
+    assert versions(path, section).keys() == {"uv", "vision"}
+
+
 def test_locked_refuses_a_stale_lock_and_leaves_it_as_it_was(manifest, project):
     before = manifest.with_suffix(".lock").read_bytes()
     project.manifest(MANIFEST + "pins: {torch: 2.14.0}\n")

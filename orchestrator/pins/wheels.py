@@ -12,6 +12,7 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from packaging.version import Version
 
 from orchestrator import cancellation, digests, places, progress
 from orchestrator.errors import InfrastructureError, InputError, OrchestratorError
+from orchestrator.imaging.contents import contents
 from orchestrator.imaging.recipes import Package
 from orchestrator.pins.requirements import Interpreter, Requirement
 from orchestrator.pins.transport import FetchError, Missing, Transport, local_path
@@ -106,10 +108,11 @@ class Wheels:
         }
         pinned = [self._torch(pin, python) if name == "torch" else f"{name}=={pin}" for name, pin in versions.items()]
         platform = "apple-darwin" if python.system == "darwin" else f"manylinux_{python.baseline.replace('.', '_')}"
+        held = {name: self._held(name, version, python) for name, version in requirement.held}
         with self._store.scratch() as folder:
             (folder / "without.txt").write_text("\n".join(requirement.without))
             (folder / "pinned.txt").write_text("\n".join(pinned))
-            (folder / "held.txt").write_text("\n".join(self._held(*pin, python) for pin in requirement.held))
+            (folder / "held.txt").write_text("\n".join(held.values()))
             command = [
                 *(uv.find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-config", "--format=pylock.toml"),
                 *("--only-binary=:all:", "--excludes=without.txt", "--no-python-downloads", "--cache-dir=cache"),
@@ -132,8 +135,14 @@ class Wheels:
                 solution, said = solver.communicate("\n".join([*asked, *pinned]))
         if solver.returncode:
             raise _unresolved(requirement, without_secrets(" ".join(said.split())))
-        entries = tomllib.loads(solution)["packages"]
-        return [self._package(entry, requirement) for entry in entries if entry["name"] not in dict(requirement.held)]
+        left_out = list(held)
+        if dict(requirement.held).get("torch", "").endswith("+cpu") and "+cpu" not in unquote(held["torch"]):
+            left_out += contents("export").shared_cuda  # uv saw the default build, but the image has the CPU's.
+        return [
+            self._package(entry, requirement)
+            for entry in tomllib.loads(solution)["packages"]
+            if not any(fnmatchcase(entry["name"], glob) for glob in left_out)
+        ]
 
     def _held(self, name: str, version: str, python: Interpreter) -> str:
         is_cpu_torch = name == "torch" and version.endswith("+cpu")

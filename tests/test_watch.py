@@ -18,6 +18,7 @@ from orchestrator.engine.connection import HOME_LABEL
 from orchestrator.evaluate.edits import Edits
 from orchestrator.graph.model_folder import ModelFolder
 from orchestrator.graph.step import Job, Step
+from orchestrator.pins import lockfile
 from orchestrator.plan.selection import select
 from orchestrator.report.watch import Changes
 from orchestrator.results import Artifact, CellResult, Cost, Operator, Results
@@ -182,7 +183,10 @@ FILES = {
     **dict.fromkeys(["kernel.h", "weights/a", "samples/a/1.npy", "checkout/setup.py", "sizes.py", "data/a"], "1"),
 }
 SEEN = {".": ["status"], "net.py": ["read"], "sizes.py": ["read"], "data": ["read"], "best": ["absent"]}
-SEEN |= {"out/m/results.json": ["absent"]}
+SEEN |= {"out/m/results.json": ["absent"], "native.bin": ["read", "status"], "native": ["read", "status"]}
+NEW = ("weights/b", "samples/b/2.npy", "data/b", "native/b", "best", "m.lock")
+FILES |= {"native.bin": "1", "native/a": "1"}
+WRITTEN = lockfile.Lock({"main": "a" * 40})
 
 
 @pytest.fixture
@@ -198,7 +202,7 @@ def edits(project):
         step = Step(kind="export", image="", command=(), request={}, inputs={})
         found.job = Job(step=step, label="net", commit="", timeout=1, tree=tree)
         found.note(found.job, tree.settle(SEEN, time.time_ns()))
-        project.write("m.lock", "")
+        lockfile.write(project.folder / "m.lock", WRITTEN)
         project.write("out/m/results.json", "{}")
         yield found
 
@@ -209,16 +213,16 @@ def waiting(edits):
     return outcome
 
 
-@pytest.mark.parametrize("name", sorted({*FILES, "weights/b", "samples/b/2.npy", "data/b", "best"} - {"data/a"}))
+@pytest.mark.parametrize("name", sorted({*FILES, *NEW} - {"data/a", "native/a"}))
 def test_an_edit_of_anything_that_a_run_used_is_named_even_if_it_came_during_the_run(project, edits, name):
     project.write(name, FILES.get(name, "") + "\n")
-    edits.finish(project.folder / "out/m")
-    expected = {"checkout/setup.py": "checkout", "data/b": "data"}.get(name, name)
+    edits.finish(project.folder / "out/m", WRITTEN)
+    expected = {"checkout/setup.py": "checkout", "data/b": "data", "native/b": "native"}.get(name, name)
     assert waiting(edits).result(20) == [project.folder / expected]
 
 
 def test_nothing_else_starts_a_run(project, edits):
-    edits.finish(project.folder / "out/m")
+    edits.finish(project.folder / "out/m", WRITTEN)
     for name in ("net.py", "sizes.py"):
         project.write(name, FILES[name])
     for name in ("data/a", "data/.gitignore", "weights/.a.swp", "samples/notes.txt"):
@@ -233,7 +237,7 @@ def test_a_step_that_was_killed_is_watched_by_what_it_read_before(project, edits
     project.write("sizes.py", "while True: ...")
     edits.begin()
     edits.note(edits.job, None)
-    edits.finish(project.folder / "out/m")
+    edits.finish(project.folder / "out/m", WRITTEN)
     project.write("sizes.py", "2")
     assert waiting(edits).result(20) == [project.folder / "sizes.py"]
 

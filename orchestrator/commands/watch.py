@@ -21,6 +21,7 @@ from orchestrator.executors.local import LocalExecutor, Machine, open_machine
 from orchestrator.graph.scheduler import SPARE_THREADS, Scheduler, StepExecutor, drive
 from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job, StepFailure
+from orchestrator.pins.lockfile import Lock
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import Selection, select
 from orchestrator.results import Results, StepResult
@@ -70,7 +71,7 @@ def watch(
             machine.engine.forget_failure()
             with _Run(machine, edits) as run:
                 outcome = run.matrix(manifest, options)
-                edits.finish(Path(outcome.directory) if isinstance(outcome, Results) else None)
+                edits.finish(Path(outcome.directory) if isinstance(outcome, Results) else None, run.lock)
                 yield Round(changed, outcome, time.monotonic() - started)
                 run.warm_up(slots)
             options = options | {"history": False}  # Half-finished edits would drown the commits.
@@ -87,6 +88,10 @@ class _Run(ExitStack):
         self._edits = edits
         self._project: Project | None = None
         self._exports: dict[object, Job] = {}
+
+    @property
+    def lock(self) -> Lock | None:
+        return self._project.resolver.lock if self._project else None
 
     def matrix(self, manifest: PathLike, options: dict[str, Any]) -> Results | OrchestratorError:
         try:

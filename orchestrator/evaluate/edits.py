@@ -8,20 +8,22 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
 from orchestrator import files, progress
-from orchestrator.errors import OrchestratorError
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.evaluate.output_folders import NAMES
-from orchestrator.graph.model_folder import UNREACHABLE, ModelFolder, holds_only_here
+from orchestrator.graph.model_folder import CHANGING, UNREACHABLE, ModelFolder, without_status
 from orchestrator.graph.step import Job
 from orchestrator.manifest.assets import WeightsFolder
 from orchestrator.manifest.models import GivenModel, SourceModel
 from orchestrator.manifest.revisions import Checkout
 from orchestrator.pins import lockfile
+from orchestrator.pins.lockfile import Lock
 from orchestrator.plan.selection import Selection
 from orchestrator.sources.history import History
 from orchestrator.store import records
@@ -72,19 +74,25 @@ class Edits:
         elif step in self._earlier:
             self._reads[step] = self._earlier[step]
 
-    def finish(self, output_folder: Path | None) -> None:
-        """What the run itself changes is taken as it is now, or each run would start the next."""
-        self._named.stamps[self._lock] = _stamp(self._lock)
+    def finish(self, output_folder: Path | None, lock: Lock | None) -> None:
+        """What the run itself changed is taken as it is now, or each run would start the next.
+
+        `lock` is the one that the run ended with, if it came so far.
+        """
+        if lock and (stamp := _stamp(self._lock)) != self._named.stamps[self._lock]:
+            with suppress(InputError):
+                if not lock.differs_from(lockfile.read(self._lock)):
+                    self._named.stamps[self._lock] = stamp
         if output_folder and not files.is_ours(output_folder):  # A checkout cannot tell it from the user's files.
             around = self._named.commits.keys() & {output_folder, *output_folder.parents}
             self._named.commits.update({path: self._look().commits.get(path, "") for path in around})
         for step, (tree, reads) in self._reads.items():
-            restless = {
-                name: state
-                for name, state in reads.items()
-                if state == UNREACHABLE or holds_only_here({name: state}) or _is_output(tree.root / name, output_folder)
+            own = {
+                name: now
+                for name, now in tree.now(reads).items()
+                if _is_no_edit(reads[name], now) or _is_output(tree.root / name, output_folder)
             }
-            self._reads[step] = tree, {**reads, **tree.now(restless)}
+            self._reads[step] = tree, {**reads, **own}
 
     def wait(self) -> list[Path]:
         """Returns what has changed since `begin`, once something has."""
@@ -157,6 +165,13 @@ def _checkouts(selection: Selection) -> set[Path]:
         for revision in (setup.revision, *(meant for _, meant in setup.replacements.values()))
     )
     return {revision.path for revision in revisions if isinstance(revision, Checkout)}
+
+
+def _is_no_edit(before: str, now: str) -> bool:
+    """A folder's times move with each file that the run writes there. Two other states match no later look at all."""
+    if before == UNREACHABLE or before.endswith(CHANGING):
+        return True
+    return before.startswith(("folder", "listing")) and without_status(before) == without_status(now)
 
 
 def _is_output(path: Path, folder: Path | None) -> bool:

@@ -19,6 +19,7 @@ from orchestrator import digests, files
 ABSENT = "absent"
 OUTSIDE = "a link out of the folder"
 UNREACHABLE = "there, but out of the step's reach"  # No record has it, since the step fails.
+CHANGING = ", changing"
 _HIDDEN = "not shown to the step"
 _STATUS = ", status "
 _MAX_LINKS = 40
@@ -67,7 +68,7 @@ class ModelFolder:
                 if _STATUS not in state or state.startswith("content"):
                     return None
                 # It may be our own output, which never rests. The result serves this run, and matches no later one.
-                state += ", changing"
+                state += CHANGING
             reads[name] = state
         return reads
 
@@ -189,6 +190,10 @@ class ModelFolder:
 def holds_only_here(reads: Mapping[str, str]) -> bool:
     """Whether the step learned a time or an inode, which no copy of the folder has."""
     return any(_STATUS in state for state in reads.values())
+
+
+def without_status(state: str) -> str:
+    return state.partition(_STATUS)[0]
 
 
 def _was_missed(state: str, learned: Collection[str]) -> bool:

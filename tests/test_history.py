@@ -158,6 +158,30 @@ def test_a_project_keeps_its_history_as_it_gets_a_repository_and_then_an_origin(
     assert made[0].project_commit is None and ids(manifest) == [results.run for results in made]
 
 
+def test_a_project_keeps_its_history_when_its_first_commit_is_amended_or_its_origin_moves(tmp_path):
+    manifest = git_project(folder := tmp_path / "project")
+    made = [workflows.matrix(manifest).run]
+    for change in (
+        ("commit", "-q", "--amend", "-m", "Begin"),
+        ("remote", "add", "origin", "git@host.invalid:team/a.git"),
+        ("remote", "set-url", "origin", "git@host.invalid:team/renamed.git"),
+    ):
+        git(folder, *change)
+        made.append(workflows.matrix(manifest).run)
+    assert ids(manifest) == made
+    shutil.rmtree(folder)
+    assert ids(git_project(folder, "another project in the same place")) == []
+
+
+def test_a_nested_repository_that_git_cannot_read_makes_a_run_dirty_and_does_not_lose_it(tmp_path, notices):
+    manifest = git_project(folder := tmp_path / "repository")
+    folder_project(folder / "inner")
+    commit(folder, "Move", {"m.yaml": MANIFEST.replace("net.pte", "inner/net.pte")})
+    (folder / "inner/.git").write_text("gitdir: ../gone")
+    results = workflows.matrix(manifest)
+    assert results.project_dirty and ids(manifest) == [results.run]
+
+
 def test_shards_are_one_run_which_merge_records_without_the_project(tmp_path, on):
     manifest = git_project(tmp_path / "repository")
     commit(manifest.parent, "Two", {"m.yaml": MANIFEST.replace("{net: net.pte}", "{a: net.pte, b: net.pte}")})

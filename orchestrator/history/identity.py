@@ -11,6 +11,7 @@ from orchestrator.errors import InfrastructureError
 from orchestrator.sources import git, repository
 from orchestrator.sources.repository import Repository, Status
 from orchestrator.store import runs
+from orchestrator.store.local import Store
 
 VARIABLE = "ORCHESTRATOR_PROJECT"
 # A CI job has a detached HEAD. For a pull request on GitHub, the first is set too.
@@ -36,13 +37,13 @@ class Identity:
             return None
         return self.status.branch or next(filter(None, map(os.environ.get, _BRANCH_VARIABLES)), None)
 
-    def earlier_keys(self) -> list[str]:
-        """Those that it had before it got a repository, an origin or a name. Other projects may have had them too."""
-        keys = [runs.key_of_path(self.manifest)]
+    def earlier_keys(self, store: Store) -> list[str]:
+        """Those from before its present repository, origin or name. Other projects may have had them too."""
+        keys = [runs.key_of_path(self.manifest), *runs.noted_keys(store, self.manifest)]
         if own := self.repository:
             names = filter(None, [own.address(), own.first_commit()])
             keys += [runs.key_of_repository(name, self.manifest.relative_to(own.top).as_posix()) for name in names]
-        return [key for key in keys if key != self.key]
+        return [key for key in dict.fromkeys(keys) if key != self.key]
 
 
 def place_of(manifest: Path) -> Path:

@@ -27,7 +27,7 @@ def runs_of(project: Identity, store: Store, last: int | None, branch: str | Non
     """The `last` ones of that `branch`, oldest first. No more are read or fetched than that takes."""
     own = ProjectRuns(store, project.key)
     own.send()
-    histories = [own, *(ProjectRuns(store, key) for key in project.earlier_keys())]
+    histories = [own, *(ProjectRuns(store, key) for key in project.earlier_keys(store))]
     shared = {name: history for history in histories for name in history.shared_names()}
     homes = shared | {name: history for history in histories for name in history.names()}
     pending = sorted(homes, reverse=True)

@@ -22,6 +22,7 @@ from orchestrator.plan.selection import Selection
 from orchestrator.results import Results
 from orchestrator.results.inputs import RunInputs
 from orchestrator.sources import repository
+from orchestrator.sources.git import GitFailed
 from orchestrator.sources.repository import Repository
 from orchestrator.store import runs
 from orchestrator.store.address import CacheAddress
@@ -39,7 +40,7 @@ class Recorder:
         self._started_ns = time.time_ns()
         self._inputs: RunInputs | None = None
         self._used: set[Path] = set()
-        self._key: str | None = None
+        self._project: Identity | None = None
         pool = ThreadPoolExecutor(1)
         self._identity = pool.submit(contextvars.copy_context().run, _identify, selection)
         pool.shutdown(wait=False)
@@ -63,14 +64,16 @@ class Recorder:
                 project_branch=project.branch,
                 shard=results.shard and dataclasses.replace(results.shard, project=project.key),
             )
-            self._key = project.key
+            self._project = project
         return results
 
     def remembered(self, results: Results, store: Store) -> Results:
         """Adds results that are `described`, and gives them their `run`. A shard waits for `merge`."""
-        if results.shard or not self._key:
+        if results.shard or not (project := self._project):
             return results
-        return _remembered(results, self._inputs, ProjectRuns(store, self._key))
+        with suppress(OSError):  # Then the run cannot be written either, and that is told.
+            runs.note_key(store, project.manifest, project.key)
+        return _remembered(results, self._inputs, ProjectRuns(store, project.key))
 
     def _is_dirty(self, project: Identity) -> bool:
         """A file that git ignores, such as a data set, is no change. Nor is a new one that the run did not use."""
@@ -84,10 +87,12 @@ class Recorder:
         if any(map(self._was_edited_meanwhile, tracked)):
             return True
         submodules = {repository.top_of(folder) for folder in {path.parent for path in tracked}} - {top}
-        return any(Repository(inner).status([inner]).is_modified for inner in submodules if inner)
+        with suppress(GitFailed):
+            return any(Repository(inner).status([inner]).is_modified for inner in submodules if inner)
+        return True
 
     def _was_edited_meanwhile(self, path: Path) -> bool:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return self._started_ns <= path.stat().st_ctime_ns <= time.time_ns()
         return True
 

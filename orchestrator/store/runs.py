@@ -2,6 +2,7 @@
 
 history/PROJECT/TIME-ID              a run, compressed. It is written once, whole, and never collected
 history/PROJECT/unsent-CACHE/TIME-ID what that cache is to get of the run, until it has it
+history/keys/PATH/KEY                the manifest at that path has had this key
 v1/named/history/NAME/TIME-ID        in the shared cache, encrypted. The project's key gives NAME
 
 Each run has a name of its own, so writers need no lock.
@@ -41,6 +42,20 @@ def key_of_repository(repository: str, manifest: str) -> str:
 
 def key_of_path(manifest: Path) -> str:
     return _BY_PATH + digests.of_json(["history", str(manifest)])
+
+
+def note_key(store: Store, manifest: Path, key: str) -> None:
+    folder = _keys_folder(store, manifest)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / key).touch()
+
+
+def noted_keys(store: Store, manifest: Path) -> list[str]:
+    return sorted(path.name for path in _keys_folder(store, manifest).glob("*"))
+
+
+def _keys_folder(store: Store, manifest: Path) -> Path:
+    return store.folder / "history/keys" / digests.of_bytes(bytes(manifest))
 
 
 def new_name(time: datetime) -> str:

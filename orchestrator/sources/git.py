@@ -166,7 +166,8 @@ class Mirror:
         with self._store.working_on("git"):
             if not self.folder.is_dir():
                 with self._store.scratch() as scratch:
-                    run(scratch, "init", "--quiet", "--bare", "--template=", "new")
+                    as_files = {"GIT_DEFAULT_REF_FORMAT": "files"}  # A ref's file holds the time of its last use.
+                    run(scratch, "init", "--quiet", "--bare", "--template=", "new", environment=as_files)
                     run(scratch, "config", "--file", "new/config", "core.symlinks", "true")
                     files.write_text(scratch / "new/info/attributes", _ATTRIBUTES)
                     (scratch / "new").rename(self.folder)

@@ -196,3 +196,24 @@ def test_of_a_hundred_commits_it_names_the_one_that_slows_the_model_and_diff_nam
     (cell,) = difference["cells"]
     assert {moved["module"] for moved in cell["modules"][:2]} == {"mixer.up", "mixer.down"}
     assert cell["modules"][0]["source"] == "layers.py:11"
+
+
+@pytest.mark.long
+def test_a_model_that_fails_today_before_it_reads_its_ignored_data_still_gets_it_at_the_good_end(new_project):
+    project = new_project("broken")
+    folder = project.folder
+    manifest = "revisions: v1.5.1\nmodels: {net: 'net.py:build'}\nexports: {fp32: {backend: portable}}\n"
+    manifest += "experiments: {only: {target: export}}\n"
+    net = NET.replace("import layers\n", 'import layers\n\nnext(Path("samples").rglob("*.txt"))\n')
+    good = commit(folder, "Start", {"m.yaml": manifest, "net.py": net, "layers.py": LAYERS.format(width=32)})
+    culprit = commit(folder, "Break", {"layers.py": "import absent\n"})
+    notes(folder, 1)
+    (folder / ".git/info/exclude").write_text("data/\nsamples/\n")
+    for name in ("data/classes.txt", "data/unused.txt", "samples/cats/1.txt"):
+        project.write(name, "10")
+    before = fingerprint(folder)
+
+    arguments = ("--project", "--good", good, "--bad", "HEAD", "--jobs", "1", "--out", Path.cwd() / "bisect")
+    found = project.json("bisect", "m.yaml", *arguments)
+    assert (found["first"], found["files"]) == (culprit, ["layers.py"]) and fingerprint(folder) == before
+    assert "A commit that lacks data/classes.txt, samples/cats/1.txt was given your working tree's." in found["notes"]

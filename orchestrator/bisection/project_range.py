@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from orchestrator.bisection.subject import Subject
 from orchestrator.errors import Failure, InputError, Location
 from orchestrator.evaluate.evaluator import Evaluator
 from orchestrator.evaluate.project import Project
+from orchestrator.graph.model_folder import ABSENT
 from orchestrator.history import identity, inputs
 from orchestrator.manifest.models import SourceModel
 from orchestrator.pins.lockfile import Lock, NotLocked
@@ -25,7 +26,7 @@ from orchestrator.results.bisection import Revision
 from orchestrator.sources import git, repository
 from orchestrator.sources.refs import Lineage
 from orchestrator.sources.repository import Repository
-from orchestrator.steps.export import ExportNode
+from orchestrator.steps.export import ExportNode, PteNode
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Setup
 
@@ -60,19 +61,42 @@ def _commit_in(own: Repository, typed: str) -> str:
 def used_files(subject: Subject, project: Project, question: Question, folder: Path, slots: int) -> set[Path]:
     """The files that the cell uses in the working tree. It takes one export to know them, which is often cached."""
     setup = subject.setup
+    reads: Mapping[str, str] = {}
+    if _needs_export(setup, question):
+        reads, _ = _exported(project, lambda: project.plan.export(setup), folder, slots)
+    return _files_of(subject.selection, setup, reads)
 
-    async def export(evaluator: Evaluator) -> Mapping[str, str]:
-        node = project.plan.export(setup)
+
+def _needs_export(setup: Setup, question: Question) -> bool:
+    return isinstance(setup.model, SourceModel) and (question.needs != "runner" or not setup.has_plain_runner)
+
+
+def _exported(
+    project: Project, make_node: Callable[[], PteNode], folder: Path, slots: int
+) -> tuple[Mapping[str, str], bool]:
+    """What the export read, and whether it passed."""
+
+    async def export(evaluator: Evaluator) -> tuple[Mapping[str, str], bool]:
+        node = make_node()
         with suppress(Failure):
             await evaluator.result(node)
-            return evaluator.finished[node].record.reads
-        return (failure.reads or {}) if (failure := evaluator.failed.get(node)) else {}
+            return evaluator.finished[node].record.reads, True
+        failure = evaluator.failed.get(node)
+        return (failure.reads if failure else None) or {}, False
 
-    reads: Mapping[str, str] = {}
-    if isinstance(setup.model, SourceModel) and (question.needs != "runner" or not setup.has_plain_runner):
-        with progress.activity("find the files that the model reads"):
-            reads = project.evaluate(export, folder, slots, lambda plan: [plan.export(setup)])
-    return _files_of(subject.selection, setup, reads)
+    with progress.activity("find the files that the model reads"):
+        return project.evaluate(export, folder, slots, lambda _: [make_node()])
+
+
+def _missed(root: Path, reads: Mapping[str, str]) -> Iterator[Path]:
+    """The files under today's `root` that an export looked for in vain, or that are in a folder that it asked for."""
+    for name, state in reads.items():
+        is_an_import = f"{name}/__init__.py" in reads  # A folder of data may be named like a library.
+        if name.startswith("/") or is_an_import or not state.startswith((ABSENT, "listing")):
+            continue
+        path = (root / name).resolve()
+        found = (path, *path.glob("*" if name == "." else "**/*"))
+        yield from (file for file in found if ".git" not in file.parts)
 
 
 def _files_of(selection: Selection, setup: Setup, reads: Collection[str]) -> set[Path]:
@@ -110,6 +134,22 @@ class ProjectRange:
         self._plans: dict[str, tuple[Lock, Plan]] = {}
         self._changes: dict[str, dict[str, bool]] = {}
         self._scratch = scratch
+
+    def complete_ends(self, question: Question, folder: Path, slots: int) -> None:
+        """An end may need files that git does not track, and that today's model does not use or fails to reach."""
+        for end in (self.good, self.bad):
+            with suppress(Untestable, InputError):  # The test of the ends tells of these.
+                self._complete(self.setup(end), self._trees.folder(end), question, folder, slots)
+
+    def _complete(self, setup: Setup, tree: Path, question: Question, folder: Path, slots: int) -> None:
+        model = setup.model
+        if not (isinstance(model, SourceModel) and _needs_export(setup, question) and model.root.is_relative_to(tree)):
+            return
+        todays_root = self._repository.top / model.root.relative_to(tree)
+        while True:
+            reads, passed = _exported(self._project, lambda: self.plan(setup).export(setup), folder, slots)
+            if passed or not self._trees.lend(_missed(todays_root, reads)):
+                return
 
     def member(self, typed: str) -> str:
         return _commit_in(self._repository, typed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,9 @@ class ProjectTrees:
         self._scratch = scratch
         self._manifest = identity.place_of(subject.selection.manifest.path)
         self._used = [path for path in used if path.is_relative_to(own.top)]
-        tracked = own.tracked()
-        self._untracked = [path for path in self._used if not repository.is_under(path, tracked) and path.is_file()]
+        self._tracked = own.tracked()
+        self._untracked = self._only_untracked(self._used)
+        self._commits: list[str] = []
         status = own.status([own.top])
         self._links = [path for path in (*status.untracked, *status.ignored) if path.is_symlink()]
         self._copies: dict[Path, Path] = {}
@@ -66,6 +67,18 @@ class ProjectTrees:
         setups = {cell: dataclasses.replace(setup, revision=today.revision) for cell, setup in found.setups.items()}
         return dataclasses.replace(found, setups=setups, source=self._subject.selection.source)
 
+    def lend(self, paths: Iterable[Path]) -> bool:
+        """Gives each commit those of these files that git does not track, too. False if that adds none."""
+        new = self._only_untracked(paths) - self._untracked
+        self._untracked |= new
+        for commit in self._commits:
+            self._complete(commit, new)
+        return bool(new)
+
+    def _only_untracked(self, paths: Iterable[Path]) -> set[Path]:
+        inside = (path for path in paths if path.is_relative_to(self._repository.top) and path.is_file())
+        return {path for path in inside if not repository.is_under(path, self._tracked)}
+
     def _extract(self, commit: str) -> None:
         try:
             self._repository.extract(commit, self.folder(commit), self._scratch / "index", self._used)
@@ -78,7 +91,11 @@ class ProjectTrees:
         for link in self._links:
             if (place := self._place(commit, link)) and place.parent.is_dir() and not os.path.lexists(place):
                 place.symlink_to(link.readlink() if link.resolve().is_relative_to(top) else link.resolve())
-        for path in self._untracked:
+        self._complete(commit, self._untracked)
+        self._commits.append(commit)
+
+    def _complete(self, commit: str, paths: Iterable[Path]) -> None:
+        for path in paths:
             if (place := self._place(commit, path)) and not os.path.lexists(place):
                 self._borrow(path, place)
 

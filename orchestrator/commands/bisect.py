@@ -97,6 +97,8 @@ def bisect(
             questions.check_related(history.ancestry, [history.good, history.bad], names)
             skipped = ranges.skipped(history, [skip] if isinstance(skip, str) else skip)
             _begin(subject, checkpoint, folder)
+            if isinstance(history, project_range.ProjectRange):
+                history.complete_ends(question, folder, slots)
             prober = Prober(question, opened, history.plan, checkpoint, folder, slots)
             bisector = Bisector(question, history, prober, checkpoint)
             found = conclude(bisector, bisector.run(names, skipped), subject, invocation, folder)

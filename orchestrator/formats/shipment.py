@@ -35,7 +35,7 @@ Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Value(_Frozen):
@@ -135,20 +135,20 @@ class Shipment(_Frozen):
         return [*filter(None, [self.pte, self.weights, self.tokenizer]), *of_tests]
 
 
-class _Digest(BaseModel):
+class _Digest(_Frozen):
     sha256: str
 
 
-class _Subject(BaseModel):
+class _Subject(_Frozen):
     name: FileName
     digest: _Digest
 
 
-class _Statement(BaseModel):
+class _Statement(_Frozen):
     subject: list[_Subject]
 
 
-class _Versioned(BaseModel):
+class _Versioned(_Frozen):
     version: int
 
 

@@ -12,8 +12,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from packaging.requirements import Requirement
-
 from orchestrator import files, places
 from orchestrator.errors import InputError, Location
 from orchestrator.manifest.assets import Hub
@@ -83,6 +81,8 @@ class HubModel:
 
 def packages(own: Collection[str]) -> set[str]:
     """The user's `own`, and those of ours that they do not replace."""
+    from packaging.requirements import Requirement  # It is slow to import, and few manifests come here.
+
     named = {Requirement(package).name for package in own}
     return {*own, *(package for package in PACKAGES if Requirement(package).name not in named)}
 

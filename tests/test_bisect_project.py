@@ -124,6 +124,22 @@ def test_what_cannot_be_searched_is_refused(tmp_path):
             by_size(path, good, **options)
 
 
+def test_a_shallow_clone_is_searched_only_where_it_has_every_commit(tmp_path):
+    git_project(folder := tmp_path / "repository")
+    notes(folder, 2)
+    git(folder, "checkout", "-qb", "topic")
+    culprit = resized(folder, 900)
+    notes(folder, 1)
+    git(folder, "checkout", "-q", "main")
+    commit(folder, "Meanwhile", {"other": ""})
+    git(folder, "merge", "-qm", "Merge", "topic")
+    for depth in (2, 4):
+        git(tmp_path, "clone", "-q", f"--depth={depth}", f"file://{folder}", f"depth-{depth}")
+    with pytest.raises(InputError, match="is a shallow clone, and lacks commits"):
+        by_size(tmp_path / "depth-2/m.yaml", "HEAD~")
+    assert by_size(tmp_path / "depth-4/m.yaml", "HEAD~").first == culprit
+
+
 NET = """\
 from pathlib import Path
 

@@ -36,8 +36,11 @@ _MOST_NAMED = 3
 def check_ends(manifest: Path, ends: Sequence[str]) -> None:
     """Before any work is done."""
     own = _repository_of(manifest)
-    for end in ends:
-        _commit_in(own, end)
+    good, bad = (_commit_in(own, end) for end in ends)
+    # A commit whose parents were cut off would be blamed for all that they did.
+    if own.is_shallow() and own.text("rev-list", "--max-parents=0", f"{good}...{bad}", "--"):
+        message = f"{own.top} is a shallow clone, and lacks commits that may lie between the ends"
+        raise InputError(message, "Run `git fetch --unshallow`.")
 
 
 def _repository_of(manifest: Path) -> Repository:

@@ -88,9 +88,12 @@ class Repository:
         """A shallow clone does not have it, but an origin on this machine may."""
         for source in self._sources:
             with suppress(git.GitFailed):  # It has no commit yet.
-                if source.text("rev-parse", "--is-shallow-repository") == "false":
+                if not source.is_shallow():
                     return source.text("rev-list", "--first-parent", "--max-parents=0", "HEAD", "--")
         return None
+
+    def is_shallow(self) -> bool:
+        return self.text("rev-parse", "--is-shallow-repository") == "true"
 
     def commit(self, typed: str) -> str | None:
         with suppress(git.GitFailed):

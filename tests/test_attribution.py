@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -13,10 +14,8 @@ from tests.support import MODELS, REPO, assert_attributed
 
 SEEDS = range(4)
 LAYERS = 6
-RANDOM = """\
+ON_AND_OFF = """\
 revisions: [v1.5.1]
-exports:
-  fp32: {backend: xnnpack}
 experiments:
   on: {preset: linux-arm64, target: qemu}
   off: {preset: linux-arm64-sme2-off, target: qemu}
@@ -81,6 +80,15 @@ def test_a_trace_alone_is_attributed_from_the_files_that_are_given(sme2, tmp_pat
     assert analyzed.modules == ()
 
 
+def test_analyze_prints_each_rows_line_the_modules_that_moved_and_the_hints(sme2):
+    off, on = (files_of(sme2.first.passed("cnn", "fp16", side))[0] for side in ("sme2-off", "sme2-on"))
+    source = line_of("models/cnn.py", "nn.Conv2d(32, 64, 1)")
+    assert re.search(rf"Fully Connected .* conv2d \+ relu +4 +{source}\n", sme2.run("analyze", on).stdout)
+    text = sme2.run("analyze", off, on).stdout
+    assert "Modules that moved, in emulated instructions: 7 (conv2d) -" in text
+    assert f"in module 4 at {source}\n        aten::conv2d reached no SME2 kernel in fp16." in text
+
+
 def test_another_programs_files_give_no_line(sme2, tmp_path):
     trace, pte, _ = files_of(sme2.first.passed("cnn", "fp32", "sme2-on"))
     _, other_pte, other_record = files_of(sme2.first.passed("mobilenet_v2", "sme2-on"))
@@ -111,6 +119,42 @@ def test_a_damaged_pte_is_read_or_refused(sme2, tmp_path):
     assert 0 < refused < 100
 
 
+@pytest.mark.long
+def test_mobilenet_is_attributed_in_int8_too(new_project):
+    project = new_project("mobilenet")
+    shutil.copytree(REPO / "manifests/models", project.folder, dirs_exist_ok=True)
+    rest = "models: {net: mobilenet_v2.py:build}\nexports: {int8: {backend: xnnpack, precision: int8}}\n"
+    project.write("m.yaml", ON_AND_OFF + rest)
+    outcome = project.matrix()
+    for experiment in ("on", "off"):
+        assert_attributed(outcome.passed(experiment))
+
+
+def assert_no_wrong_line(rows):
+    """Each line of models/tangled.py says what it calls, and with how many multiply-adds."""
+    lines = (MODELS / "tangled.py").read_text().splitlines()
+    for row in rows:
+        for origin in (row, *row["origins"]):
+            if origin["source"]:
+                line = lines[int(origin["source"].removeprefix("tangled.py:")) - 1]
+                op, macs = re.search(r"# (\w+) ?(\d*)$", line).groups()
+                assert origin["op"] == f"aten::{op}", row
+                assert origin is not row or row["macs"] is None or row["macs"] == int(macs), row
+
+
+@pytest.mark.long
+def test_no_row_of_a_tangled_model_gets_a_wrong_line(new_project):
+    project = new_project("tangled")
+    shutil.copy(MODELS / "tangled.py", project.folder)
+    exports = "exports: {fp32: {backend: xnnpack}, int8: {backend: xnnpack, precision: int8}}\n"
+    project.write("m.yaml", f"{ON_AND_OFF}{exports}models: {{net: tangled.py:build}}\n")
+    outcome = project.matrix()
+    for name in outcome.cells:
+        cell = outcome.passed(*name.split("/"))
+        assert_no_wrong_line(cell["operators"])
+        assert_attributed(cell)
+
+
 def heavy_layer(seed):
     return random.Random(f"layer {seed}").randrange(LAYERS)
 
@@ -123,7 +167,8 @@ def networks(new_project):
     calls = {f"plain{seed}": (seed,) for seed in SEEDS} | {f"heavy{seed}": (seed, heavy_layer(seed)) for seed in SEEDS}
     functions = "".join(f"def {name}(): return network(*{arguments})\n" for name, arguments in calls.items())
     project.write("networks.py", f"from random_networks import network\n{functions}")
-    project.write("m.yaml", RANDOM + "models:\n" + "".join(f"  {name}: networks.py:{name}\n" for name in calls))
+    models = "".join(f"  {name}: networks.py:{name}\n" for name in calls)
+    project.write("m.yaml", f"{ON_AND_OFF}exports:\n  fp32: {{backend: xnnpack}}\nmodels:\n{models}")
     return project.matrix()
 
 

@@ -72,9 +72,21 @@ def test_a_timing_speaks_for_its_model_and_a_metric_for_its_accuracy():
     timed = cell("phone", layer(0), unit="ms", kind="measured", score=score, device=sample_results.PHONE)
     assert list(answer.sentences(only(sample_results.cell("net", "bad", "failed"), cell("qemu", layer(0)), timed))) == [
         "net as fp32 with phone takes 800.000 measured ms per inference on Pixel 11. "
-        "The largest part, 50%, is in module blocks.0.fc1 (linear). "
+        "The largest part, 50%, is in module blocks.0.fc1 (linear) at net.py:12. "
         "Its accuracy is 0.91 on 200 samples, and the PyTorch model's is 0.93."
     ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([row("Add", 900, modules.TOP, "aten::add", 11)], "90%, is in the top module (add) at net.py:11."),
+        ([row("Add", 25, "head")], "80%, is in the overhead between operators."),
+    ],
+)
+def test_the_answer_calls_only_a_module_a_module(rows, said):
+    (sentence,) = answer.sentences(only(cell("on", rows)))
+    assert f"The largest part, {said}" in sentence
 
 
 def test_advice_that_two_exports_get_is_given_once():

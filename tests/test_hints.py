@@ -4,6 +4,10 @@ import shutil
 
 import pytest
 
+from orchestrator.analysis import hints
+from orchestrator.analysis.attribution import Row
+from orchestrator.formats.operation import Operation, Tensor
+from orchestrator.results import Operator
 from tests.support import MODELS, assert_attributed
 
 MANIFEST = """\
@@ -48,8 +52,8 @@ def assert_followed(before, after, branch, kind, words, code):
     """`code` is on the line that the hint must name."""
 
     def alike(cell):
-        hints = [hint for hint in cell["hints"] if hint["kind"] == kind and words in hint["message"]]
-        return [hint for hint in hints if hint["module"] and hint["module"].split(".")[0] == branch]
+        found = [hint for hint in cell["hints"] if hint["kind"] == kind and words in hint["message"]]
+        return [hint for hint in found if hint["module"] and hint["module"].split(".")[0] == branch]
 
     def cost(cell):
         return next(module["cost"] for module in cell["modules"] if module["name"] == branch)
@@ -90,6 +94,29 @@ def test_hints_come_largest_first_and_share_no_row(branches):
     shares = [hint["share"] for hint in faulty["hints"]]
     rows = [index for hint in faulty["hints"] for index in hint["operators"]]
     assert shares == sorted(shares, reverse=True) and len(rows) == len(set(rows))
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "outputs", "is_told"),
+    [
+        ("where", ["bool", "float", "float"], ["float"], True),
+        ("cumsum", ["long"], ["long"], True),
+        ("argmax", ["float"], ["long"], False),
+        ("index_put", ["float", "long", "float"], ["float"], False),
+        ("max_pool2d_with_indices", ["float"], ["float", "long"], False),
+        ("full", [], ["float"], False),
+    ],
+)
+def test_only_what_floats_can_do_is_told_to_use_them(kind, inputs, outputs, is_told):
+    def tensors(types):
+        bits = {"bool": 8, "float": 32, "long": 64}
+        return tuple(Tensor(shape=(4,), bits=bits[name], is_float=name == "float", is_constant=False) for name in types)
+
+    outside = Operator(name=f"{kind}.out", category="Other", cost=1, delegated=False, op=f"aten::{kind}")
+    operation = Operation(kind=f"aten::{kind}", inputs=tensors(inputs), outputs=tensors(outputs))
+    inside = Operator(name="Add (ND) #1", category="Elementwise", cost=1, delegated=True)
+    (hint,) = hints.hints([Row(outside, operation), Row(inside)], total=2)
+    assert hint.remedy.startswith("Compute it in floats") == is_told
 
 
 def test_a_line_in_a_function_that_is_not_named_forward_is_the_innermost(branches):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -32,7 +32,7 @@ _ADDED_KERNELS = ("aten::copy_", "dim_order_ops::_to_dim_order_copy")
 _PRODUCTS = {"aten::linear", "aten::addmm", "aten::mm", "aten::bmm"}
 _NORMS = {"aten::_native_batch_norm_legit_no_training", "aten::native_batch_norm"}
 _ACTIVATIONS = {"aten::relu", "aten::hardtanh"}
-_TAKES_A_NORM = {"aten::convolution", "aten::linear"}
+_TAKES_A_NORM = {"aten::convolution", *_PRODUCTS}
 # What a node can have been made from. Lowering makes some of these anew, and then they have no handle.
 _MADE_FROM = {
     "convolution": {"aten::convolution", *_NORMS},
@@ -122,6 +122,32 @@ def _matches(instruction: Instruction, operators: Sequence[Operator]) -> list[Ma
 
 def _same_kernel(call: Operation, nodes: Iterable[etrecord.Node]) -> list[etrecord.Node]:
     return [node for node in nodes if node.kind.rstrip("_") == call.kind.rstrip("_")]
+
+
+def _replaced(
+    alike: Sequence[Operation], nodes: Sequence[etrecord.Node], foldable: Container[etrecord.Node]
+) -> dict[Operation, Sequence[etrecord.Node]]:
+    """Which of `nodes` each of these operations, of one kind and without a handle, may have been made from.
+
+    Each stands where its node stood, and has a result of the same size. A `foldable` node may have left none.
+    """
+    if alike[0].kind == "concatenate":  # A long one is split into several.
+        return dict.fromkeys(alike, nodes)
+    has_sizes = all(node.elements for node in nodes)
+    by_size: dict[int | None, list[Operation]] = defaultdict(list)
+    for operation in alike:
+        by_size[operation.outputs[0].elements if has_sizes else None].append(operation)
+    found: dict[Operation, Sequence[etrecord.Node]] = {}
+    for size, operations in by_size.items():
+        fitting = [node for node in nodes if size in (None, node.elements)]
+        unfoldable = [node for node in fitting if node not in foldable]
+        if len(unfoldable) == len(operations):
+            fitting = unfoldable
+        if len(fitting) == len(operations):
+            found |= {operation: [node] for operation, node in zip(operations, fitting, strict=True)}
+        elif len(fitting) > len(operations):
+            found |= dict.fromkeys(operations, fitting)
+    return found
 
 
 def _distinct(items: Iterable[T]) -> tuple[T, ...]:
@@ -247,18 +273,18 @@ class _Origins:
             before = {other.kind for other in by_handle[node.follows]}
             return node.kind in _ACTIVATIONS or (node.kind in _NORMS and bool(before & _TAKES_A_NORM))
 
-        for kind, alike in unnamed.items():
-            taken = {operation.handle for operation in operations if operation.kind == kind}
-            left = [node for node in nodes if node.kind in _MADE_FROM.get(kind, ()) and node.handle not in taken]
-            left = [node for node in left if not is_fused(node)]
-            for position, operation in enumerate(alike):  # Each was put in the place of the node that it replaces.
-                own = left[position : position + 1] if len(left) == len(alike) else left
+        foldable = set(filter(is_fused, nodes))
+        taken = {(operation.handle, kind) for operation in operations for kind in _MADE_FROM.get(operation.kind, ())}
+        for kind in unnamed.keys() & _MADE_FROM:
+            left = [node for node in nodes if node.kind in _MADE_FROM[kind] and (node.handle, node.kind) not in taken]
+            for operation, own in _replaced(unnamed[kind], left, foldable).items():
                 self._one_of[operation] = _distinct(node.origin for node in own)
+                foldable.difference_update(own)
                 if len(own) == 1:
                     owners[own[0].handle] = operation
         clamps = {self._flow.maker(clamp.inputs[0]): clamp for clamp in unnamed["clamp"]}
         for node in nodes:
-            if node.handle not in owners and is_fused(node) and (host := owners.get(node.follows)):
+            if node.handle not in owners and node in foldable and (host := owners.get(node.follows)):
                 if clamp := clamps.get(host):
                     self._one_of[clamp] = (node.origin,)
                 else:

@@ -202,9 +202,16 @@ def _why_outside(row: Row, operation: Operation) -> _Cause | None:
         return _EXPANDED
     if row.operator.op == _ATTENTION:
         return _MASK
-    if not all(tensor.is_float for tensor in (*operation.inputs, *operation.outputs) if not tensor.is_constant):
+    if _could_be_in_floats(operation):
         return _INTEGERS
     return _REFUSED if row.refusal else _UNSUPPORTED
+
+
+def _could_be_in_floats(operation: Operation) -> bool:
+    """Whether it has a mask, or computes on integers. Indices into floats, or out of them, have no other form."""
+    if any(not tensor.is_float and tensor.bits == 8 for tensor in (*operation.inputs, *operation.outputs)):
+        return True
+    return not any(tensor.is_float for tensor in operation.inputs or operation.outputs)
 
 
 def _why_no_sme(operation: Operation, after: Operation | None) -> _Cause | None:

@@ -6,6 +6,7 @@ Only its JSON members are read. The others are pickles, and loading a stranger's
 from __future__ import annotations
 
 import json
+import math
 import re
 import zipfile
 import zlib
@@ -38,7 +39,8 @@ class Node:
     """An operator of the graph that was lowered, such as `aten::addmm`. Its `origin` is what the model wrote.
 
     Nodes that came of one operator share its `handle`. `follows` is the handle of the node whose result is this one's
-    first input, and no other's. `refusal` is the partitioner's reason for leaving it.
+    first input, and no other's. `refusal` is the partitioner's reason for leaving it. `elements` counts those of its
+    result, unless its shape is dynamic.
     """
 
     kind: str
@@ -46,11 +48,15 @@ class Node:
     origin: Origin
     follows: int | None
     refusal: str | None
+    elements: int | None
 
 
 @dataclass(frozen=True)
 class Instruction:
-    """`nodes` are all that have one of its `handles`, without those that only quantize."""
+    """`nodes` are all that have one of its `handles`, without those that only quantize.
+
+    They are in the order in which the delegate finishes each handle. It may start in another, with the weights.
+    """
 
     backend: str | None
     sources: tuple[SourceOperator, ...]
@@ -69,7 +75,7 @@ def parse(path: Path) -> dict[str, dict[int, Instruction]]:
         with zipfile.ZipFile(path) as archive:
             delegates = _member(archive, "delegate_map")
             return {
-                method: _instructions(handles, delegates.get(method, {}), _nodes(archive, method))
+                method: _instructions(handles, delegates.get(method, {}), _graph(archive, method))
                 for method, handles in _member(archive, "debug_handle_map").items()
             }
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -88,12 +94,10 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
     return json.loads(archive.read(name))
 
 
-def _instructions(
-    handles: dict[str, Any], delegates: dict[str, Any], graph: list[dict[str, Any]]
-) -> dict[int, Instruction]:
+def _instructions(handles: dict[str, Any], delegates: dict[str, Any], graph: dict[str, Any]) -> dict[int, Instruction]:
     sources = defaultdict(list)
     nodes = defaultdict(list)
-    for entry, follows in zip(graph, _predecessors(graph), strict=True):
+    for entry, follows in zip(graph["nodes"], _predecessors(graph["nodes"]), strict=True):
         if (handle := _handle(entry)) is None or entry["target"].endswith("getitem"):
             continue
         facts = entry["metadata"]
@@ -107,24 +111,36 @@ def _instructions(
         if not quantizes(kind):
             origin = Origin(op=_written(facts) or kind, module=module, source=line and _ROOT.sub("", line))
             refusal = refused[1] if (refused := _REFUSAL.search(trace)) else None
-            nodes[handle].append(Node(kind=kind, handle=handle, origin=origin, follows=follows, refusal=refusal))
+            elements = _elements(entry, graph.get("tensor_values", {}))
+            nodes[handle].append(
+                Node(kind=kind, handle=handle, origin=origin, follows=follows, refusal=refusal, elements=elements)
+            )
     found = {}
     for number, own in handles.items():
-        distinct = dict.fromkeys(own if isinstance(own, list) else [own])
+        in_order = own if isinstance(own, list) else [own]
+        distinct = dict.fromkeys(in_order)
+        as_finished = reversed(dict.fromkeys(reversed(in_order)))
         found[int(number)] = Instruction(
             str(delegates[number]["name"]) if number in delegates else None,
             tuple(source for handle in distinct for source in sources.get(handle, ())),
             frozenset(distinct),
-            tuple(node for handle in distinct for node in nodes.get(handle, ())),
+            tuple(node for handle in as_finished for node in nodes.get(handle, ())),
         )
     return found
 
 
-def _nodes(archive: zipfile.ZipFile, method: str) -> list[dict[str, Any]]:
-    """Of the graph as the partitioner got it. Older releases keep one graph, under the bare name."""
+def _graph(archive: zipfile.ZipFile, method: str) -> dict[str, Any]:
+    """As the partitioner got it. Older releases keep one graph, under the bare name."""
     names = (f"{_AFTER_PASSES}/{method}", f"{_GRAPH}/{method}")
     name = next((name for name in names if name in archive.namelist()), _GRAPH)
-    return list(_member(archive, name)["graph_module"]["graph"]["nodes"])
+    return dict(_member(archive, name)["graph_module"]["graph"])
+
+
+def _elements(entry: dict[str, Any], tensors: dict[str, Any]) -> int | None:
+    result = tensors.get(next(_tensor_names(entry["outputs"]), ""))
+    if not result or not all("as_int" in size for size in result["sizes"]):
+        return None
+    return math.prod(int(size["as_int"]) for size in result["sizes"])
 
 
 def _handle(entry: dict[str, Any]) -> int | None:

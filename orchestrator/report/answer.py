@@ -148,7 +148,7 @@ def _costliest(cell: CellResult) -> Iterator[str]:
     if cell.cost and cell.modules:
         top = hotspots.by_module([cell])[0]
         share = locations.share(top.main.cost / cell.cost.median)
-        yield f"The largest part, {share}, is in module {locations.module(top.name, top.main.op)}."
+        yield f"The largest part, {share}, is {locations.place(top.name, top.main.source, top.main.op)}."
 
 
 def _accuracy(cell: CellResult) -> str:

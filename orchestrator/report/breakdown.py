@@ -28,6 +28,19 @@ def lines(results: Results) -> Iterator[Line]:
     yield from hints(results)
 
 
+def of_traces(results: Results) -> Iterator[Line]:
+    """For `analyze`, which has its own tables for comparisons. Nothing if no trace has modules."""
+    for cell in answer.leads(results)[: answer.MOST_MODELS]:
+        if cell.modules:
+            yield from _of_a_cell(cell)
+    cells = {cell.id: cell for cell in results.cells}
+    for pair in results.comparisons:
+        if pair.modules and (cost := cells[pair.candidate].cost):
+            yield "", None
+            yield f"{pair.candidate}: {locations.moved(pair.modules, tables.measure(cost))}", None
+    yield from hints(results)
+
+
 def hints(results: Results) -> Iterator[Line]:
     if best := answer.best_hints(results):
         yield from (("", None), ("What to change first", "bold"))

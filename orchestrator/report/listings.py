@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis import tables
 from orchestrator.analysis.operators import by_category
-from orchestrator.report import summary, wording
+from orchestrator.report import breakdown, locations, summary, wording
 from orchestrator.report.bisection import short_revision
 from orchestrator.report.summary import short_path
 from orchestrator.report.text import Line
-from orchestrator.results import Advice, Analysis, AnalyzedCell, Call, SourceOperator
+from orchestrator.results import Advice, Analysis, AnalyzedCell, Call, Results, SourceOperator
 from orchestrator.results.bisection import Compatibility, Pairing
 from orchestrator.results.debugging import Debugged, Diagnosis, Value
 
@@ -43,6 +43,9 @@ def of_analysis(analysis: Analysis) -> Iterator[Line]:
         if in_full and cell.calls:
             yield f"Source operators, from {cell.etrecord}:", "bold"
             yield from ((f"  {_call(cell, call)}", None) for call in cell.calls)
+    yield from breakdown.of_traces(
+        Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=analysis.directory or "")
+    )
     yield "", None
     yield from ((f"Left out {skipped.trace}: {skipped.reason}.", "yellow") for skipped in analysis.left_out)
     if analysis.directory:
@@ -68,7 +71,12 @@ def _one_run(cell: AnalyzedCell) -> Iterator[Line]:
     rows = [
         [str(at), operator.name, operator.category, *share(operator.cost)] for at, operator in enumerate(cell.operators)
     ]
-    yield from _table([["#", "operator", "category", wording.label(cost), "share"], *rows], "><<>>")
+    header = ["#", "operator", "category", wording.label(cost), "share"]
+    if cell.modules:
+        header += ["written as", "module", "line"]
+        for row, operator in zip(rows, cell.operators, strict=True):
+            row += [locations.of_row(operator), operator.module or "", operator.source or ""]
+    yield from _table([header, *rows], "><<>>".ljust(len(header), "<"))
 
 
 def _table(rows: Sequence[Sequence[str]], align: str) -> Iterator[Line]:

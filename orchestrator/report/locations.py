@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator.analysis import tables
+from orchestrator.analysis import modules, tables
 from orchestrator.results import Hint, Operator
 from orchestrator.results.movement import Movement
 
 _MOST_MOVED = 3
+_NOT_MODULES = {
+    modules.TOP: "in the top module",
+    modules.OVERHEAD: "in the overhead between operators",
+    modules.UNKNOWN: "in rows whose module is not known",
+}
 
 
 def operator(op: str | None) -> str:
@@ -18,6 +23,12 @@ def operator(op: str | None) -> str:
 def module(name: str, op: str | None) -> str:
     """With its operator, since a step of a `Sequential` has only a number."""
     return f"{name} ({operator(op)})" if op else name
+
+
+def place(name: str | None, source: str | None, op: str | None = None) -> str:
+    """Such as `in module layer.*.attention (bmm) at model.py:41`, without what is not known."""
+    within = name and module(_NOT_MODULES.get(name, f"in module {name}"), op)
+    return " ".join(filter(None, (within, source and f"at {source}")))
 
 
 def of_row(row: Operator) -> str:
@@ -41,8 +52,8 @@ def candidates(row: Operator) -> list[str]:
 
 
 def of_hint(hint: Hint) -> str:
-    """Such as `in module layer.*.attention at model.py:41`. Empty if it has no one place."""
-    return " ".join(f"{word} {place}" for word, place in (("in module", hint.module), ("at", hint.source)) if place)
+    """Empty if it has no one place."""
+    return place(hint.module, hint.source)
 
 
 def share(fraction: float) -> str:

@@ -138,8 +138,8 @@ def remaining(cell: CellResult) -> str | None:
     ]
     if cell.modules:
         top = hotspots.by_module([cell])[0]
-        name = locations.module(top.name, top.main.op)
-        sentences.append(f"The costliest module is {name}, at {top.main.cost / total:.0%}.")
+        place = locations.place(top.name, None, top.main.op)
+        sentences.append(f"The largest part, {top.main.cost / total:.0%}, is {place}.")
     if with_sme := sum(operator.cost for operator in cell.operators if operator.sme_instructions):
         sentences.append(f"Work that uses no SME instruction takes {1 - with_sme / total:.0%}.")
     if cell.delegated_share is not None and cell.delegated_share < 0.95:

@@ -33,14 +33,13 @@ def test_a_parent_includes_its_children_and_the_top_level_adds_up():
         *[("layer.1", 66), ("layer.1.attention", 2), ("head", 20), ("head.0", 4), ("head.1", 16)],
         *[("(model)", 32), ("(unknown)", 128), ("(overhead)", 256)],
     ]
-    assert modules.own_costs(tree)["layer.1"] == 64 and sum(modules.own_costs(tree).values()) == 511
     assert modules.by_module([row(1), row(2, category=OVERHEAD)]) == ()
 
 
 def test_repeated_layers_fold_and_the_steps_of_a_sequential_do_not():
-    costs = {module.name: module.cost for module in modules.folded(modules.by_module(ROWS))}
-    assert (costs["layer.*"], costs["layer.*.attention"], costs["layer.*.mlp"]) == (75, 3, 8)
-    assert (costs["head.0"], costs["head.1"]) == (4, 16)
+    names = modules.fold(map(modules.module_of, ROWS))
+    assert (names["layer.1"], names["layer.1.attention"]) == ("layer.*", "layer.*.attention")
+    assert (names["layer.0.mlp"], names["head.0"], names["head.1"]) == ("layer.*.mlp", "head.0", "head.1")
 
 
 def test_lines_and_operators_come_largest_first():

@@ -53,15 +53,6 @@ def by_op(rows: Iterable[Operator]) -> dict[str, float]:
     return _totals(rows, lambda row: row.op)
 
 
-def own_costs(modules: Sequence[Module]) -> dict[str, float]:
-    """Each module's cost without its children's, largest first. These add up to the cell's cost."""
-    costs = {module.name: module.cost for module in modules}
-    for module in modules:
-        if (parent := module.name.rpartition(".")[0]) in costs:
-            costs[parent] -= module.cost
-    return dict(sorted(costs.items(), key=lambda item: -item[1]))
-
-
 def fold(names: Iterable[str]) -> dict[str, str]:
     """For each module and its parents, the name with `*` for the number of a repeated layer: `layer.*.attention`.
 
@@ -76,12 +67,6 @@ def fold(names: Iterable[str]) -> dict[str, str]:
         ".".join(path): ".".join("*" if path[:depth] in repeated else part for depth, part in enumerate(path, 1))
         for path in paths
     }
-
-
-def folded(modules: Sequence[Module]) -> tuple[Module, ...]:
-    """The same tree, with one row for all the repeats of a layer."""
-    names = fold(module.name for module in modules)
-    return _as_tree((names[module.name], module.cost) for module in modules)
 
 
 def _as_tree(costs: Iterable[tuple[str, float]]) -> tuple[Module, ...]:

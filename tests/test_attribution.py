@@ -39,8 +39,8 @@ def test_every_cell_of_the_shipped_manifest_is_attributed(sme2):
         assert_attributed(cell)
 
 
-@pytest.mark.parametrize(("export", "size"), [("fp32", 4), ("fp16", 2), ("int8", 1)])
-def test_a_1x1_convolution_is_named_as_written_with_its_line_its_activation_and_its_work(sme2, export, size):
+@pytest.mark.parametrize(("export", "size", "bias"), [("fp32", 4, 4), ("fp16", 2, 2), ("int8", 1, 4)])
+def test_a_1x1_convolution_is_named_as_written_with_its_line_its_activation_and_its_work(sme2, export, size, bias):
     rows = sme2.first.passed("cnn", export, "sme2-on")["operators"]
     row = next(row for row in rows if row["name"].startswith("Fully Connected"))
     source = line_of("models/cnn.py", "nn.Conv2d(32, 64, 1)")
@@ -50,7 +50,7 @@ def test_a_1x1_convolution_is_named_as_written_with_its_line_its_activation_and_
         ("aten::relu", "5"),
     ]
     assert row["macs"] == 32 * 32 * 32 * 64
-    assert row["bytes"] == size * (32 * 32 * (32 + 64) + 32 * 64) + 4 * 64
+    assert row["bytes"] == size * (32 * 32 * (32 + 64) + 32 * 64) + bias * 64
 
 
 def test_what_lowering_added_is_charged_to_the_operator_that_needed_it(sme2):

@@ -133,6 +133,11 @@ def _with_activation(node: Table, operation: Operation) -> tuple[Operation, ...]
     return dataclasses.replace(operation, outputs=between), clamp
 
 
+def _as_loaded_for_fp16(tensor: Tensor) -> Tensor:
+    """Lowering may store a layer's weights in fp32. XNNPACK halves them once, so each inference reads only that."""
+    return dataclasses.replace(tensor, bits=16) if tensor.is_constant and tensor.is_float else tensor
+
+
 def _node(node: Table, tensors: Mapping[int, Tensor]) -> Operation:
     handle = node.number(2, "I")
     layout = _LAYOUTS.get(node.number(0, "B"))
@@ -158,6 +163,8 @@ def _node(node: Table, tensors: Mapping[int, Tensor]) -> Operation:
             macs = inputs[0].elements * window * fields.number(11, "I")
     elif layout.kind in ("fully_connected", "batch_matrix_multiply") and inputs[0].shape:
         macs = outputs[0].elements * inputs[0].shape[-1]
+    if macs and inputs[0].is_float and inputs[0].bits == 16:
+        inputs = tuple(map(_as_loaded_for_fp16, inputs))
     return Operation(
         kind=layout.kind,
         inputs=inputs,

@@ -12,6 +12,9 @@ MANIFEST = f"""\
 revisions: v1.5.1
 models:
   encoder: {{source: foreign.py:encoder, dynamic: {{batch: {{axes: {{tokens: 0, mask: 0}}, max: 4, sizes: [3]}}}}}}
+  loud: foreign.py:loud
+  balanced: {{source: foreign.py:loud, calibration: foreign.py:states}}
+  placed: foreign.py:placed
   exported_part: foreign.py:exported_part
   structured: foreign.py:structured
   wild_padding: foreign.py:wild_padding
@@ -26,8 +29,11 @@ models:
   recurrent: {{source: foreign.py:recurrent, dynamic: {{length: {{axes: {{frames: 1}}, max: 16}}}}}}
   wordy: foreign.py:wordy
 exports:
-  fp32: {{backend: xnnpack, models: [encoder, exported_part, structured, converted, by_torchao]}}
-  dynamic: {{backend: xnnpack, precision: int8-dynamic, models: [encoder, converted, wild_padding, wild_tokens]}}
+  fp32: {{backend: xnnpack, models: [encoder, placed, exported_part, structured, converted, by_torchao]}}
+  dynamic:
+    backend: xnnpack
+    precision: int8-dynamic
+    models: [encoder, loud, balanced, converted, wild_padding, wild_tokens]
   int4: {{backend: xnnpack, precision: int4, modules: {{words: int4}}, models: [encoder, converted]}}
   kept: {{backend: xnnpack, precision: int4, operators: {{embedding: fp32}}, models: encoder}}
   plain: {{backend: portable, models: [unbounded, sorting, branching, noisy, recurrent, wordy]}}
@@ -71,6 +77,19 @@ def test_tables_and_layers_get_their_precision_and_the_cell_accounts_for_its_byt
 def test_a_weight_under_weight_norm_is_computed_once(outcome):
     operators = {name for share in outcome.passed("encoder", "fp32")["delegation"] for name in share["operators"]}
     assert "aten::linear" in operators and "aten::pow" not in operators
+
+
+def test_a_resized_table_and_truncated_distances_are_computed_once(outcome):
+    cell = outcome.passed("placed")
+    assert {name for share in cell["delegation"] for name in share["operators"]} == {"aten::add", "aten::embedding"}
+    assert cell["pte"]["size"] < 40 * 40 * 8 and cell["max_error"] < 1e-5
+
+
+def test_calibration_samples_save_a_dynamic_layer_from_a_loud_channel_and_leave_the_others_alone(outcome):
+    cell = outcome.passed("balanced")
+    assert outcome.cell("loud")["sqnr"] < 20 < 28 < cell["sqnr"]
+    assert [name for name in precisions(cell) if "balance" in name] == ["head.balance.constant"]
+    assert precisions(cell)["head.weight"] == "int8"
 
 
 def test_an_exported_graph_can_be_part_of_a_model_that_has_complex_values(outcome):

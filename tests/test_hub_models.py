@@ -62,6 +62,7 @@ def chosen(files, task="auto"):
         (repository("BertForQuestionAnswering"), "auto", "question-answering", False),
         (repository("GPT2LMHeadModel", id2label={0: "a"}), "auto", "text-generation", False),
         (repository("T5ForConditionalGeneration", is_encoder_decoder=True), "auto", "feature-extraction", True),
+        (repository("T5WithLMHeadModel", is_encoder_decoder=True), "auto", "feature-extraction", True),
         (TIMM, "auto", "image-classification", False),
         (TIMM, "feature-extraction", "image-feature-extraction", False),
         (repository("Dinov2Model", IMAGE), "auto", "image-feature-extraction", False),
@@ -202,6 +203,20 @@ def test_minilm_runs_from_one_line(new_project):
     assert (cell["check"], cell["score"]["name"], cell["score"]["samples"]) == ("full", "cosine", 8)
     assert cell["score"]["value"] > 0.99999 and 89e6 < cell["pte"]["size"] < 92e6
     assert any("only indicative" in note for note in cell["notes"])
+    shutil.rmtree(project.folder)
+
+
+@pytest.mark.pretrained
+def test_stock_minilm_in_dynamic_int8_keeps_its_cosine_in_under_a_third_of_the_file(new_project):
+    project = on_the_zoos_image(new_project("int8"))
+    manifest = write(project, MINILM)
+    dynamic = "exports: {int8: {backend: xnnpack, precision: int8-dynamic}, "
+    project.write("m.yaml", manifest.read_text().replace("exports: {", dynamic))
+    outcome = project.matrix()
+    fp32, int8 = outcome.passed("fp32"), outcome.passed("int8")
+    assert (int8["check"], int8["score"]["name"], int8["score"]["samples"]) == ("full", "cosine", 8)
+    assert 0.99 <= int8["score"]["value"] < fp32["score"]["value"], "the score is that of the worst sample"
+    assert int8["pte"]["size"] <= 0.3 * fp32["pte"]["size"]
     shutil.rmtree(project.folder)
 
 

@@ -87,6 +87,7 @@ TASKS = {
         ),
     )
 }
+_OF_A_LANGUAGE_MODEL = ("fill-mask", "text-generation")
 # Other names that the hub's pages show.
 _ALIASES = {"sentence-similarity": TEXT.features, "zero-shot-classification": "text-classification"}
 
@@ -133,11 +134,13 @@ def choose(hub: Hub, files: Collection[str], settings: Mapping[str, bytes]) -> C
     kind = _kind(hub, files, config, processor)
     architecture = str(next(iter(config.get("architectures") or ()), ""))
     heads = [task for task in TASKS.values() if task.kind is kind and architecture.endswith(task.heads)]
+    if config.get("is_encoder_decoder"):  # The older name of T5's class ends as those of language models do.
+        heads = [task for task in heads if task.name not in _OF_A_LANGUAGE_MODEL]
     if _is_timm(config):
         heads = [TASKS["image-classification"]] if config.get("num_classes") != 0 else []
     features = Choice(TASKS[kind.features], bool(config.get("is_encoder_decoder")))
     if hub.task == AUTO:
-        if heads and not (heads[0].name in ("fill-mask", "text-generation") and "modules.json" in files):
+        if heads and not (heads[0].name in _OF_A_LANGUAGE_MODEL and "modules.json" in files):
             has_one_label = config.get("num_labels", len(config.get("id2label") or ())) == 1
             ranks = has_one_label and heads[0].name == "text-classification"
             return Choice(TASKS["text-ranking"] if ranks else heads[0])

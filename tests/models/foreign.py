@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import types
 
 import torch
@@ -67,6 +68,35 @@ def unpadded():
 
 def padded():
     return [dict(reversed(sentence(seed, seed % 4 + 5).items()), text="unused") for seed in range(100, 103)]
+
+
+def loud():
+    """One channel of its norm is far larger than the others, as in a trained transformer."""
+
+    def wiring(m, x):
+        return m.head(m.norm(x + (m.query(x) @ x.mT / 8).softmax(-1) @ x))
+
+    model = Wired(wiring, query=nn.Linear(32, 32), norm=nn.LayerNorm(32), head=nn.Linear(32, 16))
+    model.norm.weight.data[3] = 300
+    model.head.weight.data[:, 3] /= 300
+    return model, (torch.randn(1, 8, 32),)
+
+
+def states():
+    return list(torch.randn(8, 1, 8, 32))
+
+
+def placed():
+    """It resizes a table of positions, as DINOv2 does, and puts distances in buckets, as T5 does."""
+
+    def wiring(m, x):
+        grid = functional.interpolate(m.grid.permute(0, 3, 1, 2), size=(4, 4), mode="bicubic")
+        buckets = (torch.arange(1.0, 17).log() / math.log(2)).long()
+        return x + grid.permute(0, 2, 3, 1).view(1, 16, 8) + m.bias(buckets)
+
+    return Wired(wiring, grid=nn.Parameter(torch.randn(1, 40, 40, 8)), bias=nn.Embedding(5, 8)), (
+        torch.randn(1, 16, 8),
+    )
 
 
 @dataclasses.dataclass

@@ -45,6 +45,14 @@ def _read_samples(what: str, data: Mapping[str, Any], method: cases.Method, limi
     return samples
 
 
+def first_samples(calibration: Mapping[str, Any], method: cases.Method, limit: int) -> list[tensors.Inputs]:
+    """For an export that is not static, and so has not read them."""
+    samples = _read_samples("calibration", calibration, method, limit)
+    for sample in samples:
+        method.shapes.sizes(sample.inputs, sample.origin)
+    return [sample.inputs for sample in samples]
+
+
 def _items(what: str, data: Mapping[str, Any], method: cases.Method) -> Iterator[tuple[str, Any]]:
     if "files" in data:
         yield from ((name, _load(name, method.shapes.names)) for name in data["files"])

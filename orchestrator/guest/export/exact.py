@@ -33,7 +33,7 @@ def operators(module: Any, calibration: Iterable[tensors.Inputs]) -> set[Any]:
     found = {node for node in graph if node not in activations} | masks
     for node in graph:
         name = _name(node)
-        if name in _SOFTMAXES and any(_name(user) in _PRODUCTS for user in _users(node)):
+        if _weighs_values(node):
             found |= _upstream(node.args[0])
         elif name == _ATTENTION:
             found |= _upstream(node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask"))
@@ -45,6 +45,15 @@ def operators(module: Any, calibration: Iterable[tensors.Inputs]) -> set[Any]:
                 found.add(node)
     found = {node for node in found if not _is_a_layer(node)}
     return {node for node in graph if nodes.operator(node) and (node in found or _cannot_be_int8(node))}
+
+
+def has_attention(module: Any) -> bool:
+    return any(_name(node) == _ATTENTION or _weighs_values(node) for node in module.graph.nodes)
+
+
+def _weighs_values(node: Any) -> bool:
+    """Whether it is the softmax of an attention."""
+    return _name(node) in _SOFTMAXES and any(_name(user) in _PRODUCTS for user in _users(node))
 
 
 def _name(node: Any) -> str:

@@ -14,7 +14,7 @@ from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from orchestrator.guest import backends, protocol, tensors
-from orchestrator.guest.export import exact, nodes, rewriting
+from orchestrator.guest.export import balancing, cases, checked_inputs, exact, failures, nodes, rewriting
 
 _OBSERVED = ("int8", "int8-dynamic")  # PT2E makes these. torchao's own weights make int4.
 _SMALLEST_TABLE = 512  # Values. A smaller one saves nothing, and may be a bias of attention's scores.
@@ -28,7 +28,7 @@ Rule = tuple[str, str]  # `modules` or `operators`, and an entry's key there.
 class Plan:
     """A module's rule goes before an operator's, and a later rule before an earlier one.
 
-    For each method, call `quantized`, and `review` on the trace of what that returns. Then call `finish`.
+    For each method, call `balance` and `quantized`, and `review` on the trace of the result. Then call `finish`.
     """
 
     def __init__(self, request: Mapping[str, Any], backend: backends.Lowering, module: Any) -> None:
@@ -68,6 +68,24 @@ class Plan:
 
     def _of(self, node: Any) -> tuple[Rule | None, str]:
         return self._decide(nodes.module(node), nodes.operator(node) or "")
+
+    def balance(self, graph: rewriting.Graph, method: cases.Method) -> None:
+        """For the dynamic layers of a transformer that has calibration samples.
+
+        Static int8 would round the large channels before they are divided, and other methods share the weights.
+        """
+        request = self._request
+        if self._observes != ["int8-dynamic"] or request.get("methods") or not request.get("calibration"):
+            return
+        layers = [
+            layer
+            for layer in graph.calls(torch.ops.aten.linear.default)
+            if self.precision(layer) == "int8-dynamic" and balancing.can_balance(graph, layer)
+        ]
+        if layers and self._backend.quantizes_for_the_cpu and exact.has_attention(graph.module):
+            with failures.stage("loading"):
+                samples = checked_inputs.first_samples(request["calibration"], method, balancing.MOST_SAMPLES)
+            balancing.balance(graph, layers, samples)
 
     def quantized(
         self, graph: rewriting.Graph, samples: Sequence[tensors.Inputs], calibrate: Callable[[Any], None]

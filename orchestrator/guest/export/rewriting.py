@@ -13,6 +13,7 @@ from orchestrator.guest.export import nodes
 LAYERS = ("aten::linear", "aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::conv_transpose")
 _WEIGHTED = (*LAYERS, "aten::embedding")
 _LOOKUPS = {8: "embedding_byte", 4: "embedding_4bit"}
+_LARGEST_FOLDED = 2**22  # Bytes, of a constant that is larger than what it is computed from.
 _ORIGIN = ("nn_module_stack", "stack_trace", "custom")
 
 aten = torch.ops.aten
@@ -104,9 +105,10 @@ def _written(graph: Any) -> set[Any]:
 
 
 def computes_weights(exported: Any) -> bool:
-    """Whether `fold_weights` or `use_kernels_for_quantized_weights` may have anything to do."""
+    """Whether `fold_weights`, `fold_positions` or `use_kernels_for_quantized_weights` may have anything to do."""
     layers = [node for node in exported.graph.nodes if (nodes.operator(node) or "").startswith(_WEIGHTED)]
-    return any(_weight_of(node).op != "placeholder" for node in layers)
+    is_computed = any(_weight_of(node).op != "placeholder" for node in layers)
+    return is_computed or any(map(_resizes_or_truncates, exported.graph.nodes))
 
 
 def _weight_of(layer: Any) -> Any:
@@ -122,6 +124,37 @@ def fold_weights(graph: Graph) -> None:
                 folded[node] = graph.weight(_stored(graph.value(node)), before=layer)
             if node in folded:
                 layer.replace_input_with(node, folded[node])
+
+
+def fold_positions(graph: Graph) -> None:
+    """Computes once what comes of resizing a constant, or of truncating one to integers.
+
+    An image model resizes its table of positions in each call, which is slow. T5 truncates logarithms of distances to
+    indices, where a delegate's last digit can choose another row.
+    """
+    fixed: dict[Any, None] = {}
+    for node in graph.module.graph.nodes:
+        follows = _resizes_or_truncates(node) or any(source in fixed for source in node.all_input_nodes)
+        if follows and graph.sources(node) is not None:
+            fixed[node] = None
+    for node in fixed:
+        readers = [user for user in node.users if user not in fixed and user.op != "output"]
+        if not readers or not isinstance(node.meta.get("val"), torch.Tensor):
+            continue
+        if (value := graph.value(node)).nbytes <= _LARGEST_FOLDED or _is_worth_storing(graph, node):
+            stored = graph.weight(_stored(value), before=node)
+            for reader in readers:
+                reader.replace_input_with(node, stored)
+    for check in graph.calls(aten._assert_tensor_metadata.default) if fixed else ():
+        if graph.sources(check) is not None:  # It would keep alive what it checks.
+            graph.module.graph.erase_node(check)
+
+
+def _resizes_or_truncates(node: Any) -> bool:
+    name = nodes.operator(node) or ""
+    if name not in ("aten::to", "aten::_to_copy"):
+        return name.startswith(("aten::upsample_", "aten::_upsample_"))
+    return node.args[0].meta["val"].is_floating_point() and node.meta["val"].dtype in (torch.int32, torch.int64)
 
 
 def _is_worth_storing(graph: Graph, node: Any) -> bool:

@@ -37,6 +37,7 @@ def rewritten(exported: Any, is_quantized: bool, for_a_quantizer: bool) -> rewri
             rewriting.use_kernels_for_quantized_weights(graph)
         else:
             rewriting.fold_weights(graph)
+            rewriting.fold_positions(graph)
         if for_a_quantizer:
             rewriting.make_products_linear(graph)
     return graph
@@ -68,6 +69,7 @@ def quantize(methods: Sequence[cases.Method], plan: Any, for_the_cpu: bool, shar
         graph = rewritten(traced(method, shared), is_quantized=False, for_a_quantizer=for_the_cpu)
         samples = [call.inputs for run in method.calibration for call in run if call.method is method]
         with failures.stage("calibrating"):
+            plan.balance(graph, method)
             modules.append(plan.quantized(graph, samples, functools.partial(calibrate, method)))
     for method, module in zip(methods, modules, strict=True):
         method.module = module

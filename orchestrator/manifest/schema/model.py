@@ -83,7 +83,7 @@ class ModelSpec(Section):
     inputs: PathText | None = None
     """FILE:FUNCTION, which returns the tuple of inputs to check with. By default they are seeded."""
     calibration: PathText | None = None
-    """Samples for static int8: FILE:FUNCTION, which yields them, or a folder or glob of .npy, .npz or .pt files."""
+    """Samples for int8: FILE:FUNCTION, which yields them, or a folder or glob of .npy, .npz or .pt files."""
     evaluation: PathText | None = None
     """Samples to check and to measure the error on, given like `calibration`."""
     metric: PathText | None = None

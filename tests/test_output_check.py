@@ -111,7 +111,9 @@ def test_a_raised_tolerance_makes_a_weak_check(project):
 @pytest.mark.parametrize("model", ["padding", "frozen_table"])
 def test_tokens_vary_over_their_table_though_the_example_is_all_padding(project, model):
     cell = project.first.passed(model)
-    assert cell["check"] == "full" and len({case["max_error"] for case in cell["cases"]}) == 4
+    errors = [case["max_error"] for case in cell["cases"]]
+    # Two cases that both draw the worst token have the same error.
+    assert cell["check"] == "full" and len(errors) == 4 and len(set(errors)) >= 3
 
 
 def test_an_integer_input_that_cannot_be_varied_makes_a_calibrated_check_weak(project):

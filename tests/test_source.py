@@ -208,10 +208,8 @@ class TestPresets:
 def test_a_failed_compile_shows_its_first_error_and_its_log_and_stores_no_runner(source_project, upstream, revisions):
     broken = upstream.branch("broken", upstream.second, {WORK: "void work(void) { oops; again; }\n"})
     project = source_project("broken")
-    project.write(
-        "m.yaml",
-        f"source: {upstream.url}\nrevisions: broken\n{TRIPLE}experiments:\n  x: {{preset: linux-small, target: none}}",
-    )
+    experiment = "preset: linux-small, target: none, pins: {compiler: gcc-12}"  # No further image.
+    project.write("m.yaml", f"source: {upstream.url}\nrevisions: broken\n{TRIPLE}experiments: {{x: {{{experiment}}}}}")
     error = project.json("build", "m.yaml", status=1)["error"]
     assert re.match(rf"compiling failed: {WORK}:1:\d+: error: .oops. undeclared", error["message"])
     assert "again" in Path(re.search(r"Its log is (.*)\.$", error["remedy"])[1]).read_text()

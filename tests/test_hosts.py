@@ -93,7 +93,9 @@ def test_make_run_builds_nothing_from_source_on_a_mac_with_a_phone(phone, projec
     phone.stand_in("getprop", "[ $1 = ro.product.cpu.abi ] && echo arm64-v8a")
     project.environment["ORCHESTRATOR_MAC"] = "local"
     manifest = REPO / "manifests/sme2.yaml"
-    assert not any(cell["skipped"] for cell in project.json("plan", manifest)["cells"])
+    cells = project.json("plan", manifest)["cells"]
+    assert not any(cell["skipped"] for cell in cells)
+    assert [cell["id"] for cell in cells if cell["download"] is None] == [], "these need more than the lock holds"
     needed = {name.split("/")[1] for name in project.json("lock", manifest, "--locked", "--offline")["sections"]}
     assert "sdk" in needed and needed.isdisjoint({"source", "native", "ndk"})
 

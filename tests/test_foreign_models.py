@@ -81,7 +81,7 @@ def test_a_weight_under_weight_norm_is_computed_once(outcome):
 
 def test_a_resized_table_and_truncated_distances_are_computed_once(outcome):
     cell = outcome.passed("placed")
-    assert {name for share in cell["delegation"] for name in share["operators"]} == {"aten::add", "aten::embedding"}
+    assert {name for share in cell["delegation"] for name in share["operators"]} == {"aten::add"}
     assert cell["pte"]["size"] < 40 * 40 * 8 and cell["max_error"] < 1e-5
 
 

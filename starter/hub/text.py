@@ -53,7 +53,7 @@ class TextModel(nn.Module):
             return start, outputs.end_logits.masked_fill(is_padding, NEVER)
         if self.sentence:
             return self.sentence(outputs[0], attention_mask)
-        return outputs[0].masked_fill(is_padding[..., None], 0)
+        return outputs[0] * attention_mask[..., None].to(outputs[0].dtype)  # No delegate takes `masked_fill`.
 
 
 class SentenceEmbedding(nn.Module):

@@ -14,6 +14,7 @@ from tests.support import MODELS, REPO, assert_attributed
 
 SEEDS = range(4)
 LAYERS = 6
+INT8 = "{backend: xnnpack, precision: int8, tolerance: 10}"  # Random weights do not survive it.
 ON_AND_OFF = """\
 revisions: [v1.5.1]
 experiments:
@@ -123,8 +124,7 @@ def test_a_damaged_pte_is_read_or_refused(sme2, tmp_path):
 def test_mobilenet_is_attributed_in_int8_too(new_project):
     project = new_project("mobilenet")
     shutil.copytree(REPO / "manifests/models", project.folder, dirs_exist_ok=True)
-    rest = "models: {net: mobilenet_v2.py:build}\nexports: {int8: {backend: xnnpack, precision: int8}}\n"
-    project.write("m.yaml", ON_AND_OFF + rest)
+    project.write("m.yaml", f"{ON_AND_OFF}models: {{net: mobilenet_v2.py:build}}\nexports: {{int8: {INT8}}}\n")
     outcome = project.matrix()
     for experiment in ("on", "off"):
         assert_attributed(outcome.passed(experiment))
@@ -146,12 +146,15 @@ def assert_no_wrong_line(rows):
 def test_no_row_of_a_tangled_model_gets_a_wrong_line(new_project):
     project = new_project("tangled")
     shutil.copy(MODELS / "tangled.py", project.folder)
-    exports = "exports: {fp32: {backend: xnnpack}, int8: {backend: xnnpack, precision: int8}}\n"
+    exports = f"exports: {{fp32: {{backend: xnnpack}}, int8: {INT8}}}\n"
     project.write("m.yaml", f"{ON_AND_OFF}{exports}models: {{net: tangled.py:build}}\n")
     outcome = project.matrix()
     for name in outcome.cells:
         cell = outcome.passed(*name.split("/"))
         assert_no_wrong_line(cell["operators"])
+        linear = [row["module"] for row in cell["operators"] if row["op"] == "aten::linear" and row["macs"]]
+        blocks = [f"blocks.{number}.{name}" for number in (0, 1, 2, 0) for name in ("query", "key", "shared")]
+        assert sorted(linear[:13]) == sorted(["shared", *blocks])
         assert_attributed(cell)
 
 

@@ -114,6 +114,12 @@ def test_every_cell_is_shown_with_what_kind_of_figure_it_has(visit):
     assert "Convolution 67%, Other 30%, Data Movement 3%" in page.inner_text("#study-0")
 
 
+def test_a_skipped_cell_is_explained_beside_its_tile_and_is_no_failure(visit):
+    page = visit()
+    assert page.inner_text("#matrix .why-skipped") == "Skipped in mac: this is no Mac"
+    assert "this is no Mac" not in page.inner_text("#failures")
+
+
 def test_charts_are_drawn_to_scale(visit):
     page = unfolded(visit())
 
@@ -212,6 +218,13 @@ def test_the_answer_comes_first_and_the_operators_last(visit, attributed):
         assert said in rows
 
 
+def test_a_rows_work_is_in_view_beside_its_cost(visit, attributed):
+    page = unfolded(visit(attributed["sent"], viewport={"width": 1200, "height": 800}))
+    last = page.locator("#operators-0 .operators th").last
+    box = last.bounding_box()
+    assert last.inner_text() == "Bytes" and box["x"] + box["width"] < 1200 - 40
+
+
 def test_both_sides_of_the_icicle_are_to_scale_and_zoom_together(visit, attributed):
     page = visit(attributed["sent"])
     assert widths(page, "fc1") == [0.82, 0.53]
@@ -248,5 +261,6 @@ def test_the_source_shows_beside_its_cost_unless_the_page_was_sent_on(visit, att
 
 def test_modules_and_source_fit_a_phone(visit, attributed):
     page = unfolded(visit(attributed["with source"], viewport={"width": 320, "height": 640}))
+    assert page.locator(".listing .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert widths(page, "fc1") == [0.82, 0.53]

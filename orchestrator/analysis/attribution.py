@@ -39,7 +39,6 @@ _MADE_FROM = {
     "deconvolution": {"aten::convolution"},
     "fully_connected": _PRODUCTS,
     "batch_matrix_multiply": {"aten::bmm"},
-    "concatenate": {"aten::cat"},
 }
 # These read no more of a tensor than they write.
 _PICKS = ("embedding", "index", "gather", "slice", "select")
@@ -131,8 +130,6 @@ def _replaced(
 
     Each stands where its node stood, and has a result of the same size. A `foldable` node may have left none.
     """
-    if alike[0].kind == "concatenate":  # A long one is split into several.
-        return dict.fromkeys(alike, nodes)
     has_sizes = all(node.elements for node in nodes)
     by_size: dict[int | None, list[Operation]] = defaultdict(list)
     for operation in alike:
@@ -182,8 +179,13 @@ class _Origins:
         self._wholes: set[Operation] = set()
         self._refusals: dict[Operation, str | None] = {}
         self._flow = Dataflow([operation for each in method.instructions.values() for operation in each.operations])
-        for number, instruction in method.instructions.items():
-            nodes = record[number].nodes if number in record else ()
+        recorded = [
+            (instruction, record[number].nodes if number in record else ())
+            for number, instruction in method.instructions.items()
+        ]
+        # A delegate may have the handle of an operator of which it got only a part, such as the views around it.
+        self._outside = {node for instruction, nodes in recorded for node in _same_kernel(instruction.call, nodes)}
+        for instruction, nodes in recorded:
             if instruction.is_delegate:
                 self._wholes.add(instruction.call)
                 self._holds[instruction.call] = _distinct(node.origin for node in nodes)
@@ -263,6 +265,9 @@ class _Origins:
             is_quantizing = not all(tensor.is_float for tensor in (*operation.inputs, *operation.outputs))
             if (operation.kind == "convert" and is_quantizing) or (operation.kind in _MOVES and not operation.handle):
                 self._added.add(operation)
+            elif operation.handle is None and operation.kind == "concatenate":  # It continues a long one.
+                start = self._flow.maker(operation.inputs[0])
+                self._one_of[operation] = self._one_of[start] if start and start.kind == "concatenate" else ()
             elif operation.handle is None:
                 unnamed[operation.kind].append(operation)
             else:
@@ -277,6 +282,7 @@ class _Origins:
         taken = {(operation.handle, kind) for operation in operations for kind in _MADE_FROM.get(operation.kind, ())}
         for kind in unnamed.keys() & _MADE_FROM:
             left = [node for node in nodes if node.kind in _MADE_FROM[kind] and (node.handle, node.kind) not in taken]
+            left = [node for node in left if node not in self._outside]
             for operation, own in _replaced(unnamed[kind], left, foldable).items():
                 self._one_of[operation] = _distinct(node.origin for node in own)
                 foldable.difference_update(own)

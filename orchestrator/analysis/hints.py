@@ -58,7 +58,8 @@ _REFUSED = _Cause(
 )
 _UNSUPPORTED = _Cause(
     "fallback",
-    "{op} runs outside the delegate, in {kernels}. No reason is recorded, so the backend probably lacks it.",
+    "{op} runs outside the delegate, in {kernels}. "
+    "No reason is recorded, so the backend probably lacks it in this form.",
     "Write it with operators that the backend has, or choose a similar one that it has.",
 )
 _EXPANDED = _Cause(

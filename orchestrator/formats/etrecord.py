@@ -31,6 +31,8 @@ _REFUSAL = re.compile(r"^Not delegated: (.*)", re.MULTILINE)  # See guest/export
 _DIALECT = re.compile(r"^(executorch\.exir\.dialects\.\w+|torch)\.ops\.")
 _OPERATOR = re.compile(r"(\w+)\.(\w+)\.\w+")
 _ANCESTOR = re.compile(r'"target": "([^"]*)"')
+# A later start stays in the name, since a ModuleList counts anew from there and a Sequential does not.
+_FIRST_LAYERS = re.compile(r"(?<![^.])slice\((None|0), [-\w]+, (None|1)\)(\.|$)")
 _QUANTIZING = re.compile(r"(quantized_decomposed|torchao|quant)::((de)?quantize|choose_qparams)")
 
 
@@ -167,7 +169,8 @@ def _module(stack: str) -> str | None:
     if not names or kind.startswith("torch.export."):  # Export's own wrapper holds what had no module.
         return None
     parts = names.split(",")
-    return ",".join(parts[len(parts) // 2 :]).partition("@")[0] or TOP
+    path = ",".join(parts[len(parts) // 2 :]).partition("@")[0]
+    return _FIRST_LAYERS.sub("", path).rstrip(".") or TOP
 
 
 def _predecessors(graph: list[dict[str, Any]]) -> Iterator[int | None]:

@@ -95,8 +95,7 @@ class Tangled(nn.Module):
 
     def forward(self, x, image):
         x = self.shared(x)  # linear 8192
-        x = self.blocks[0](x)
-        for block in self.blocks[1:]:
+        for block in self.blocks[:3]:
             x = block(x)
         x = self.blocks[0](x)
         return self.products(x), self.norms(image)

@@ -1,8 +1,8 @@
 for (const table of document.querySelectorAll("table.sortable")) {
   for (const header of table.tHead.rows[0].cells) {
     const button = document.createElement("button");
-    button.append(...header.childNodes);
-    header.append(button);
+    button.textContent = header.textContent.trim();
+    header.replaceChildren(button);
     button.addEventListener("click", () => sort(table, header));
   }
 }

@@ -87,8 +87,10 @@ def test_a_resized_table_and_truncated_distances_are_computed_once(outcome):
 
 def test_calibration_samples_save_a_dynamic_layer_from_a_loud_channel_and_leave_the_others_alone(outcome):
     cell = outcome.passed("balanced")
-    assert outcome.cell("loud")["sqnr"] < 20 < 28 < cell["sqnr"]
-    assert [name for name in precisions(cell) if "balance" in name] == ["head.balance.constant"]
+    plain = outcome.failed("loud")
+    assert plain["sqnr"] < 15 and cell["sqnr"] > 30
+    assert "`calibration`" in plain["remedy"] and "use int8-dynamic" not in plain["remedy"]
+    assert [module["name"] for module in cell["modules"] if "balance" in module["name"]] == ["head.balance"]
     assert precisions(cell)["head.weight"] == "int8"
 
 

@@ -24,10 +24,9 @@ Written = Mapping[int, Blob]
 _DEBUG = "`orchestrator debug` finds the first operator that diverges."
 _TOLERATE = "If the loss is acceptable, raise the export's `tolerance`."
 _ACCEPT = "If the loss is acceptable, give the model a `metric` and a `min_score`, or raise the export's `tolerance`."
-_FINER = (
-    "Keep the layers that make it in fp32, with `modules` or `operators`, or use int8-dynamic. "
-    "Values of different scales are safer as separate outputs."
-)
+_IN_FP32 = "Keep the layers that make it in fp32, with `modules` or `operators`"
+_FINER = f"{_IN_FP32}, or use int8-dynamic. Values of different scales are safer as separate outputs."
+_BALANCE = f"{_IN_FP32}. A transformer also loses less if the model has `calibration` samples."
 _NOT_RANDOM = (
     "No runner draws the eager model's numbers. Pass `training=self.training` to a dropout, or make the random values "
     "an input."
@@ -248,6 +247,8 @@ def _remedy(fault: Fault, precision: str, is_of_state: bool) -> str:
         return _STATE
     if fault.kind == "off":
         return f"{_DEBUG} {_ACCEPT}"
+    if precision == "int8-dynamic":
+        return f"{_DEBUG} {_BALANCE}"
     return f"{_DEBUG} {_FINER if precision in QUANTIZED else 'Or export it in fp32.'}"
 
 

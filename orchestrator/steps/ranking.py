@@ -75,7 +75,11 @@ class RankingNode(StepNode[Ranking]):
 
     def job(self, inputs: Inputs) -> Job:
         exporting = self.export.job(inputs)
-        own = {"metric": dataclasses.asdict(self.metric), "group_sizes": list(self.group_sizes)}
+        own = {
+            "metric": dataclasses.asdict(self.metric),
+            "group_sizes": list(self.group_sizes),
+            "dynamic": {**self.export.extras.request, "precision": "int8-dynamic"},  # As such an export would ask.
+        }
         step = dataclasses.replace(
             exporting.step,
             kind="ranking",

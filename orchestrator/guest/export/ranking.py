@@ -69,7 +69,10 @@ def _ranked(
     calibration = calibration[:: math.ceil(len(calibration) / _CALIBRATED_CALLS)]
     static = quantizing.Plan({"precision": "int8"}, backend, method.module)
     observed = static.observed(graph().finished(), calibration)
-    layers = _layers(observed, _taken_by_dynamic_int8(graph(), calibration, backend), groups)
+    dynamic = quantizing.Plan(request["dynamic"], backend, method.module)
+    balanced = graph()
+    multipliers = _balance(balanced, dynamic, method)
+    layers = _layers(observed, _taken_by(dynamic, balanced, calibration), groups)
     with state.kept(method.module), torch.no_grad():
         for inputs in calibration:
             observed(*tensors.copied(inputs))
@@ -78,7 +81,7 @@ def _ranked(
     choosing = score.halves(samples)[0]
     count = _clamped(method.affordable_sets, _SAMPLES)
     looked_at = choosing[:: math.ceil(len(choosing) / count)]
-    simulation = _Simulation(observed, layers)
+    simulation = _Simulation(observed, layers, multipliers)
     for case in looked_at:
         simulation.add_noise(case.inputs, 1 / len(looked_at))
 
@@ -108,11 +111,16 @@ def _unobserved(node: Any) -> Any:
     return node
 
 
-def _taken_by_dynamic_int8(
-    graph: rewriting.Graph, calibration: Sequence[tensors.Inputs], backend: backends.Lowering
-) -> set[str]:
+def _balance(graph: rewriting.Graph, plan: quantizing.Plan, method: cases.Method) -> dict[str, Any]:
+    """By the name of each layer's node that this changes: what its input is multiplied by."""
+    sources = {layer: layer.args[0] for layer in graph.calls(torch.ops.aten.linear.default)}
+    plan.balance(graph, method)
+    changed = [layer for layer, source in sources.items() if layer.args[0] is not source]
+    return {layer.name: graph.value(layer.args[0].args[1]) for layer in changed}
+
+
+def _taken_by(plan: quantizing.Plan, graph: rewriting.Graph, calibration: Sequence[tensors.Inputs]) -> set[str]:
     """The names of the layers' and the tables' nodes."""
-    plan = quantizing.Plan({"precision": "int8-dynamic"}, backend, graph.module)
     lookups = graph.calls(torch.ops.aten.embedding.default)
     plan.tables(graph)
     tables = {lookup.name for lookup in lookups if nodes.operator(lookup) != _LOOKUP}
@@ -172,9 +180,10 @@ class _Simulation(torch.fx.Interpreter):  # type: ignore[misc]
     """Runs a calibrated graph in floats. Each layer adds its schemes' errors times a gate of zeros, whose gradient is
     then how far each error would move the outputs."""
 
-    def __init__(self, observed: Any, layers: Mapping[Any, _Layer]) -> None:
+    def __init__(self, observed: Any, layers: Mapping[Any, _Layer], multipliers: Mapping[str, Any]) -> None:
         super().__init__(observed)
         self._layers = layers
+        self._multipliers = multipliers
         self._buffers = dict(observed.named_buffers())
         self._scales: dict[Any, tuple[Any, Any]] = {}
         self._gates: dict[_Layer, Any] = {}
@@ -266,6 +275,9 @@ class _Simulation(torch.fx.Interpreter):  # type: ignore[misc]
                 rounded = _in_groups(weight, scheme, 7.5)
             if scheme in _STATIC:
                 yield self._rounded_output(node, node.target(static, rounded, *rest, **options))
+            elif scheme == "int8-dynamic" and (by := self._multipliers.get(node.name)) is not None:
+                rounded = _symmetric(weight / by, 127, _LEAST_INT8_SCALE)
+                yield node.target(_asymmetric(values * by), rounded, *rest, **options)
             else:
                 yield node.target(dynamic, rounded, *rest, **options)
 

@@ -2,6 +2,7 @@
 PYTHON ?=
 BIN := .venv/bin
 MANIFEST ?= manifests/sme2.yaml
+BENCHMARKS ?= speed verdicts bisecting sharding history warm_cache tuning rebuilding
 
 .PHONY: help run test test-long test-engines test-pretrained zoo benchmark lint format engine browser constraints no-python
 
@@ -27,14 +28,8 @@ zoo: .venv/ready engine ## Twelve public models from one line each, in fp32 and 
 	$(BIN)/python -m benchmarks.zoo $(ARGS)
 
 benchmark: .venv/ready-dev engine ## Measure against plain scripts, and check verdicts under a load. Needs a quiet machine
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python benchmarks/verdicts.py
-	$(BIN)/python -m benchmarks.bisecting
-	$(BIN)/python -m benchmarks.sharding
-	$(BIN)/python -m benchmarks.history
-	$(BIN)/python -m benchmarks.warm_cache
-	$(BIN)/python -m benchmarks.tuning
-	$(BIN)/python -m benchmarks.rebuilding
+	@missed=; for each in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$each || missed="$$missed $$each"; done; \
+		test -z "$$missed" || { echo "Missed a goal:$$missed" >&2; exit 1; }
 
 lint: .venv/ready-dev ## ruff on all code, and mypy on the source
 	$(BIN)/ruff check .

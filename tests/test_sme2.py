@@ -39,6 +39,12 @@ def test_every_cell_passes_a_check_that_means_something(sme2):
         assert cell["delegated_share"] > 0.99
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_stored_tensors_explain_the_size_of_each_file(sme2, case):
+    cell = sme2.first.cell(*case, "sme2-on")
+    assert 0.75 < sum(cell["stored"]["by_precision"].values()) / cell["pte"]["size"] < 1
+
+
 def test_the_committed_lock_was_current(sme2):
     assert (sme2.folder / "sme2.lock").read_text() == (REPO / "manifests/sme2.lock").read_text()
 

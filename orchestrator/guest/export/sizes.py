@@ -15,6 +15,7 @@ from orchestrator.guest.export import nodes
 _LARGEST = 16
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "float64": "fp64", "uint8": "int8"}
 _PACKED = {"quantized_decomposed::embedding_4bit": 4, "quantized_decomposed::embedding_2bit": 2}
+_CONVOLUTION = "aten::convolution"  # XNNPACK's lowering writes its weights in fp32, whatever they were.
 _MADE_UP = re.compile(r"(^|\.)(_|lifted_tensor)|\.original\d+$")  # By a tracer or a quantizer.
 
 
@@ -64,6 +65,8 @@ def _tensors(program: Any, is_delegated: bool) -> Iterator[tuple[Any, dict[str, 
             continue
         dtype = str(value.dtype).removeprefix("torch.")
         tensor = {"precision": _PRECISIONS.get(dtype, dtype), "shape": list(value.shape), "size": value.nbytes}
+        if is_delegated and dtype == "float16" and _CONVOLUTION in map(nodes.operator, node.users):
+            tensor |= {"precision": "fp32", "size": 2 * value.nbytes}
         reader = readers.get(node)
         if reader and (bits := _PACKED.get(nodes.operator(reader) or "")):
             tensor |= {"precision": f"int{bits}", "shape": [len(value), value.shape[1] * 8 // bits]}

@@ -205,6 +205,17 @@ def test_a_quantity_of_its_own_counts_and_a_quiet_channel_does_not(tmp_path, sca
     assert (fault and fault.part) == part
 
 
+@pytest.mark.parametrize(("few", "part"), [(0.22, None), (0.11, "[:, 995:1000]")])
+def test_the_quietest_of_many_logits_are_a_part_only_beyond_a_gap(tmp_path, few, part):
+    """As ResNet-18's: they vary by 0.14 to 3.9 with no gap, and int8 moves each by 0.12."""
+    random = np.random.default_rng(0)
+    scales = np.array([*np.geomspace(3.9, 0.25, 995), *[few] * 5])
+    expected = scales * random.standard_normal((64, 1000))
+    actual = expected + 0.14 * random.standard_normal(expected.shape)
+    fault = int8_fault(tmp_path, actual, expected, np.broadcast_to(scales, expected.shape))
+    assert (fault and fault.part) == part
+
+
 def test_an_output_that_is_all_far_below_zero_is_no_mask(tmp_path):
     expected = np.random.default_rng(0).standard_normal((16, 1)) - 50_000
     assert int8_fault(tmp_path, np.full((16, 1), -50_000.0), expected, np.ones((16, 1))).kind == "lost"

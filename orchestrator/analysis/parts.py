@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BAND = 4  # Slices whose variation differs by less than this factor share a scale.
+_GAP = 2  # A few slices that vary this many times less than any of a band stand apart from it.
 _DEAD = 1e-4  # Of the largest variation. Training leaves such channels, and nothing reads them.
 _NEGLIGIBLE = 1e-3  # A dead channel varies by less than this, too.
 _LARGE = 0.1  # What varies by this much is a quantity in its own unit, however large its neighbours are.
@@ -94,7 +95,7 @@ class Errors:
         # A small slice that is mostly zeros is the tail of a ReLU, and has the scale of the others.
         left = is_large | (~is_dead & (zeros < 0.5))
         while left.any():
-            band = left & (variances * _BAND**2 > variances[left].max())
+            band = _with_its_tail(_loudest(variances, left), variances, left)
             if band.mean() >= _LEAST_SHARE or is_large[band].any():
                 yield part(band)
             left &= ~band
@@ -109,6 +110,17 @@ class Errors:
                 variation = min(variation, spread)
         error = np.sqrt(self._errors[chosen].mean() / self._count)
         return Part(index, float(error), float(variation), float(magnitude))
+
+
+def _loudest(variances: NDArray[Any], among: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(among & (variances * _BAND**2 > variances[among].max(initial=0)))
+
+
+def _with_its_tail(band: NDArray[Any], variances: NDArray[Any], among: NDArray[Any]) -> NDArray[Any]:
+    """Of a classifier's many logits, a few fall just past a band's edge. With no gap, they share its scale."""
+    tail = _loudest(variances, among & ~band)
+    adjoins = variances[tail].max(initial=0) * _GAP**2 > variances[band].min()
+    return band | tail if adjoins and tail.mean() < _LEAST_SHARE <= band.mean() else band
 
 
 def _index(axis: int, positions: NDArray[Any]) -> str:

@@ -45,4 +45,4 @@ experiments:
     models: [distilgpt2, smollm2]
   arm64-prompt: {<<: *prompted, preset: linux-arm64}
   # Only where emulation takes well under five minutes a cell.
-  sme2: {preset: linux-arm64, target: qemu, warmup: 0, models: [minilm, resnet18]}
+  sme2: {preset: linux-arm64, target: qemu, warmup: 0, models: [minilm, distilbert-sentiment, t5-encoder, resnet18]}

@@ -183,5 +183,5 @@ def test_a_layer_that_is_made_heavier_is_found_and_no_other(networks, seed, expe
     assert_attributed(cells[1])
     before, after = ({module["name"]: module["cost"] for module in cell["modules"]} for cell in cells)
     growth = {layer: after[str(layer)] / before[str(layer)] for layer in range(LAYERS)}
-    assert growth.pop(heavy_layer(seed)) > 2
+    assert growth.pop(heavy_layer(seed)) > 1.5, "with SME2, a narrow layer is mostly fixed costs"
     assert growth == pytest.approx(dict.fromkeys(growth, 1), abs=0.05)

@@ -132,8 +132,8 @@ class Projection(Branch):
 
     def __init__(self, mended):
         super().__init__(mended)
-        self.before = nn.Linear(64, 64)
-        self.linear = nn.Linear(64, 256, bias=False)
+        self.before = nn.Linear(64, 256)
+        self.linear = nn.Linear(256, 64, bias=False)
         self.register_buffer("filters", self.linear.weight.detach().T.contiguous())
 
     def forward(self, x):

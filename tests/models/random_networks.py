@@ -48,10 +48,10 @@ class Mlp(nn.Module):
 
 
 class Outside(Mlp):
-    """Its activation splits the delegate."""
+    """The flip splits the delegate. Unlike an activation's, its cost does not depend on what the layer before gives."""
 
     def forward(self, x):
-        return self.second(functional.elu(self.first(x)))
+        return self.second(self.first(x).flip(-1))
 
 
 class Attention(nn.Module):

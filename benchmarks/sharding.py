@@ -56,9 +56,8 @@ def measure(folder, cells):
     with timing("merge"):
         merged = workflows.merge([folder / "shards"], out=folder / "merged")
     with timing("gate"):
-        gate = gating.baseline(folder / "merged", whole.cells, None).gate(
-            merged.cells, gating.thresholds(whole.manifest)
-        )
+        against = gating.baseline(folder / "merged", whole.cells, gating.scope_of(whole.manifest, ()), None)
+        gate = against.gate(merged.cells, gating.thresholds(whole.manifest))
     assert len(merged.cells) == cells and gate.passed and len(gate.checks) == 2 * cells
     seconds["split"] /= SHARDS
     return seconds

@@ -41,8 +41,9 @@ def test_every_cell_passes_a_check_that_means_something(sme2):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_stored_tensors_explain_the_size_of_each_file(sme2, case):
+    """They are counted before XNNPACK folds the norms into the convolutions, so they may come to a little more."""
     cell = sme2.first.cell(*case, "sme2-on")
-    assert 0.75 < sum(cell["stored"]["by_precision"].values()) / cell["pte"]["size"] < 1
+    assert 0.75 < sum(cell["stored"]["by_precision"].values()) / cell["pte"]["size"] < 1.02
 
 
 def test_the_committed_lock_was_current(sme2):

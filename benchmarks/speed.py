@@ -63,6 +63,7 @@ class Bench:
         self.scratch = scratch
         self.folder = shutil.copytree(HERE.parent / "manifests", scratch / "manifests")
         shutil.copy(HERE / "small.py", self.folder / "models")
+        self._unedited = shutil.copytree(self.folder / "models", scratch / "models")
         self._widths = itertools.count(72, 8)
         self._model = (self.folder / "models/cnn.py").read_text()
         self._script_seconds = {}
@@ -72,7 +73,7 @@ class Bench:
         """Its runner is compiled, and every image and download is present."""
         self.ours("matrix", "sme2.yaml", *ONE_CELL)
         with open_store(places.home()) as store:
-            script = Script(self.engine, store, HERE.parent / "manifests/models", self.scratch / "by-hand")
+            script = Script(self.engine, store, self._unedited, self.scratch / "by-hand")
         self._script_seconds["compile"] = seconds(script.compile())
         return script
 

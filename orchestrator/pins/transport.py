@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import requests
+import requests.adapters
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from orchestrator import cancellation, urls
@@ -19,6 +20,8 @@ from orchestrator.store.blobs import chunks_of
 T = TypeVar("T")
 _ARCHIVE = re.compile(r"\.(tgz|gz|xz|bz2|zst|zip|aar|whl|deb|conda)$")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
+# An image has a hundred small files. A connection for each would cost a name look-up and a handshake for each.
+_CONNECTIONS = requests.adapters.HTTPAdapter(pool_maxsize=32)
 
 
 class FetchError(Exception):
@@ -65,9 +68,11 @@ class Transport:
 
     def _http_chunks(self, url: str) -> Iterator[bytes]:
         proxies = {"http": self.proxy, "https": self.proxy} if self.proxy else None
+        session = requests.Session()
+        session.adapters.update(dict.fromkeys(session.adapters, _CONNECTIONS))
         try:
             with cancellation.abandonable(
-                lambda: requests.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies)
+                lambda: session.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies)
             ) as reply:
                 if not reply.ok:
                     raise _refusal(reply.status_code)(url, f"HTTP {reply.status_code}")

@@ -32,7 +32,7 @@ EXPORTS = {"cnn.py": ["fp32", "fp16", "int8"], "mobilenet_v2.py": ["fp32"]}
 EMULATED = ["--only", "*/sme2-o*/*"]
 CNN = ["--only", "*/cnn/*/sme2-o*/*"]
 ONE_CELL = ["--only", "*/cnn/fp32/sme2-on/*"]
-DISK_BEFORE = 2100 << 20  # What the first run left when the goal was set. Bytes do not depend on the machine's speed.
+DISK_BEFORE = 2248 << 20  # What `first.disk` measures at 76d3884. Bytes do not depend on the machine's speed.
 # As `analyze` does for each trace, in a process of its own.
 READ_A_TRACE = """
 import pathlib, sys

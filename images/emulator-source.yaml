@@ -7,4 +7,4 @@ stages:
   - toolchain
   - qemu
 guests:
-  - counter.c
+  - run/counter.c

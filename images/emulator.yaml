@@ -17,4 +17,4 @@ without:
 stages:
   - toolchain
 guests:
-  - counter.c
+  - run/counter.c

@@ -2,6 +2,7 @@
 # headers. A Mac gets these same wheels.
 release: bookworm
 on: toolchain
+completes: true
 debs:
   - ccache
   - make

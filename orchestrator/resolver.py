@@ -14,6 +14,7 @@ from orchestrator import digests, progress, urls
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.errors import InputError, Location
 from orchestrator.graph.scheduler import drive
+from orchestrator.imaging.bundled import BundledImages
 from orchestrator.imaging.contents import Architecture
 from orchestrator.manifest.assets import Hub
 from orchestrator.manifest.hub_tasks import Choice
@@ -36,6 +37,7 @@ class Resolver:
     """`lock` and `catalogue` are replaced whenever the lock is read again.
 
     `left_out` are the files that do not count as changes to a checkout. `source` is the manifest's.
+    `plans_online` is for a command that stays offline itself, and says what a run with the network would do.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Resolver:
         offline: bool,
         left_out: Collection[Path] = (),
         source: str | None = None,
+        plans_online: bool = False,
     ) -> None:
         self.lock_path = lock_path
         self.history = History(store, offline, left_out)
@@ -56,6 +59,7 @@ class Resolver:
         self._locked = locked
         self._offline = offline
         self._source = digests.of_json(urls.without_secrets(source))[:16] if source else None
+        self._bundled = BundledImages(store) if offline and not plans_online else None
         self._renewed: set[str] = set()
         self._registries = Registries(store, engine, offline, functools.partial(refs.archive_of, self.history.mirror))
         self.input_files = InputFiles(store.blobs, self._registries)
@@ -72,7 +76,7 @@ class Resolver:
         self.lock = lock
         self.history.commits = lock.commits
         self.default_compiler = compilers.default(lock, is_fixed=self._locked or self._offline)
-        self.catalogue = Catalogue(lock, self._host, self.input_files)
+        self.catalogue = Catalogue(lock, self._host, self.input_files, self._bundled)
 
     def wheel_commit(self, release: Release) -> str:
         """The commit that the release's own wheel records."""

@@ -31,6 +31,7 @@ class Mirror:
 
     def __init__(self):
         self.files, self.faults, self.requests, self.url = {}, defaultdict(list), [], None
+        self.connections = 0
         self.key = pysequoia.Tsk.generate("Stand-in archive")
 
     def publish_debian(self, packages, signer=None):
@@ -98,10 +99,18 @@ def serving():
     mirror = Mirror()
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def setup(self):
+            super().setup()
+            mirror.connections += 1
+
         def do_GET(self):
             path = self.path.replace("%2B", "+")
             mirror.requests.append(path)
             fault = mirror.faults[path].pop(0) if mirror.faults[path] else None
+            self.close_connection |= fault == "cut"
             content = mirror.files.get(path, b"")
             self.send_response(fault if isinstance(fault, int) else 200 if path in mirror.files else 404)
             self.send_header("Content-Length", str(len(content)))

@@ -172,6 +172,15 @@ def test_downloads_are_retried_after_a_server_error_or_a_cut_but_not_after_a_ref
     assert (manifest.parent / "rendered/base/debs/dpkg_1.deb").read_bytes() == mirror.files[path]
 
 
+def test_many_small_files_share_a_few_connections(manifest, mirror):
+    mirror.publish_debian(DEBIAN | {f"small{number}": {"Essential": "yes"} for number in range(100)})
+    workflows.lock(manifest)
+    before = mirror.connections
+    render(manifest)
+    assert len(list((manifest.parent / "rendered/base/debs").iterdir())) > 100
+    assert mirror.connections - before <= 8
+
+
 def test_a_download_that_is_not_the_locked_file_is_refused_and_not_stored(manifest, mirror, project):
     mirror.files["/debian/pool/dpkg_1.deb"] = b"tampered"
     with pytest.raises(InfrastructureError, match=r"dpkg_1.deb: a copy was refused"):

@@ -180,7 +180,18 @@ def cut_off(project):
     project.environment["DOCKER_HOST"] = ""
 
 
-def test_a_bundle_runs_a_pte_on_an_empty_store_and_engine_with_no_network(sme2, new_project, project, tmp_path):
+def with_other_dockerfiles(folder):
+    """The environment for a later version, in which every image has another key."""
+    for name in ("orchestrator", "dockerfiles", "images", "presets"):
+        shutil.copytree(REPO / name, folder / name)
+    with (folder / "dockerfiles/base.Dockerfile.j2").open("a") as dockerfile:
+        dockerfile.write("# Changed.\n")
+    return {"PYTHONPATH": str(folder)}
+
+
+def test_a_bundle_runs_a_pte_on_an_empty_store_and_engine_with_no_network_in_a_later_version_too(
+    sme2, new_project, project, tmp_path
+):
     """A given .pte, so that the bundle need not hold torch."""
     online = new_project("online")
     shutil.copy(sme2.first.cell(*CELL)["pte"]["path"], online.folder / "cnn.pte")
@@ -189,9 +200,14 @@ def test_a_bundle_runs_a_pte_on_an_empty_store_and_engine_with_no_network(sme2, 
     online.json("bundle", "create", "m.yaml", tmp_path / "offline.tar.zst")
     cut_off(project)
     manifest = project.json("bundle", "load", tmp_path / "offline.tar.zst")["manifest"]
-    outcome = project.matrix("--offline", "--locked", manifest=manifest)
-    cell = outcome.passed("cnn")
-    assert cell["cost"]["median"] > 0 and [kind for kind, _ in outcome.executed] == ["run"]
+    later = with_other_dockerfiles(tmp_path / "later")
+    for version in (later, {}):
+        outcome = project.matrix("--offline", "--locked", manifest=manifest, env=version)
+        cell = outcome.passed("cnn")
+        assert cell["cost"]["median"] > 0 and [kind for kind, _ in outcome.executed] == ["run"]
+    (planned_offline,) = project.json("plan", manifest, "--offline", env=later)["cells"]
+    (planned_online,) = project.json("plan", manifest, env=later)["cells"]
+    assert planned_offline["download"] == 0 < planned_online["download"]
     assert (project.home / "engine").exists() and not any("unknown origin" in note for note in cell["notes"])
 
 
@@ -205,5 +221,6 @@ def test_a_bundle_runs_and_exports_a_changed_model_on_an_empty_store_with_no_way
     assert {"image", "runner"}.isdisjoint(dict(first.executed))
     with Path(manifest).with_name("models").joinpath("cnn.py").open("a") as model:
         model.write("# Changed.\n")
-    second = project.matrix("--offline", "--locked", *ONLY, manifest=manifest)
+    later = with_other_dockerfiles(tmp_path / "later")
+    second = project.matrix("--offline", "--locked", *ONLY, manifest=manifest, env=later)
     assert second.passed(*CELL) and "export" in dict(second.executed) and "image" not in dict(second.executed)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator import progress
 from orchestrator.errors import InputError, Location
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import Project, open_project
+from orchestrator.evaluate.project import Project, open_to_plan
 from orchestrator.graph.cache import Readable, input_changes, nearest
 from orchestrator.graph.node import KnownStep, Lookup
 from orchestrator.pins.lockfile import NotLocked
@@ -16,7 +16,6 @@ from orchestrator.plan.graph import Plan
 from orchestrator.plan.routes import MacNotAsked
 from orchestrator.plan.selection import select
 from orchestrator.results import Explanation
-from orchestrator.store import address
 from orchestrator.store.records import Record
 from orchestrator.targets.target import Setup
 
@@ -33,9 +32,7 @@ def explain(
 ) -> tuple[Explanation, ...]:
     """For each step, how its inputs differ from the nearest earlier one's. A run waits on its export and runner."""
     selection = present(select(manifest, only, revisions, presets), "plan")
-    with open_project(selection, locked, offline=True, cache=address.parse(cache, True, offline)) as project:
-        if locked:
-            project.resolver.check(project.requirements)
+    with open_to_plan(selection, locked, offline, cache) as project:
         lookup = project.lookup()
         records = project.store.records()
         try:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from orchestrator.evaluate.downloads import Downloads
 from orchestrator.evaluate.presence import present
-from orchestrator.evaluate.project import open_project
+from orchestrator.evaluate.project import open_to_plan
 from orchestrator.pins.lockfile import NotLocked
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
 from orchestrator.results import PlannedCell
-from orchestrator.store import address
 
 
 def plan(
@@ -30,9 +29,7 @@ def plan(
     A file that several cells need is in the `download` of the first.
     """
     selection = present(select(manifest, only, revisions, presets), "plan")
-    with open_project(selection, locked, offline=True, cache=address.parse(cache, True, offline)) as project:
-        if locked:
-            project.resolver.check(project.requirements)
+    with open_to_plan(selection, locked, offline, cache) as project:
         lookup = project.lookup()
         downloads = Downloads(project.store, project.resolver.catalogue, lookup)
         planned = []

@@ -16,7 +16,8 @@ from orchestrator.executors import sealed
 from orchestrator.graph.node import walk
 from orchestrator.graph.scheduler import drive
 from orchestrator.graph.step import Job
-from orchestrator.imaging.recipes import Recipe, write_context_folder
+from orchestrator.imaging import contexts
+from orchestrator.imaging.recipes import Recipe
 from orchestrator.pins import eula
 from orchestrator.places import PathLike
 from orchestrator.plan.selection import select
@@ -79,7 +80,7 @@ def _render(project: Project, folder: Path, accept_eula: bool) -> tuple[Rendered
         files.write_text(place / "Dockerfile", recipe.dockerfile)
     for recipe, place in zip(recipes, places, strict=True):
         project.resolver.input_files.provide(recipe.context.values(), f"image {recipe.name}")
-        write_context_folder(recipe, project.store.blobs, place)
+        contexts.write_folder(recipe, project.store.blobs, place)
         if job := jobs.get(recipe.key):
             _write_sources(job, project.store, place)
     return tuple(

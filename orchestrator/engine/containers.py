@@ -110,15 +110,20 @@ def started(engine: Engine, seal: Seal, script: str, tty: bool = False) -> Itera
 def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
     mounts = [Mount(inside, str(path), type="bind", read_only=True) for inside, path in seal.inputs.items()]
     mounts += [Mount(inside, str(path), type="bind") for inside, path in seal.writable.items()]
+    confinement: dict[str, Any] = {
+        "read_only": True,
+        "tmpfs": {"/tmp": "exec,mode=1777"},
+        "cap_drop": ["ALL"],
+        # Root may read a project that belongs to someone else, here as on the host.
+        "cap_add": ["DAC_OVERRIDE"] if os.getuid() == 0 else [],
+        "group_add": [] if engine.rootless else [str(group) for group in os.getgroups()],
+    }
+    # Outputs must belong to the caller, who is root inside a rootless engine.
+    user = "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}"
     host = engine.api.create_host_config(
         network_mode="none",
-        read_only=True,
         mounts=[*mounts, Mount("/out", str(seal.outputs), type="bind")],
-        tmpfs={"/tmp": "exec,mode=1777"},
-        cap_drop=["ALL"],
-        # Root may read a project that belongs to someone else, here as on the host.
-        cap_add=["DAC_OVERRIDE"] if os.getuid() == 0 else [],
-        group_add=[] if engine.rootless else [str(group) for group in os.getgroups()],
+        **({} if seal.installs else confinement),
         # Under SELinux the alternative is to relabel the user's files.
         security_opt=["no-new-privileges", "label=disable"],
         mem_limit=memory_limit(engine, seal),
@@ -131,8 +136,7 @@ def _create(engine: Engine, seal: Seal, script: str, tty: bool) -> str:
         seal.image,
         entrypoint=["/usr/bin/env", "-i", *environment, "/bin/sh", "-c", script, "step"],
         command=list(seal.command),
-        # Outputs must belong to the caller, who is root inside a rootless engine.
-        user="0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+        user=None if seal.installs else user,
         hostname="sealed",
         working_dir="/tmp",
         stdin_open=True,

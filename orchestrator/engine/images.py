@@ -22,6 +22,7 @@ from orchestrator.engine.connection import Engine
 from orchestrator.errors import InfrastructureError, SettingError
 
 _SILENCE_SECONDS = 3600
+_PIECE = 1 << 20
 _REGISTRY_REMEDY = "Check the registry's address, and `docker login` to it."
 _CONTAINER = re.compile(r"^ ---> Running in ([0-9a-f]+)$", re.MULTILINE)
 _LAYER = re.compile(r"^ ?-+> ([0-9a-f]{11,64})$", re.MULTILINE)
@@ -136,9 +137,16 @@ def reuses_layers(engine: Engine) -> bool:
 
 def load(engine: Engine, archive: Iterable[bytes]) -> None:
     def checked() -> Iterator[bytes]:
-        for chunk in filter(None, archive):  # An empty one would end the request.
-            cancellation.check()
-            yield chunk
+        """Each piece is a system call or three, and most files of a layer are small."""
+        pending = bytearray()
+        for chunk in archive:
+            pending += chunk
+            if len(pending) >= _PIECE:
+                cancellation.check()
+                yield bytes(pending)
+                pending.clear()
+        if pending:  # An empty piece would end the request.
+            yield bytes(pending)
 
     with engine_errors("load an image"), engine.address.client(timeout=_SILENCE_SECONDS) as api:
         _follow(api.load_image(checked(), quiet=True), "load an image", "Check its free space, and try again.")

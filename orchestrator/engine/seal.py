@@ -32,6 +32,7 @@ class Seal:
     """`inputs` maps paths in the container to host paths, all read-only. `outputs` is mounted at /out.
 
     `writable` maps paths likewise, for folders that the step may write to and that are no outputs.
+    One that `installs` is an image's build, and runs no code of the user's. It is root, and may change its own files.
     """
 
     image: str
@@ -42,6 +43,7 @@ class Seal:
     timeout: float
     memory: int | None = None
     writable: Mapping[str, Path] = field(default_factory=dict)
+    installs: bool = False
 
 
 @dataclass(frozen=True)

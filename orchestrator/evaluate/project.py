@@ -21,11 +21,13 @@ from orchestrator.pins import lockfile
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.lockfile import Lock, NotLocked
 from orchestrator.pins.requirements import Requirement
+from orchestrator.places import PathLike
 from orchestrator.plan.graph import Plan
 from orchestrator.plan.routes import Routes
 from orchestrator.plan.selection import Selection
 from orchestrator.resolver import Resolver
 from orchestrator.results import StepResult
+from orchestrator.store import address
 from orchestrator.store.address import CacheAddress
 from orchestrator.store.local import Store
 from orchestrator.targets.target import Setup
@@ -46,7 +48,13 @@ class Project:
     """`lock_path` is used in place of the manifest's own lock. `journal` lists each step as it is met."""
 
     def __init__(
-        self, selection: Selection, machine: Machine, locked: bool, offline: bool, lock_path: Path | None = None
+        self,
+        selection: Selection,
+        machine: Machine,
+        locked: bool,
+        offline: bool,
+        lock_path: Path | None = None,
+        plans_online: bool = False,
     ) -> None:
         manifest = selection.manifest
         own_lock = lockfile.path_for(manifest.path)
@@ -63,6 +71,7 @@ class Project:
             offline,
             left_out=[own_lock, manifest.path],
             source=manifest.spec.source,
+            plans_online=plans_online,
         )
         self._planned: tuple[Lock, Plan] | None = None
 
@@ -144,3 +153,13 @@ def open_project(
 ) -> Iterator[Project]:
     with open_machine(cache) as machine:
         yield Project(selection, machine, locked, offline)
+
+
+@contextmanager
+def open_to_plan(selection: Selection, locked: bool, offline: bool, cache: PathLike | None) -> Iterator[Project]:
+    """To see what a run with these options would do. It only reads the shared cache, and asks no mirror."""
+    with open_machine(address.parse(cache, True, offline)) as machine:
+        project = Project(selection, machine, locked, offline=True, plans_online=not offline)
+        if locked:
+            project.resolver.check(project.requirements)
+        yield project

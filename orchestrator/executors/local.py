@@ -20,7 +20,7 @@ from orchestrator.graph.scheduler import Once, noting_failure
 from orchestrator.graph.slots import Slots
 from orchestrator.graph.step import Job
 from orchestrator.imaging import recipes, repack
-from orchestrator.imaging.recipes import Recipe
+from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.pins.catalogue import Catalogue
 from orchestrator.results import StepResult
 from orchestrator.store.address import CacheAddress
@@ -57,6 +57,7 @@ class LocalExecutor:
         self._slots = slots
         self._journal = journal
         self._images: Once[None] = Once()
+        self._supplies: Once[list[Package] | None] = Once()
         self._compiling = 0
 
     @contextmanager
@@ -122,19 +123,32 @@ class LocalExecutor:
             self._note(recipe, record, cached=True)
 
     async def _obtain(self, recipe: Recipe) -> None:
+        if (downloaded := await self._supply(recipe)) is not None:
+            await asyncio.gather(*map(self.image, recipe.parents))
+            await self._slots.run(lambda: self._build(recipe))
+            self._store.blobs.spent.update(package.sha256 for package in downloaded if package.stays_on_its_mirror)
+
+    def _supply(self, recipe: Recipe) -> Awaitable[list[Package] | None]:
+        return self._supplies(recipe.key, lambda: self._find_or_download(recipe))
+
+    async def _find_or_download(self, recipe: Recipe) -> list[Package] | None:
+        """None if the engine now has the image. Else its files are in the store, and these of them are new there."""
         limits.fit(self._slots, await asyncio.to_thread(self._machine.engine))
         if await asyncio.to_thread(self._adopt, recipe):
             for ancestor in recipe.lineage()[:-1]:  # So that the store knows of them, and `gc` finds them.
                 await asyncio.to_thread(self._adopt, ancestor)
-            return
+            return None
         if await self._restore(recipe):
-            return
+            return None
         await asyncio.to_thread(self._require_emulation, recipe)
-        fetching = asyncio.to_thread(
-            self._catalogue.input_files.provide, recipe.context.values(), f"image {recipe.name}"
-        )
-        await asyncio.gather(fetching, *map(self.image, recipe.parents))
-        await self._slots.run(lambda: self._build(recipe))
+        for parent in recipe.parents:
+            self.image(parent)
+        # The parents' files come first, so that they are built while these download.
+        await asyncio.gather(*map(self._supply, recipe.parents))
+        missing = [package for package in recipe.packages if not self._store.blobs.location(package.sha256).exists()]
+        provide = self._catalogue.input_files.provide
+        await asyncio.to_thread(provide, recipe.context.values(), f"image {recipe.name}", keep=False)
+        return missing
 
     async def _restore(self, recipe: Recipe) -> bool:
         """From the cache or a bundle. It needs neither the downloads nor the images that only helped to build it."""

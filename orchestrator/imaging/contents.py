@@ -34,6 +34,8 @@ class Contents(Section):
     """The Debian release of the image and of its base."""
     on: str | None = None
     """The image that it adds to, if not the base."""
+    completes: bool = False
+    """Whether it installs that image's Debian packages again, for the files that were left out there."""
     architecture: Architecture | None = None
     """Set when the image cannot follow the host."""
     otherwise: str | None = None
@@ -57,7 +59,7 @@ class Contents(Section):
     stages: list[str] = Field(default=[])
     """Other images that the Dockerfile builds in."""
     guests: list[str] = Field(default=[])
-    """Files of `guest/run/` to put in the build context."""
+    """Files of `guest/` to put in the build context."""
 
     def debs_for(self, architecture: str) -> list[str]:
         entries = (entry.partition(" ") for entry in self.debs)

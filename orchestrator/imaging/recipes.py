@@ -7,20 +7,16 @@ from __future__ import annotations
 
 import functools
 import json
-import posixpath
 import re
 import shlex
-import tarfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jinja2
 
-from orchestrator import cancellation, digests, files, places
+from orchestrator import digests, places
 from orchestrator.formats import templates
-from orchestrator.store.blobs import Blobs
 
 Registry = Literal["debian", "python", "conda", "vendor", "hub"]
 
@@ -29,20 +25,12 @@ _PACKING = 1  # Raise it with any change to repack.py that gives the same files 
 _UNDER_LICENCE = re.compile(r"ndk|fvp|mlia-(neural-technology|converters-.*)")
 
 
-_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SETTINGS = ("CMD", "ENTRYPOINT", "ENV", "LABEL")
 _FLATTENING = re.compile(r"^FROM scratch\nCOPY --from=install / /\n", re.MULTILINE)
-_ADDING = re.compile(
-    r"^FROM \S+ AS install\n(.*?)\n+(FROM \S+\n)COPY --from=install /new /\n", re.MULTILINE | re.DOTALL
-)
-# Their stage `install` ends with a RUN, and changes nothing outside /new and /tmp.
-_INSTALLED_IN_PLACE = ("torch", "export", "export-source")
 _STAGE = re.compile(r"^FROM (\S+)(?: AS (\S+))?\n", re.MULTILINE)
 
 TAG_LABEL = "orchestrator.tag"
-
-# Debian 12 expects these to be links into /usr before any package is unpacked.
-_MERGED = ("bin", "sbin", "lib", "lib64")
 
 
 @dataclass(frozen=True)
@@ -65,9 +53,14 @@ class Package:
         return self.registry == "debian" and not self.file.endswith(".deb")
 
     @property
-    def folder(self) -> str:
+    def place(self) -> str:
         """Where it lies in a build context."""
-        return "sources" if self.is_debian_source else _FOLDERS[self.registry]
+        return f"{'sources' if self.is_debian_source else _FOLDERS[self.registry]}/{self.filename}"
+
+    @property
+    def stays_on_its_mirror(self) -> bool:
+        """Debian deletes what it has superseded, PyTorch its nightlies, and a vendor anything."""
+        return self.registry in ("python", "conda") and ".dev" not in self.version
 
     @property
     def may_be_passed_on(self) -> bool:
@@ -89,7 +82,7 @@ class Recipe:
 
     @functools.cached_property
     def context(self) -> dict[str, str]:
-        locked = {f"{package.folder}/{package.filename}": package.sha256 for package in self.packages}
+        locked = {package.place: package.sha256 for package in self.packages}
         return locked | dict(self.files)
 
     @functools.cached_property
@@ -122,6 +115,14 @@ class Recipe:
         return list({ancestor.key: ancestor for ancestor in [*ancestors, self]}.values())
 
 
+class Stage(NamedTuple):
+    """`start` is what follows its FROM. An instruction is its first word and the rest."""
+
+    start: str
+    name: str | None
+    instructions: list[tuple[str, str]]
+
+
 def render(template: str, **values: object) -> str:
     return _templates().get_template(f"{template}.Dockerfile.j2").render(values)
 
@@ -150,14 +151,8 @@ def _exec_form(arguments: Sequence[str]) -> str:
 
 
 def dockerfile_to_build(recipe: Recipe) -> str:
-    """Without what repacking does anyway: it leaves the downloads out, and writes the settings itself.
-
-    So wheels need no stage of their own, from which the engine would copy and commit each file a second time.
-    """
-    dockerfile = _FLATTENING.sub("", recipe.dockerfile)
-    if recipe.name in _INSTALLED_IN_PLACE:
-        dockerfile = _ADDING.sub(r"\2\1 \\\n && cp -al --remove-destination /new/. / && rm -rf /new\n", dockerfile)
-    return re.sub(r"(?m)^(CMD|LABEL) .*\n", "", dockerfile)
+    """Without what repacking does anyway: it leaves the downloads out, and writes the settings itself."""
+    return re.sub(r"(?m)^(CMD|LABEL) .*\n", "", _FLATTENING.sub("", recipe.dockerfile))
 
 
 def lower(recipe: Recipe) -> Recipe | None:
@@ -181,7 +176,7 @@ def only_copies(recipe: Recipe) -> bool:
 
 def settings(recipe: Recipe) -> dict[str, Any]:
     """As an image's configuration has them."""
-    found: dict[str, Any] = settings(below) if (below := lower(recipe)) else {"Env": [_PATH], "Labels": {}}
+    found: dict[str, Any] = settings(below) if (below := lower(recipe)) else {"Env": [PATH], "Labels": {}}
     for word, rest in _last_stage(recipe)[1]:
         name, _, value = rest.partition("=")
         if word == "LABEL":
@@ -198,87 +193,19 @@ def may_be_passed_on(recipe: Recipe) -> bool:
     return bool(settings(recipe)["Labels"].get("orchestrator.redistributable") != "no")
 
 
+def stages(recipe: Recipe) -> list[Stage]:
+    """Without one that only flattens the stage before it."""
+    _, *parts = _STAGE.split(_FLATTENING.sub("", recipe.dockerfile).replace("\\\n", ""))
+    return [
+        Stage(start, name, re.findall(r"(?m)^([A-Z]+) (.*)$", body))
+        for start, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    ]
+
+
 def _last_stage(recipe: Recipe) -> tuple[str, list[tuple[str, str]]]:
     """The image that it starts from, and its instructions, after those of the stages that it goes on from."""
-    _, *parts = _STAGE.split(_FLATTENING.sub("", recipe.dockerfile).replace("\\\n", ""))
-    stages: dict[str | None, tuple[str, list[tuple[str, str]]]] = {}
-    for start, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-        image, earlier = stages.get(start, (start, []))
-        stages[name] = last = image, [*earlier, *re.findall(r"(?m)^([A-Z]+) (.*)$", body)]
+    named: dict[str | None, tuple[str, list[tuple[str, str]]]] = {}
+    for stage in stages(recipe):
+        image, earlier = named.get(stage.start, (stage.start, []))
+        named[stage.name] = last = image, [*earlier, *stage.instructions]
     return last
-
-
-def write_context_folder(recipe: Recipe, blobs: Blobs, folder: Path) -> None:
-    """A folder that `docker build` accepts as it is."""
-    for name, sha256 in recipe.context.items():
-        blobs.copy(sha256, folder / name)
-    for name in {name.partition("/")[0] for name in recipe.context if "/" in name}:
-        for path in (folder / name).rglob("*"):  # An older lock's packages would be installed too.
-            if path.is_file() and path.relative_to(folder).as_posix() not in recipe.context:
-                files.remove(path)
-    if recipe.bootstrap:
-        with files.replacing(folder / "rootfs.tar") as partial:
-            _unpack_debs(recipe, blobs, partial)
-    files.write_text(folder / "Dockerfile", recipe.dockerfile)
-
-
-def write_context_archive(recipe: Recipe, blobs: Blobs, scratch: Path, archive: IO[bytes]) -> None:
-    """The same files as a tar archive, with nothing of this host in it."""
-    members = {name: blobs.path(sha256) for name, sha256 in recipe.context.items()}
-    members["Dockerfile"] = scratch / "Dockerfile"
-    members["Dockerfile"].write_text(recipe.dockerfile, encoding="utf-8")
-    if recipe.bootstrap:
-        members["rootfs.tar"] = scratch / "rootfs.tar"
-        _unpack_debs(recipe, blobs, members["rootfs.tar"])
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, path in sorted(members.items()):
-            cancellation.check()
-            entry = tarfile.TarInfo(name)
-            entry.size = path.stat().st_size
-            entry.mode = 0o755
-            with path.open("rb") as content:
-                tar.addfile(entry, content)
-    archive.seek(0)
-
-
-def _unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
-    """Enough of a system for dpkg to run and install itself, made with neither dpkg nor root."""
-    from debian.debfile import DebFile
-
-    with tarfile.open(destination, "w") as rootfs:
-        seen = {"."}
-        for entry in _merged_usr():
-            seen.add(entry.name)
-            rootfs.addfile(entry)
-        for package in recipe.packages:
-            cancellation.check()
-            with DebFile(blobs.path(package.sha256)) as deb:
-                data = deb.data.tgz()
-                for member in data:
-                    content = data.extractfile(member) if member.isfile() else None
-                    if (name := _in_usr(member.name)) in seen:
-                        continue
-                    seen.add(name)
-                    member.name = name
-                    member.pax_headers = {}
-                    if member.islnk():
-                        member.linkname = _in_usr(member.linkname)
-                    rootfs.addfile(member, content)
-
-
-def _merged_usr() -> Iterable[tarfile.TarInfo]:
-    for name in ("usr", *(f"usr/{merged}" for merged in _MERGED)):
-        folder = tarfile.TarInfo(name)
-        folder.type = tarfile.DIRTYPE
-        folder.mode = 0o755
-        yield folder
-    for name in _MERGED:
-        link = tarfile.TarInfo(name)
-        link.type = tarfile.SYMTYPE
-        link.linkname = f"usr/{name}"
-        yield link
-
-
-def _in_usr(member_name: str) -> str:
-    name = posixpath.normpath(member_name)
-    return f"usr/{name}" if name.partition("/")[0] in _MERGED else name

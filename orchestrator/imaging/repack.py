@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import posixpath
 import re
 import struct
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -57,6 +59,29 @@ class Files:
 
     def read(self, name: str) -> Iterator[bytes]:
         return _content(name, *self.places[name], self.listing[name].size)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`read` gives its tar archive, as often as it is called."""
+
+    sha256: str
+    size: int
+    read: Callable[[], Iterator[bytes]]
+
+    @classmethod
+    def of_file(cls, sha256: str, path: Path) -> Layer:
+        return cls(sha256, path.stat().st_size, functools.partial(chunks_of, path))
+
+    @classmethod
+    def of_stream(cls, read: Callable[[], Iterator[bytes]]) -> Layer:
+        """Making it twice is quicker than writing it down."""
+        digest = hashlib.sha256()
+        size = 0
+        for chunk in read():
+            digest.update(chunk)
+            size += len(chunk)
+        return cls(digest.hexdigest(), size, read)
 
 
 def of_archive(archive: Path) -> Files:
@@ -200,13 +225,13 @@ def hashes_of(record: Record, blobs: Blobs) -> list[str]:
     return []
 
 
-def archive(recipe: Recipe, hashes: Sequence[str], paths: Mapping[str, Path]) -> Iterator[bytes]:
-    """As `docker save` writes it, but with only the layers that have `paths`."""
+def archive(recipe: Recipe, hashes: Sequence[str], layers: Sequence[Layer]) -> Iterator[bytes]:
+    """As `docker save` writes it, but of the layers that `hashes` names it holds only `layers`."""
     config = configuration(recipe, hashes)
     names = {"Config": f"{digests.of_bytes(config)}.json", "Layers": [f"{sha256}.tar" for sha256 in hashes]}
     manifest = json.dumps([{**names, "RepoTags": [recipe.tag]}]).encode()
     members = [("manifest.json", len(manifest), iter([manifest])), (str(names["Config"]), len(config), iter([config]))]
-    members += [(f"{sha256}.tar", path.stat().st_size, chunks_of(path)) for sha256, path in paths.items()]
+    members += [(f"{layer.sha256}.tar", layer.size, layer.read()) for layer in layers]
     for name, size, content in members:
         yield header(name, LayerEntry("file", 0o644, size=size))
         yield from content

@@ -6,9 +6,8 @@ takes no image without its lower layers. Any other time, repacking the engine's 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from orchestrator import progress
 from orchestrator.engine import images
@@ -64,16 +63,20 @@ def restore(recipe: Recipe, record: Record, engine: Engine, store: Store) -> boo
     if below != hashes_in(engine, recipes.lower(recipe)):
         return False
     with progress.activity(f"load image {recipe.name}"):
-        load(recipe, hashes, {own: store.blobs.path(own)}, engine, store)
+        load(recipe, hashes, _stored(own, store), engine, store)
     return True
 
 
-def load(recipe: Recipe, hashes: Sequence[str], paths: Mapping[str, Path], engine: Engine, store: Store) -> None:
+def load(recipe: Recipe, hashes: Sequence[str], own: repack.Layer, engine: Engine, store: Store) -> None:
     below = recipes.stack(recipe)[:-1]
-    if below and not images.reuses_layers(engine):
-        lower = [layer(image, engine, store) for image in below]
-        paths = {**{sha256: store.blobs.path(sha256) for sha256 in lower}, **paths}
-    images.load(engine, repack.archive(recipe, hashes, paths))
+    if below and images.reuses_layers(engine):
+        below = []
+    lower = {layer(image, engine, store) for image in below} - {own.sha256}
+    images.load(engine, repack.archive(recipe, hashes, [*(_stored(sha256, store) for sha256 in sorted(lower)), own]))
+
+
+def _stored(sha256: str, store: Store) -> repack.Layer:
+    return repack.Layer.of_file(sha256, store.blobs.path(sha256))
 
 
 def layer(recipe: Recipe, engine: Engine, store: Store) -> str:

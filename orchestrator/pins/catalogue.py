@@ -14,6 +14,7 @@ from typing import Any
 from orchestrator import digests, places
 from orchestrator.errors import InfrastructureError
 from orchestrator.imaging import recipes
+from orchestrator.imaging.bundled import BundledImages
 from orchestrator.imaging.contents import Architecture, contents
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.pins import lockfile, requirements
@@ -73,9 +74,14 @@ class InputFiles:
         self._sources[digests.of_bytes(data)] = data
         return digests.of_bytes(data)
 
-    def provide(self, hashes: Iterable[str], purpose: str) -> None:
-        """Hashes of no known source are earlier steps' outputs, which the store has already."""
+    def provide(self, hashes: Iterable[str], purpose: str, keep: bool = True) -> None:
+        """Hashes of no known source are earlier steps' outputs, which the store has already.
+
+        What it is told to `keep` stays in the store, even if an image was built from it.
+        """
         sources = {sha256: self._sources[sha256] for sha256 in hashes if sha256 in self._sources}
+        if keep:
+            self.blobs.kept.update(sources)
         self._registries.fetch([source for source in sources.values() if isinstance(source, Package)], purpose)
         for sha256, source in sources.items():
             if isinstance(source, Package) or self.blobs.intact(sha256):
@@ -95,7 +101,10 @@ def image_requirements(image: str, host: Architecture) -> list[Requirement]:
 
 
 class Catalogue:
-    def __init__(self, lock: Lock, host: Architecture, input_files: InputFiles) -> None:
+    """With `bundled`, those images are used in place of any that could not be built."""
+
+    def __init__(self, lock: Lock, host: Architecture, input_files: InputFiles, bundled: BundledImages | None) -> None:
+        self._bundled = bundled
         self.host = host
         self.input_files = input_files
         self._lock = lock
@@ -135,6 +144,8 @@ class Catalogue:
             parents |= {
                 stage: self.recipe(requirements.image(stage, requirement.architecture)) for stage in declared.stages
             }
+            if declared.completes:
+                packages = (*packages, *parents["base"].packages)
             versions = _versions(packages)
             if globs := declared.shared:
                 globs = globs if versions["torch"].endswith("+cpu") else [*globs, *declared.shared_cuda]
@@ -143,7 +154,9 @@ class Catalogue:
                     for package in packages
                     if package.registry == "debian" or any(fnmatchcase(package.name, glob) for glob in globs)
                 ]
-                parents["torch"] = self._new("torch", requirement, lower, parents, versions=_versions(lower))
+                parents["torch"] = self._new(
+                    "torch", requirement, lower, parents, guests=["image/unzip_torch.py"], versions=_versions(lower)
+                )
                 packages = tuple(package for package in packages if package not in lower)
             self._recipes[requirement] = self._new(
                 requirement.image,
@@ -191,16 +204,17 @@ class Catalogue:
             "architecture": requirement.architecture,
             "python": requirement.interpreter.version,
         }
-        return Recipe(
+        recipe = Recipe(
             name=name,
             architecture=requirement.architecture,
             dockerfile=recipes.render(name, images=parents, commit=commit, **platform, **values),
             packages=tuple(packages),
-            files={guest: self.input_files.file(places.guest(f"run/{guest}")) for guest in guests},
+            files={Path(guest).name: self.input_files.file(places.guest(guest)) for guest in guests},
             parents=tuple(parents.values()),
             bootstrap=requirement.base is None,
             commit=commit,
         )
+        return self._bundled.choose(recipe) if self._bundled else recipe
 
 
 def _versions(packages: Sequence[Package]) -> dict[str, str]:

@@ -31,10 +31,14 @@ class WrongContent(Exception):
 
 
 class Blobs:
+    """`spent` are the downloads that this process made for an image, and that the engine now has in that image."""
+
     def __init__(self, folder: Path, scratch: Path) -> None:
         self._folder = folder
         self._scratch = scratch
         self._checked: set[str] = set()
+        self.spent: set[str] = set()
+        self.kept: set[str] = set()
 
     def location(self, sha256: str) -> Path:
         """Where a blob is or would be. Use `path` to read one."""
@@ -95,6 +99,12 @@ class Blobs:
             shutil.copyfile(self.path(sha256), partial)
             if executable:
                 partial.chmod(0o755)
+
+    def drop_spent(self) -> None:
+        """But for those that are `kept`. The store must be held alone."""
+        for sha256 in self.spent - self.kept:
+            self.location(sha256).unlink(missing_ok=True)
+            self._checked.discard(sha256)
 
     def locations(self) -> Iterator[Path]:
         return self._folder.glob("*/*")

@@ -215,11 +215,15 @@ def open_store(home: Path, alone: bool = False, cache: CacheAddress | None = Non
         store = Store(folder)
         if cache is None:
             yield store
-            return
-        from orchestrator.store.remote import connected
+        else:
+            from orchestrator.store.remote import connected
 
-        with connected(cache, store.blobs) as store.remote:
-            yield store
+            with connected(cache, store.blobs) as store.remote:
+                yield store
+        if store.blobs.spent:
+            with suppress(BlockingIOError):  # Another process may be about to use them.
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                store.blobs.drop_spent()
 
 
 def read_record(path: Path) -> Record | None:

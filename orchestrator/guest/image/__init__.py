@@ -1,0 +1,1 @@
+"""Programs that a Dockerfile runs. Each stands alone, and is part of its image's key."""

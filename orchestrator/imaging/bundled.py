@@ -1,0 +1,73 @@
+"""Finds, among the images that a bundle brought, the one for a recipe that cannot be built offline.
+
+A bundle holds layers and not their downloads. So when another version's Dockerfile made them, they are all there is.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+
+from orchestrator.imaging import recipes, repack
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.store.local import Store
+from orchestrator.store.records import Record
+
+
+class BundledImages:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def choose(self, recipe: Recipe) -> Recipe:
+        """The recipe itself if it is available. Else one of the same locked packages and guest files, if any."""
+        if all(map(self._is_available, recipes.stack(recipe))):
+            return recipe
+        for tag in self._records:
+            if tag.rpartition(":")[0] == recipe.tag.rpartition(":")[0]:
+                stored = self._recipe(tag, recipe)
+                if stored and _serves_as(stored, recipe):
+                    return stored
+        return recipe
+
+    def _is_available(self, recipe: Recipe) -> bool:
+        return bool(self._store.candidates(recipe.declared)) or all(
+            self._store.blobs.location(package.sha256).exists() for package in recipe.packages
+        )
+
+    @functools.cached_property
+    def _records(self) -> dict[str, Record]:
+        """By tag, for the images whose layer is in the store."""
+        blobs = self._store.blobs
+        found = {}
+        for record in self._store.records():
+            hashes = repack.hashes_of(record, blobs) if record.kind == "image" else []
+            if hashes and blobs.location(hashes[-1]).exists():
+                found[record.label] = record
+        return found
+
+    def _recipe(self, tag: str, wanted: Recipe) -> Recipe | None:
+        """As its record declares it. What a record lacks, such as its packages' names, comes from `wanted`."""
+        dockerfile, context = (self._records[tag].declared[name] for name in ("dockerfile", "context"))
+        locked = {package.place: package for part in wanted.lineage() for package in part.packages}
+        named = [name for name in dict.fromkeys(re.findall(r"(?m)^FROM (\S+)", dockerfile)) if name in self._records]
+        for part in wanted.lineage():
+            packages = [locked[name] for name in context if name in locked and locked[name].sha256 == context[name]]
+            places = {package.place for package in packages}
+            recipe = dataclasses.replace(
+                part,
+                dockerfile=dockerfile,
+                packages=tuple(packages),
+                files={name: sha256 for name, sha256 in context.items() if name not in places},
+            )
+            if recipe.tag == tag:
+                parents = (self._recipe(name, wanted) for name in named)
+                return dataclasses.replace(recipe, parents=tuple(filter(None, parents)))
+        return None
+
+
+def _serves_as(stored: Recipe, wanted: Recipe) -> bool:
+    old, new = recipes.stack(stored), recipes.stack(wanted)
+    packages = [{package for part in stack for package in part.packages} for stack in (old, new)]
+    guests = [{file for part in stack for file in part.files.items()} for stack in (old, new)]
+    return packages[0] == packages[1] and guests[0] <= guests[1]

@@ -1,0 +1,144 @@
+"""Building an image in one container: its files are those of the engine's builder, and its downloads do not pile up."""
+
+import contextlib
+import subprocess
+
+import pytest
+
+from orchestrator import digests
+from orchestrator.engine import containers, images
+from orchestrator.engine.seal import Seal
+from orchestrator.errors import Failure
+from orchestrator.evaluate.project import open_project
+from orchestrator.graph.node import walk
+from orchestrator.imaging import builder, contexts, recipes, repack, scripts, transfer
+from orchestrator.imaging.recipes import Recipe
+from orchestrator.plan.selection import select
+from orchestrator.store.local import open_store
+
+WHEELS = 'COPY wheels /tmp/wheels\nRUN for wheel in /tmp/wheels/*; do python3 -m zipfile -e "$wheel" /new/opt; done\n'
+ODD_FILES = (
+    "RUN mkdir -p /new/usr/local/bin /new/srv/empty && cd /new/srv && env | sort | grep -v HOSTNAME > environment \\\n"
+    ' && ln environment hard && ln -s hard soft && chown 12:34 hard && chmod 4711 empty && umask > "it\'s"\n'
+)
+
+
+@pytest.fixture
+def opened(engine, sme2, monkeypatch):
+    """Opens the shipped manifest on the test's own store. The engine has its images."""
+    monkeypatch.setenv("DOCKER_HOST", engine.address.url)
+    return lambda: open_project(select(sme2.folder / "sme2.yaml"))
+
+
+def on_the_base(project, body, *names):
+    """`names` are locked packages of the export image. A `packages` image may take two stages in one container."""
+    catalogue = project.resolver.catalogue
+    base = catalogue.image("base")
+    locked = {package for requirement in project.requirements() for package in catalogue.packages(requirement)}
+    packages = tuple(package for package in locked if package.name in names)
+    assert len(packages) == len(names)
+    text = f"# {project.store.folder}\n" + body.replace("BASE", base.tag)
+    return Recipe("packages", base.architecture, text, packages, {}, (base,))
+
+
+def layer_of(files, recipe, engine, store):
+    return digests.of_chunks(repack.layer(files, transfer.listing(recipes.lower(recipe), engine, store)))
+
+
+def layer_of_a_plain_build(folder, recipe, engine, store):
+    tag = "localhost/orchestrator/test:plain"
+    client = ["podman", "--url"] if engine.name == "Podman" else ["docker", "--host"]
+    subprocess.run([*client, engine.address.url, "build", "--network=none", "--tag", tag, folder], check=True)
+    try:
+        with transfer.files_of(tag, engine, store) as files:
+            return layer_of(files, recipe, engine, store)
+    finally:
+        images.remove(engine, tag)
+
+
+@pytest.mark.parametrize(
+    "last", ["RUN python3 -B -c 'import sys'", "RUN rm -r /usr/share/lintian && echo a > /etc/issue"]
+)
+def test_one_container_makes_the_layer_that_a_plain_build_does(engine, opened, tmp_path, last):
+    with opened() as project:
+        body = f"FROM BASE AS install\n{WHEELS}{ODD_FILES}FROM BASE\nCOPY --from=install /new /\n{last}\n"
+        recipe = on_the_base(project, body, "six")
+        assert scripts.of(recipe).only_adds == ("python3" in last)
+        project.resolver.input_files.provide(recipe.context.values(), "a test")
+        contexts.write_folder(recipe, project.store.blobs, tmp_path / "context")
+        with builder.afresh(recipe, engine, project.store) as files:
+            assert files.listing["srv/hard"].owner == (12, 34) and "opt/six.py" in files.listing
+            ours = layer_of(files, recipe, engine, project.store)
+        assert ours == layer_of_a_plain_build(tmp_path / "context", recipe, engine, project.store)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["base", "torch", "export", "toolchain", "emulator"])
+def test_a_plain_build_of_each_rendered_folder_gives_our_layer(engine, sme2, opened, name):
+    (image,) = [each for each in sme2.json("render", "sme2.yaml")["images"] if each["name"] == name]
+    with opened() as project:
+        catalogue = project.resolver.catalogue
+        known = [part for node in walk(project.plan.nodes) for top in node.images(catalogue) for part in top.lineage()]
+        recipe = next(each for each in known if each.tag == image["tag"])
+        plain = layer_of_a_plain_build(image["directory"], recipe, engine, project.store)
+    assert plain == transfer.hashes_in(engine, recipe)[-1]
+
+
+def test_a_command_that_fails_is_quoted_and_leaves_no_image(engine, opened):
+    with opened() as project:
+        recipe = on_the_base(project, "FROM BASE\nRUN python3 -c 'import absent'\nRUN touch /after\n")
+        with pytest.raises(Failure, match="did not build: ModuleNotFoundError: No module named 'absent'"):
+            builder.build(recipe, engine, project.store)
+    assert not images.exists(engine, recipe.tag)
+
+
+def test_a_build_has_no_network_and_cannot_change_the_stores_files(engine, opened):
+    with opened() as project:
+        checks = 'RUN test "$(ls /sys/class/net)" = lo && ! sh -c "echo >> $(ls /tmp/wheels/*)" && touch /checked\n'
+        recipe = on_the_base(project, f"FROM BASE\nCOPY wheels /tmp/wheels\n{checks}", "six")
+        project.resolver.input_files.provide(recipe.context.values(), "a test")
+        with builder.afresh(recipe, engine, project.store) as files:
+            assert "checked" in files.listing
+
+
+@pytest.mark.parametrize(
+    ("why", "stays"),
+    [("built", {"strace"}), *((why, {"strace", "six"}) for why in ("had", "asked for", "in use", "failed"))],
+)
+def test_a_wheel_that_was_downloaded_for_an_image_alone_is_dropped(engine, opened, tmp_path, why, stays):
+    def provide(project):
+        project.resolver.input_files.provide(recipe.context.values(), "a test")
+
+    async def build(evaluator):
+        await evaluator.executor.image(recipe)
+
+    with opened() as project:
+        recipe = on_the_base(project, f"FROM BASE\n{WHEELS}RUN test '{why}' != failed\n", "six", "strace")
+        if why == "had":
+            provide(project)
+    with contextlib.ExitStack() as stack:
+        if why == "in use":
+            stack.enter_context(open_store(tmp_path / "home"))
+        with opened() as project, pytest.raises(Failure) if why == "failed" else contextlib.nullcontext():
+            on_the_base(project, "", "six", "strace")  # So that it knows where they come from.
+            project.evaluate(build, tmp_path, 1)
+            if why == "asked for":
+                provide(project)
+    assert images.exists(engine, recipe.tag) == (why != "failed")
+    images.remove(engine, recipe.tag)
+    assert {each.name for each in recipe.packages if project.store.blobs.location(each.sha256).exists()} == stays
+
+
+def test_debians_compilers_are_whole_in_the_image_that_builds_from_source(engine, source_project, upstream, tmp_path):
+    project = source_project("whole compilers")
+    project.write("m.pte", b"")
+    text = f"source: {upstream.url}\nrevisions: main\nmodels: {{m: m.pte}}\npins: {{compiler: gcc-12}}\n"
+    project.write("m.yaml", text + "experiments: {a: {preset: linux-arm64, target: none}}\n")
+    project.json("build", "m.yaml")
+    (image,) = {each["tag"] for each in project.json("render", "m.yaml")["images"] if each["name"] == "source"}
+    script = """set -e; echo 'int main() {}' > a.cpp
+    for machine in aarch64 x86_64; do for flag in -flto -fsanitize=address -static -fuse-ld=gold; do
+      $machine-linux-gnu-g++ $flag a.cpp -o /out/$machine$flag; done; done"""
+    ended = containers.run(engine, Seal(image, ["sh", "-c", script], {}, {}, tmp_path, 300))
+    assert ended.status == 0, ended.log.decode()
+    assert len([*tmp_path.glob("*64-*")]) == 8

@@ -174,7 +174,7 @@ def test_downloads_are_retried_after_a_server_error_or_a_cut_but_not_after_a_ref
 
 def test_many_small_files_share_a_few_connections(manifest, mirror):
     mirror.publish_debian(DEBIAN | {f"small{number}": {"Essential": "yes"} for number in range(100)})
-    workflows.lock(manifest)
+    workflows.lock(manifest, update=True)
     before = mirror.connections
     render(manifest)
     assert len(list((manifest.parent / "rendered/base/debs").iterdir())) > 100

@@ -19,8 +19,9 @@ from orchestrator.store.blobs import Blobs
 
 # Debian 12 expects these to be links into /usr before any package is unpacked.
 _MERGED = ("bin", "sbin", "lib", "lib64")
-# Most of the files, and dpkg runs without them.
-_NOT_FOR_DPKG = ("/usr/share/doc/*", "/usr/lib/python3*/*", "/usr/lib/*/gconv/*", "/usr/lib/*/perl-base/unicore/lib/*")
+# Most of the bytes, and dpkg runs without them.
+_LATER_PACKAGES = re.compile(r"(lib)?python3.*|libperl.*|perl-modules.*")
+_LATER_FILES = ("/usr/share/doc/*", "/usr/lib/*/gconv/*")
 
 
 def write_folder(recipe: Recipe, blobs: Blobs, folder: Path) -> None:
@@ -59,9 +60,9 @@ def write_archive(recipe: Recipe, blobs: Blobs, scratch: Path, archive: IO[bytes
 def unpack_debs(recipe: Recipe, blobs: Blobs, destination: Path) -> None:
     """Enough of a system for dpkg to run and install itself, made with neither dpkg nor root."""
     # dpkg would leave in place what it is told not to install.
-    globs = [*re.findall(r"--path-exclude='(.*?)'", recipe.dockerfile), *_NOT_FOR_DPKG]
+    globs = [*re.findall(r"--path-exclude='(.*?)'", recipe.dockerfile), *_LATER_FILES]
     left_out = re.compile("|".join(map(fnmatch.translate, globs)))
-    debs = [blobs.path(package.sha256) for package in recipe.packages]
+    debs = [blobs.path(package.sha256) for package in recipe.packages if not _LATER_PACKAGES.fullmatch(package.name)]
     with tarfile.open(destination, "w") as rootfs, ThreadPoolExecutor(os.cpu_count()) as pool:
         seen = {"."}
         for entry in _merged_usr():

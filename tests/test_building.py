@@ -1,13 +1,13 @@
 """Building an image in one container: its files are those of the engine's builder, and its downloads do not pile up."""
 
 import contextlib
+import dataclasses
 import subprocess
 
 import pytest
 
 from orchestrator import digests
-from orchestrator.engine import containers, images
-from orchestrator.engine.seal import Seal
+from orchestrator.engine import images
 from orchestrator.errors import Failure
 from orchestrator.evaluate.project import open_project
 from orchestrator.graph.node import walk
@@ -31,14 +31,14 @@ def opened(engine, sme2, monkeypatch):
 
 
 def on_the_base(project, body, *names):
-    """`names` are locked packages of the export image. A `packages` image may take two stages in one container."""
+    """`names` are locked packages of the export image."""
     catalogue = project.resolver.catalogue
     base = catalogue.image("base")
     locked = {package for requirement in project.requirements() for package in catalogue.packages(requirement)}
     packages = tuple(package for package in locked if package.name in names)
     assert len(packages) == len(names)
     text = f"# {project.store.folder}\n" + body.replace("BASE", base.tag)
-    return Recipe("packages", base.architecture, text, packages, {}, (base,))
+    return Recipe("test", base.architecture, text, packages, {}, (base,))
 
 
 def layer_of(files, recipe, engine, store):
@@ -57,17 +57,18 @@ def layer_of_a_plain_build(folder, recipe, engine, store):
 
 
 @pytest.mark.parametrize(
-    "last", ["RUN python3 -B -c 'import sys'", "RUN rm -r /usr/share/lintian && echo a > /etc/issue"]
+    ("name", "last"),
+    [("packages", "RUN test -f /srv/soft"), ("wheel", "RUN rm -r /usr/share/lintian && echo a > /etc/issue")],
 )
-def test_one_container_makes_the_layer_that_a_plain_build_does(engine, opened, tmp_path, last):
+def test_one_container_makes_the_layer_that_a_plain_build_does(engine, opened, tmp_path, name, last):
     with opened() as project:
         body = f"FROM BASE AS install\n{WHEELS}{ODD_FILES}FROM BASE\nCOPY --from=install /new /\n{last}\n"
-        recipe = on_the_base(project, body, "six")
-        assert scripts.of(recipe).only_adds == ("python3" in last)
+        recipe = dataclasses.replace(on_the_base(project, body, "idna"), name=name)
+        assert scripts.of(recipe).only_adds == (name == "packages")
         project.resolver.input_files.provide(recipe.context.values(), "a test")
         contexts.write_folder(recipe, project.store.blobs, tmp_path / "context")
         with builder.afresh(recipe, engine, project.store) as files:
-            assert files.listing["srv/hard"].owner == (12, 34) and "opt/six.py" in files.listing
+            assert files.listing["srv/hard"].owner == (12, 34) and "opt/idna/core.py" in files.listing
             ours = layer_of(files, recipe, engine, project.store)
         assert ours == layer_of_a_plain_build(tmp_path / "context", recipe, engine, project.store)
 
@@ -95,7 +96,7 @@ def test_a_command_that_fails_is_quoted_and_leaves_no_image(engine, opened):
 def test_a_build_has_no_network_and_cannot_change_the_stores_files(engine, opened):
     with opened() as project:
         checks = 'RUN test "$(ls /sys/class/net)" = lo && ! sh -c "echo >> $(ls /tmp/wheels/*)" && touch /checked\n'
-        recipe = on_the_base(project, f"FROM BASE\nCOPY wheels /tmp/wheels\n{checks}", "six")
+        recipe = on_the_base(project, f"FROM BASE\nCOPY wheels /tmp/wheels\n{checks}", "idna")
         project.resolver.input_files.provide(recipe.context.values(), "a test")
         with builder.afresh(recipe, engine, project.store) as files:
             assert "checked" in files.listing
@@ -103,7 +104,7 @@ def test_a_build_has_no_network_and_cannot_change_the_stores_files(engine, opene
 
 @pytest.mark.parametrize(
     ("why", "stays"),
-    [("built", {"strace"}), *((why, {"strace", "six"}) for why in ("had", "asked for", "in use", "failed"))],
+    [("built", {"strace"}), *((why, {"strace", "idna"}) for why in ("had", "asked for", "in use", "failed"))],
 )
 def test_a_wheel_that_was_downloaded_for_an_image_alone_is_dropped(engine, opened, tmp_path, why, stays):
     def provide(project):
@@ -113,32 +114,19 @@ def test_a_wheel_that_was_downloaded_for_an_image_alone_is_dropped(engine, opene
         await evaluator.executor.image(recipe)
 
     with opened() as project:
-        recipe = on_the_base(project, f"FROM BASE\n{WHEELS}RUN test '{why}' != failed\n", "six", "strace")
+        recipe = on_the_base(
+            project, f"FROM BASE\n{WHEELS}RUN python3 -c \"assert '{why}' != 'failed', 'no'\"\n", "idna", "strace"
+        )
         if why == "had":
             provide(project)
     with contextlib.ExitStack() as stack:
         if why == "in use":
             stack.enter_context(open_store(tmp_path / "home"))
         with opened() as project, pytest.raises(Failure) if why == "failed" else contextlib.nullcontext():
-            on_the_base(project, "", "six", "strace")  # So that it knows where they come from.
+            on_the_base(project, "", "idna", "strace")  # So that it knows where they come from.
             project.evaluate(build, tmp_path, 1)
             if why == "asked for":
                 provide(project)
     assert images.exists(engine, recipe.tag) == (why != "failed")
     images.remove(engine, recipe.tag)
     assert {each.name for each in recipe.packages if project.store.blobs.location(each.sha256).exists()} == stays
-
-
-def test_debians_compilers_are_whole_in_the_image_that_builds_from_source(engine, source_project, upstream, tmp_path):
-    project = source_project("whole compilers")
-    project.write("m.pte", b"")
-    text = f"source: {upstream.url}\nrevisions: main\nmodels: {{m: m.pte}}\npins: {{compiler: gcc-12}}\n"
-    project.write("m.yaml", text + "experiments: {a: {preset: linux-arm64, target: none}}\n")
-    project.json("build", "m.yaml")
-    (image,) = {each["tag"] for each in project.json("render", "m.yaml")["images"] if each["name"] == "source"}
-    script = """set -e; echo 'int main() {}' > a.cpp
-    for machine in aarch64 x86_64; do for flag in -flto -fsanitize=address -static -fuse-ld=gold; do
-      $machine-linux-gnu-g++ $flag a.cpp -o /out/$machine$flag; done; done"""
-    ended = containers.run(engine, Seal(image, ["sh", "-c", script], {}, {}, tmp_path, 300))
-    assert ended.status == 0, ended.log.decode()
-    assert len([*tmp_path.glob("*64-*")]) == 8

@@ -1,11 +1,14 @@
 """The compiler of a Linux runner from source: choosing it, locking it, and what its crash means."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
+from orchestrator.engine import containers
+from orchestrator.engine.seal import Seal
 from orchestrator.formats import logs
 from orchestrator.pins import lockfile
 from tests.elf import assert_runs_on_an_old_board, readelf
@@ -93,6 +96,21 @@ class TestACrash:
     def test_stops_a_bisect_with_no_verdict(self, project, upstream, question):
         ends = ["--good", upstream.second, "--bad", upstream.one_file]
         assert "compiler crashed" in project.json("bisect", "m.yaml", *ends, *question, status=3)["error"]["message"]
+
+
+def test_debians_compilers_are_whole_in_the_image_that_builds_from_source(engine, source_project, upstream, tmp_path):
+    """Its preset turns the runner on, which must configure even though nothing will run."""
+    project = source_project("whole compilers")
+    write_manifest(project, upstream, "{a: {preset: linux-arm64, target: none}}")
+    (runner,) = project.json("build", "m.yaml")["runners"]
+    statement = json.loads(Path(f"{runner['path']}.intoto.json").read_text())
+    (image,) = set(re.findall(r"localhost/orchestrator/compiler:\w+", json.dumps(statement)))
+    script = """set -e; echo 'int main() {}' > a.cpp
+    for machine in aarch64 x86_64; do for flag in -flto -fsanitize=address -static -fuse-ld=gold; do
+      $machine-linux-gnu-g++ $flag a.cpp -o /out/$machine$flag; done; done"""
+    ended = containers.run(engine, Seal(image, ["sh", "-c", script], {}, {}, tmp_path, 300))
+    assert ended.status == 0, ended.log.decode()
+    assert len([*tmp_path.glob("*64-*")]) == 8
 
 
 @pytest.mark.long

@@ -14,12 +14,11 @@ from orchestrator.imaging.recipes import Recipe
 
 FILES = "files.tar"
 
-# Their stage `install` changes nothing outside /new and /tmp, so it can run on the image that it is added to.
-_INSTALLED_IN_PLACE = (
-    "torch", "export", "export-source", "packages", "mlia", "mlia-explorer", "source", "wheel", "ndk"
-)  # fmt: skip
+# Their stage `install` can run on the image that it is added to. Those of the first kind then only prove /new, and
+# nothing else of the container is read. The others go on to install more, so `install` must keep to /new and /tmp.
+_ONLY_ADDING = ("export", "export-source", "packages", "mlia", "mlia-explorer", "ndk", "compiler", "shaders")
+_ADDING_FIRST = ("torch", "source", "wheel")
 _ADD_NEW = ("COPY", "--from=install /new /")
-_PROOF = "python3 -B -c "
 _NOT_THE_IMAGES = ("dev", "in", "new", "out", "proc", "sys", "tmp/*")
 
 
@@ -38,13 +37,11 @@ def of(recipe: Recipe) -> Script | None:
     """None if it takes the engine's builder."""
     first, *later = recipes.stages(recipe)
     instructions = [*first.instructions]
-    only_adds = False
+    only_adds = bool(later) and recipe.name in _ONLY_ADDING
     if later:
-        if recipe.name not in _INSTALLED_IN_PLACE or later[-1].instructions[:1] != [_ADD_NEW] or later[1:]:
+        if not (only_adds or recipe.name in _ADDING_FIRST) or later[0].instructions[:1] != [_ADD_NEW] or later[1:]:
             return None
-        rest = later[0].instructions[1:]
-        instructions += [("RUN", "cp -al --remove-destination /new/. /"), *rest]
-        only_adds = all(word == "LABEL" or (word == "RUN" and text.startswith(_PROOF)) for word, text in rest)
+        instructions += [("RUN", "cp -al --remove-destination /new/. /"), *later[0].instructions[1:]]
     if recipe.bootstrap:
         instructions.remove(("ADD", "rootfs.tar /"))
     lines = [_line(word, text) for word, text in instructions if word not in ("CMD", "LABEL")]

@@ -108,7 +108,9 @@ class SourceBuild:
     def _defaults(self, is_selective: bool) -> dict[str, str]:
         has_own_main = self.own.program or self.needs_ours
         options = [*_FOR_THE_RUNNER, *(_FOR_THE_MODULE_API if has_own_main else ())]
-        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if self.runs or self.own.files or is_selective}
+        preset_has_it = switch(self.preset.variables.get("EXECUTORCH_BUILD_EXECUTOR_RUNNER", "OFF"))
+        has_runner = self.runs or self.own.files or is_selective or preset_has_it
+        defaults = {f"EXECUTORCH_BUILD_{name}": "ON" for name in options if has_runner}
         defaults["CMAKE_BUILD_TYPE"] = "Release"  # ExecuTorch's own default is Debug, which is no use for a timing.
         if self.platform.system == "android":
             return defaults | {

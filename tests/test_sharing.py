@@ -186,6 +186,8 @@ def with_other_dockerfiles(folder):
         shutil.copytree(REPO / name, folder / name)
     with (folder / "dockerfiles/base.Dockerfile.j2").open("a") as dockerfile:
         dockerfile.write("# Changed.\n")
+    with (folder / "orchestrator/guest/run/counter.c").open("a") as plugin:
+        plugin.write("// Changed.\n")
     return {"PYTHONPATH": str(folder)}
 
 
@@ -205,6 +207,7 @@ def test_a_bundle_runs_a_pte_on_an_empty_store_and_engine_with_no_network_in_a_l
         outcome = project.matrix("--offline", "--locked", manifest=manifest, env=version)
         cell = outcome.passed("cnn")
         assert cell["cost"]["median"] > 0 and [kind for kind, _ in outcome.executed] == ["run"]
+        assert outcome.stderr.count("a bundle's are used") == (version is later)
     (planned_offline,) = project.json("plan", manifest, "--offline", env=later)["cells"]
     (planned_online,) = project.json("plan", manifest, env=later)["cells"]
     assert planned_offline["download"] == 0 < planned_online["download"]

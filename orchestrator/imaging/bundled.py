@@ -9,8 +9,9 @@ import dataclasses
 import functools
 import re
 
+from orchestrator import progress
 from orchestrator.imaging import recipes, repack
-from orchestrator.imaging.recipes import Recipe
+from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
 
@@ -18,15 +19,19 @@ from orchestrator.store.records import Record
 class BundledImages:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._announce = functools.cache(
+            lambda: progress.notice("This version's images cannot be built offline, so a bundle's are used.")
+        )
 
     def choose(self, recipe: Recipe) -> Recipe:
-        """The recipe itself if it is available. Else one of the same locked packages and guest files, if any."""
+        """The recipe itself if it is available. Else one of the same locked packages that is, if any."""
         if all(map(self._is_available, recipes.stack(recipe))):
             return recipe
         for tag in self._records:
             if tag.rpartition(":")[0] == recipe.tag.rpartition(":")[0]:
                 stored = self._recipe(tag, recipe)
-                if stored and _serves_as(stored, recipe):
+                if stored and _packages(stored) == _packages(recipe):
+                    self._announce()
                     return stored
         return recipe
 
@@ -66,8 +71,5 @@ class BundledImages:
         return None
 
 
-def _serves_as(stored: Recipe, wanted: Recipe) -> bool:
-    old, new = recipes.stack(stored), recipes.stack(wanted)
-    packages = [{package for part in stack for package in part.packages} for stack in (old, new)]
-    guests = [{file for part in stack for file in part.files.items()} for stack in (old, new)]
-    return packages[0] == packages[1] and guests[0] <= guests[1]
+def _packages(recipe: Recipe) -> set[Package]:
+    return {package for part in recipes.stack(recipe) for package in part.packages}

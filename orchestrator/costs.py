@@ -94,3 +94,13 @@ class Hint:
     source: str | None
     share: float
     operators: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breakdown:
+    """A cell's rows once they are attributed, and what follows from them."""
+
+    operators: tuple[Operator, ...]
+    modules: tuple[Module, ...]
+    hints: tuple[Hint, ...]
+    notes: tuple[str, ...]

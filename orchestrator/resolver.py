@@ -62,7 +62,7 @@ class Resolver:
         self.reload()
 
     def reload(self) -> None:
-        self._use(lockfile.read(self.lock_path))
+        self._use(lockfile.read(self.lock_path, self._store.memos))
 
     def _use(self, lock: Lock) -> None:
         # What was resolved in another source does not hold in this one. A release's commit is its wheel's.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from orchestrator import workflows
-from orchestrator.analysis import outputs, tradeoffs
+from orchestrator.analysis import answers, outputs, tradeoffs
 from orchestrator.errors import InputError
 from orchestrator.executors import limits
 from orchestrator.formats.pte import MethodValue
@@ -152,7 +152,7 @@ def test_sqnr_is_signal_over_noise_and_leaves_masks_out(tmp_path):
     declared = [MethodValue("tensor", "float32", (3,), (0,))]
     answer = outputs.Answer(declared=declared, written={0: tmp_path / "0.bin"}, references={0: tmp_path / "0.npy"})
     (check,) = outputs.check([answer], {}, "fp32", None)
-    assert outputs.sqnr([check]) == 20  # 25 over 0.25
+    assert answers.sqnr([check]) == 20  # 25 over 0.25
 
 
 def rival(export, size, cost, sqnr, experiment="x"):

@@ -1,17 +1,15 @@
-"""Gives a cell its attributed rows, its modules and its hints, for `matrix` and `analyze` alike."""
+"""Works out a cell's attributed rows, its modules and its hints, for `matrix` and `analyze` alike."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from orchestrator.analysis import attribution, hints, modules
 from orchestrator.analysis.attribution import Record
+from orchestrator.costs import Breakdown, Operator
 from orchestrator.formats.instructions import Method
-from orchestrator.results import CellResult
 
-Cell = TypeVar("Cell", bound=CellResult)
+_UNMATCHED = "Some rows inside XNNPACK do not fit the .pte's graph, so they have no module or line."
 
 
 class Mismatch(Exception):
@@ -23,16 +21,18 @@ def main(methods: Sequence[Method]) -> Method:
     return next((method for method in methods if method.name == "forward"), methods[0])
 
 
-def broken_down(
-    cell: Cell, numbers: Sequence[int | None], methods: Sequence[Method], records: Mapping[str, Record] | None
-) -> Cell:
-    """`numbers` are the instructions of the cell's rows, and `methods` those of its .pte that may have run.
+def of(
+    operators: Sequence[Operator],
+    total: float,
+    numbers: Sequence[int | None],
+    methods: Sequence[Method],
+    records: Mapping[str, Record] | None,
+) -> Breakdown:
+    """`total` is the cell's cost, `numbers` its rows' instructions, and `methods` those that may have run.
 
     Without an ETRecord's `records`, the rows get only their multiply-adds and bytes.
     """
-    assert cell.cost
-    total = cell.cost.median
-    fitting = [method for method in methods if attribution.ran(method, cell.operators, numbers)]
+    fitting = [method for method in methods if attribution.ran(method, operators, numbers)]
     if not fitting:
         raise Mismatch("the .pte is of another program than the trace")
     if len(fitting) > 1:
@@ -41,10 +41,9 @@ def broken_down(
     record = (records or {}).get(method.name, {})
     if records is not None and not attribution.describes(record, method):
         raise Mismatch("the ETRecord is of another program than the .pte")
-    rows = attribution.attribute(method, record, cell.operators, numbers)
-    operators = tuple(row.operator for row in rows)
-    if any(row.is_unmatched for row in rows):
-        cell = cell.with_notes("Some rows inside XNNPACK do not fit the .pte's graph, so they have no module or line.")
-    return dataclasses.replace(
-        cell, operators=operators, modules=modules.by_module(operators), hints=hints.hints(rows, total)
+    rows = attribution.attribute(method, record, operators, numbers)
+    attributed = tuple(row.operator for row in rows)
+    notes = (_UNMATCHED,) if any(row.is_unmatched for row in rows) else ()
+    return Breakdown(
+        operators=attributed, modules=modules.by_module(attributed), hints=hints.hints(rows, total), notes=notes
     )

@@ -12,6 +12,7 @@ import json
 from collections.abc import Sequence
 
 from orchestrator import files
+from orchestrator.analysis.answers import Answer, sqnr
 from orchestrator.errors import InfrastructureError, InputError
 from orchestrator.evaluate import output_check, timing
 from orchestrator.evaluate.artifacts import Artifacts
@@ -191,14 +192,14 @@ class _Debugger:
         precision, checks = output_check.precision_of(setup.export, model), {}
         for number, (index, reference) in zip(model.probe["shown"], sorted(probed.references.items()), strict=True):
             references = {index: path(reference.sha256)}
-            answer = outputs.Answer(declared=probed.method.outputs, written=written, references=references)
+            answer = Answer(declared=probed.method.outputs, written=written, references=references)
             variation = {index: path(probed.variation[index].sha256)} if index in probed.variation else {}
             (checks[number],) = outputs.check([answer], variation, precision, setup.export.tolerance)
         values = {
             number: Value(
                 **model.probe["taps"][number],
                 max_error=check.max_error,
-                sqnr=outputs.sqnr([check]),
+                sqnr=sqnr([check]),
                 fault=f"{check.fault.part} {check.fault.what}".strip() if check.fault else None,
             )
             for number, check in checks.items()

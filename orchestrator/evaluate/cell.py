@@ -237,6 +237,7 @@ class CellRun:
             runs=self.runs,
             log=self._folder / result_files.RUNNER_LOG,
             blobs=self._inputs.blobs,
+            memos=self._inputs.store.memos,
         )
 
     def _check_budgets(self, is_over: bool = False) -> None:

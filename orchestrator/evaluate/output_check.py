@@ -5,19 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from orchestrator.analysis.answers import Answer, Fault, OutputCheck, sqnr
 from orchestrator.backends.backend import QUANTIZED
 from orchestrator.manifest.models import GivenModel
 from orchestrator.manifest.schema import ExportSpec
 from orchestrator.results import CellResult
 from orchestrator.results.exports import CheckedCase, Score
 from orchestrator.steps.export import Case, Exported
-from orchestrator.store.blobs import Blob, Blobs
-from orchestrator.targets.target import Observations, Reference, Setup
-
-if TYPE_CHECKING:  # It imports NumPy, which few commands need.
-    from orchestrator.analysis.outputs import Fault, OutputCheck
+from orchestrator.store.blobs import Blob
+from orchestrator.targets.target import Observations, Reference
 
 Written = Mapping[int, Blob]
 
@@ -46,13 +43,13 @@ def checked(so_far: CellResult, references: Sequence[Reference], ran: Observatio
 def _against(so_far: CellResult, reference: Reference, ran: Observations, has_metric: bool) -> CellResult:
     written, *further = ran.runs[0].outputs or [{}]
     if reference.shows_values:
-        from orchestrator.analysis import outputs
+        from orchestrator.analysis import outputs  # It imports NumPy, which few commands need.
 
         declared = reference.model.program.main.outputs
         paths = {index: ran.blobs.path(blob.sha256) for index, blob in sorted(written.items())}
         shown = tuple(outputs.first_values(path, declared[index]) for index, path in paths.items())
         so_far = dataclasses.replace(so_far, outputs=shown)
-    result = _compared(so_far, ran.setup, reference.model, written, ran.blobs, reference.slack, further, has_metric)
+    result = _compared(so_far, ran, reference.model, written, reference.slack, further, has_metric)
     if not reference.gaps:
         return result
     return dataclasses.replace(
@@ -64,21 +61,22 @@ def _against(so_far: CellResult, reference: Reference, ran: Observations, has_me
 
 def _compared(
     so_far: CellResult,
-    setup: Setup,
+    ran: Observations,
     model: Exported,
     written: Written,
-    blobs: Blobs,
     slack: float,
     further: Sequence[Written],
     has_metric: bool,
 ) -> CellResult:
     """`written` are the outputs of the model's first case, and `further` those of its next ones."""
+    setup = ran.setup
+    files = [written, *further]
     if (own := setup.experiment.program) and "outputs" not in own.writes:
         return unchecked(so_far, "The outputs are unchecked: the program writes none.")
     if isinstance(given := setup.model, GivenModel) and given.shipment and _ran_own_cases(model):
         from orchestrator.evaluate import shipped_check
 
-        return shipped_check.checked(so_far, given.shipment, given.path.parent, model.cases, [written, *further], blobs)
+        return shipped_check.checked(so_far, given.shipment, given.path.parent, model.cases, files, ran.blobs)
     if not (setup.export and model.references):
         has_tensors = any(output.kind == "tensor" for output in model.program.main.outputs)
         if has_tensors and not (setup.export or written or setup.hardware):  # A status of 0 proves nothing.
@@ -86,12 +84,9 @@ def _compared(
             return dataclasses.replace(so_far, status="failed", reason=reason, remedy="See its log.")
         return unchecked(so_far, "The outputs are unchecked: there is no eager model's output to compare them with.")
 
-    from orchestrator.analysis import outputs
-
     precision = precision_of(setup.export, model)
-    files = [written, *further]
     cases, weaknesses = _cases(so_far, model, files)
-    checks = _checks(cases, files, blobs, precision, setup.export.tolerance, slack)
+    checks = _checks(cases, files, ran, precision, setup.export.tolerance, slack)
     faults = [(case, check.fault) for case, check in zip(cases, checks, strict=True) if check.fault]
     is_loosened = any(check.is_loosened for check in checks)
     if is_loosened:
@@ -106,7 +101,7 @@ def _compared(
     result = dataclasses.replace(
         so_far,
         max_error=max(errors) if len(errors) == len(checks) else None,
-        sqnr=outputs.sqnr(of_samples or checks),
+        sqnr=sqnr(of_samples or checks),
         cases=tuple(map(_summary, cases, checks, [faults] * len(cases))) if further else (),
         check="weak" if weaknesses else "full",
         weaknesses=tuple(dict.fromkeys(weaknesses)),
@@ -182,9 +177,14 @@ def _cases(cell: CellResult, model: Exported, files: Sequence[Written]) -> tuple
 
 
 def _checks(
-    cases: Sequence[Case], files: Sequence[Written], blobs: Blobs, precision: str, tolerance: float | None, slack: float
+    cases: Sequence[Case],
+    files: Sequence[Written],
+    ran: Observations,
+    precision: str,
+    tolerance: float | None,
+    slack: float,
 ) -> list[OutputCheck]:
-    from orchestrator.analysis import outputs
+    blobs = ran.blobs
 
     def paths(blobs_by_output: Written) -> dict[int, Path]:
         return {index: blobs.path(blob.sha256) for index, blob in blobs_by_output.items()}
@@ -195,7 +195,7 @@ def _checks(
     checks: dict[int, OutputCheck] = {}
     for numbers in groups.values():
         answers = [
-            outputs.Answer(
+            Answer(
                 declared=cases[number].method.outputs,
                 written=paths(files[number]),
                 references=paths(cases[number].references),
@@ -204,9 +204,17 @@ def _checks(
             )
             for number in numbers
         ]
-        found = outputs.check(answers, paths(cases[numbers[0]].variation), precision, tolerance, slack)
+        found = ran.memos.call(_check, answers, paths(cases[numbers[0]].variation), precision, tolerance, slack)
         checks |= zip(numbers, found, strict=True)
     return [checks[number] for number in range(len(cases))]
+
+
+def _check(
+    answers: Sequence[Answer], variation: Mapping[int, Path], precision: str, tolerance: float | None, slack: float
+) -> list[OutputCheck]:
+    from orchestrator.analysis import outputs
+
+    return outputs.check(answers, variation, precision, tolerance, slack)
 
 
 def _despite_the_score(

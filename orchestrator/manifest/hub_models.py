@@ -71,7 +71,7 @@ class HubModel:
         setting = re.compile(rf"^({'|'.join(settings)}) = \S+", re.MULTILINE)
         model = _shipped("generation.py" if task.generates else f"{task.kind.name}.py")
         others = ["pretrained.py"]
-        if task.kind is TEXT:
+        if task.kind == TEXT:
             others.append("sentences.py")
         if not task.generates:
             others.append("scores.py")

@@ -133,7 +133,7 @@ def choose(hub: Hub, files: Collection[str], settings: Mapping[str, bytes]) -> C
         raise InputError(f"{hub.repository} is not supported: {reason}", _BY_HAND, hub.at)
     kind = _kind(hub, files, config, processor)
     architecture = str(next(iter(config.get("architectures") or ()), ""))
-    heads = [task for task in TASKS.values() if task.kind is kind and architecture.endswith(task.heads)]
+    heads = [task for task in TASKS.values() if task.kind == kind and architecture.endswith(task.heads)]
     if config.get("is_encoder_decoder"):  # The older name of T5's class ends as those of language models do.
         heads = [task for task in heads if task.name not in _OF_A_LANGUAGE_MODEL]
     if _is_timm(config):

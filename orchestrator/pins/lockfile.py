@@ -17,14 +17,16 @@ from orchestrator import digests, files, progress
 from orchestrator.errors import InputError
 from orchestrator.imaging.recipes import Package, Registry
 from orchestrator.manifest import hub_tasks, schema
-from orchestrator.manifest.document import Refusal, read_yaml
+from orchestrator.manifest.document import Refusal, parse_yaml, read_bytes
 from orchestrator.manifest.hub_tasks import Choice
 from orchestrator.pins.registries import Registries
 from orchestrator.pins.requirements import PATH, SEGMENT, Requirement
+from orchestrator.store.memos import Memos
 
 VERSION = 3  # Each version only added to the one before, so one reader serves them all.
 
 _HEADER = "# Written by `orchestrator lock`. Commit it beside its manifest.\n"
+_RESTORE = "Restore the lock from version control, or delete it to resolve everything afresh."
 
 
 class NotLocked(Exception):
@@ -99,18 +101,27 @@ def path_for(manifest: Path) -> Path:
     return manifest.with_suffix(".lock")
 
 
-def read(path: Path) -> Lock:
-    """An absent lock is an empty one."""
+def read(path: Path, memos: Memos | None = None) -> Lock:
+    """An absent lock is an empty one. With `memos`, the same text is parsed only once."""
     if not path.exists():
         return Lock()
     try:
-        document = read_yaml(path)
+        data = read_bytes(path)
+    except InputError as error:
+        raise InputError(error.message, _RESTORE) from error
+    lock = memos.call(_parse, data, str(path)) if memos else _parse(data, str(path))
+    return Lock(dict(lock.commits), dict(lock.sections), lock.source)
+
+
+def _parse(data: bytes, file: str) -> Lock:
+    """`file` is only for the messages."""
+    try:
+        document = parse_yaml(data, Path(file))
         version = document.data.get("version") if isinstance(document.data, dict) else None
         is_unknown = re.fullmatch(r"\d+", str(version)) and version not in [*map(str, range(1, VERSION + 1))]
         parsed = None if is_unknown else document.validated(_Lock)
     except InputError as error:
-        remedy = "Restore the lock from version control, or delete it to resolve everything afresh."
-        raise InputError(error.message, remedy) from error
+        raise InputError(error.message, _RESTORE) from error
     if parsed is None:
         message = f"this lock has format {version}, and this version reads formats up to {VERSION}"
         raise InputError(message, "Upgrade orchestrator.", document.at("version"))

@@ -6,6 +6,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from orchestrator import costs
 from orchestrator.costs import Cost as Cost
 from orchestrator.costs import CostKind as CostKind
 from orchestrator.costs import Hint as Hint
@@ -196,6 +197,10 @@ class CellResult(CellName):
 
     def with_notes(self, *notes: str) -> Self:
         return dataclasses.replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
+
+    def with_breakdown(self, found: costs.Breakdown) -> Self:
+        noted = self.with_notes(*found.notes)
+        return dataclasses.replace(noted, operators=found.operators, modules=found.modules, hints=found.hints)
 
 
 @dataclass(frozen=True, kw_only=True)

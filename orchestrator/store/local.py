@@ -7,6 +7,7 @@ commits/COMMIT/KEY        the record holds for that commit
 origins/SHA256/COMMIT     that commit exported this .pte; never collected
 failures/STEP             what `shell` needs to reopen a step that failed
 hints/NAME                the time and memory that a step of that name took, for scheduling
+memos/KEY                 what a pure function returned, as memos.py describes; safe to delete
 history/                  the runs that are remembered, as runs.py describes; never collected
 git/, ccache/             the bare mirror and the compilers' cache; trimmed, and safe to delete
 logs/, mlia.lock          the logs of images that failed to build, and the lock of `mlia`
@@ -32,6 +33,7 @@ from orchestrator.errors import InputError, Location
 from orchestrator.store import privacy
 from orchestrator.store.address import CacheAddress
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.memos import Memos
 from orchestrator.store.privacy import Originals
 from orchestrator.store.records import Record, key_of, listings_in
 
@@ -47,7 +49,7 @@ _SHA256 = "[0-9a-f]{64}"
 _PARTIAL = r"\.[0-9a-f]{16}\.partial"
 _OURS = re.compile(
     rf"blobs/[0-9a-f]{{2}}/{_SHA256}"
-    rf"|(records/{_SHA256}|commits/[0-9a-f]{{40}}|failures|hints|locks)/({_SHA256}|{_PARTIAL})"
+    rf"|(records/{_SHA256}|commits/[0-9a-f]{{40}}|failures|hints|locks|memos)/({_SHA256}|{_PARTIAL})"
     r"|tmp/tmp[a-z0-9_]{8}"
     rf"|history/{_SHA256}/(unsent-[0-9a-f]{{16}}/)?{_PARTIAL}"
     rf"|ccache/(([0-9a-f]/){{2,4}}[0-9a-v]{{29,31}}[MRW]|lookups/{_SHA256}\.json)"
@@ -60,6 +62,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = Blobs(folder / "blobs", folder / "tmp")
+        self.memos = Memos(folder / "memos")
         self.remote: Remote | None = None
         self._parsed: dict[tuple[Path, int], Record | None] = {}
 
@@ -301,9 +304,9 @@ def find_garbage(store: Store, unused_seconds: float) -> Garbage:
             paths.append(path)
     paths += [path for path in store.blobs.locations() if path.name not in needed]
     paths += [path for path in store.folder.glob("commits/*/*") if path.name not in keys]
-    for pattern in ("hints/*", "ccache/**/*"):  # ccache renews an entry's time with each hit.
+    for pattern in ("hints/*", "memos/[!.]*", "ccache/**/*"):  # ccache renews an entry's time with each hit.
         paths += [path for path in store.folder.glob(pattern) if path.lstat().st_mtime <= cutoff]
-    for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*", "history/**/.*"):
+    for pattern in ("tmp/*", "locks/*", "records/*/.*", "failures/.*", "memos/.*", "history/**/.*"):
         paths += store.folder.glob(pattern)
     paths = _ours(store, paths)
     return Garbage(records, paths, sum(map(_size, paths)))

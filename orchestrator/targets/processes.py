@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator import files
-from orchestrator.analysis import breakdown, profile
+from orchestrator.analysis import profile
 from orchestrator.analysis.profile import TICKS_PER_UNIT, Profile
+from orchestrator.costs import Breakdown, Operator
 from orchestrator.errors import Failure, InputError
 from orchestrator.formats import identify, legend, logs
 from orchestrator.graph.node import Node
@@ -156,15 +157,31 @@ def profile_of(samples: Sequence[Sample], setup: Setup) -> Profile | None:
 
 def _broken_down(result: CellResult, measured: Profile, ran: Observations) -> CellResult:
     """A cell stands without its rows' sources, so a fault here is only a note."""
+    assert result.cost
     model = ran.model
+    pte = ran.blobs.path(model.pte.sha256)
+    etrecord = ran.blobs.path(model.etrecord.sha256) if model.etrecord else None
+    arguments = (pte, etrecord, result.operators, result.cost.median, measured.instructions)
     try:
-        methods = _read_instructions(ran.blobs.path(model.pte.sha256))
-        records = _read_etrecord(ran.blobs.path(model.etrecord.sha256)) if model.etrecord else None
-        return breakdown.broken_down(result, measured.instructions, [breakdown.main(methods)], records)
+        if ran.setup.target.is_timed:  # No other run will have the same times.
+            return result.with_breakdown(_breakdown(*arguments))
+        return result.with_breakdown(ran.memos.call(_breakdown, *arguments))
     except InputError as error:
         return result.with_notes(f"Its rows have no module or line: {error.cause}.")
+
+
+def _breakdown(
+    pte: Path, etrecord: Path | None, operators: tuple[Operator, ...], total: float, numbers: Sequence[int | None]
+) -> Breakdown:
+    from orchestrator.analysis import breakdown  # It is slow to import, and a cached run has its answers.
+
+    methods = _read_instructions(pte)
+    records = _read_etrecord(etrecord) if etrecord else None
+    try:
+        return breakdown.of(operators, total, numbers, [breakdown.main(methods)], records)
     except breakdown.Mismatch as mismatch:
-        return result.with_notes(f"Its rows have no module or line: {mismatch}.")
+        note = f"Its rows have no module or line: {mismatch}."
+        return Breakdown(operators=operators, modules=(), hints=(), notes=(note,))
 
 
 def _samples(ran: Observations) -> list[Sample]:

@@ -29,6 +29,7 @@ from orchestrator.steps.firmware import Hardware
 from orchestrator.steps.run import Run
 from orchestrator.steps.runner import RunnerNode
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.memos import Memos
 
 
 class Target:
@@ -174,6 +175,7 @@ class Observations:
     runs: Sequence[Run]
     log: Path
     blobs: Blobs
+    memos: Memos
 
 
 @dataclass(frozen=True)

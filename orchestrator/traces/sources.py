@@ -104,8 +104,9 @@ def _with_origins(
         raise InputError("this .pte is not the one that was traced", remedy, Location(pte))
     if about.cell or cell.pte:  # A cell times its main method.
         methods = (breakdown.main(methods),)
+    assert cell.cost
     try:
-        return breakdown.broken_down(cell, numbers, methods, records)
+        return cell.with_breakdown(breakdown.of(cell.operators, cell.cost.median, numbers, methods, records))
     except breakdown.Mismatch as mismatch:
         raise InputError(str(mismatch), remedy, Location(pte)) from None
 

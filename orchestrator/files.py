@@ -11,6 +11,7 @@ edit reports, and an edited report is theirs. A folder at the top is entered if 
 from __future__ import annotations
 
 import fcntl
+import functools
 import json
 import os
 import re
@@ -34,7 +35,7 @@ _LITTER = re.compile(
 )
 
 _Entry = tuple[str, str | None]
-_open: dict[Path, _Ledger] = {}
+_open: dict[str, _Ledger] = {}  # By `prefix`.
 
 
 @contextmanager
@@ -122,52 +123,61 @@ def is_held(path: Path) -> bool:
 
 
 class _Ledger:
+    """It works on names relative to its folder, as text: pathlib would take a third of a large cached run."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.prefix = str(folder).removesuffix("/") + "/"
         self.names: frozenset[str] = frozenset()
+        self._file = folder / LEDGER
         self._entries: set[_Entry] = set()
 
     def covers(self, path: Path) -> bool:
-        top = path.relative_to(self.folder).parts[0]
-        return any(fnmatchcase(top, name.rstrip("/")) for name in self.names)
+        return _matches(self._name(path).partition("/")[0], self.names)
 
     def renew(self, adopted: Collection[Path]) -> None:
         """Forgets what is gone or changed, since the user may put a file of their own in its place."""
-        if not (adopted or (self.folder / LEDGER).exists() or (self.folder / MARK).exists()):
+        if not (adopted or self._file.exists() or (self.folder / MARK).exists()):
             self._entries = set()  # A folder of the user's gets no ledger until we write to it.
             return
         with self._locked() as file:
             entered = _read_ledger(self.folder)
-            paths = [self.folder / name for name, _ in entered if os.path.lexists(self.folder / name)]
-            self._entries = entered.intersection(map(self._entry, paths)).union(map(self._entry, adopted))
+            present = [self._entry(name) for name, _ in entered if os.path.lexists(self.prefix + name)]
+            self._entries = entered.intersection(present).union(self._entry(self._name(path)) for path in adopted)
             file.truncate(0)
             file.writelines(json.dumps(entry) + "\n" for entry in sorted(self._entries, key=str))
 
     def has(self, path: Path) -> bool:
-        entry = self._entry(path)
-        if entry not in self._entries and (self.folder / LEDGER).exists():
+        entry = self._entry(self._name(path))
+        if entry not in self._entries and self._file.exists():
             with self._locked():  # Another process may have written it.
                 self._entries |= _read_ledger(self.folder)
         return entry in self._entries
 
     def enter(self, path: Path, content: Path | None) -> None:
-        entries = {self._entry(path, content)}
-        top = self.folder / path.relative_to(self.folder).parts[0]
-        if top != path and not os.path.lexists(top):
-            entries.add((top.name, None))
+        name = self._name(path)
+        entries = {self._entry(name, content)}
+        top = name.partition("/")[0]
+        if top != name and not os.path.lexists(self.prefix + top):
+            entries.add((top, None))
         with self._locked() as file:
             file.writelines(json.dumps(entry) + "\n" for entry in entries)
             self._entries |= entries
 
-    def _entry(self, path: Path, content: Path | None = None) -> _Entry:
-        content = content or path
-        is_hashed = path.parent == self.folder and content.is_file()
-        return path.relative_to(self.folder).as_posix(), digests.of_file(content) if is_hashed else None
+    def _name(self, path: Path) -> str:
+        return str(path).removeprefix(self.prefix)
+
+    def _entry(self, name: str, content: Path | None = None) -> _Entry:
+        if "/" in name:
+            return name, None
+        content = content or self.folder / name
+        return name, digests.of_file(content) if content.is_file() else None
 
     @contextmanager
     def _locked(self) -> Iterator[IO[str]]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / LEDGER).open("a", encoding="ascii") as file:
+        if not self.folder.is_dir():
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with self._file.open("a", encoding="ascii") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield file
 
@@ -177,11 +187,12 @@ def open_ledger(folder: Path, names: Collection[str], adopted: Collection[Path] 
 
     It is an error if something of the user's has one of the names.
     """
-    ledger = _open.setdefault(folder, _Ledger(folder))
+    ledger = _Ledger(folder)
+    ledger = _open.setdefault(ledger.prefix, ledger)
     ledger.renew(adopted)
     ledger.names |= set(names)
     for path in sorted(folder.iterdir()):
-        if any(fnmatchcase(path.name, name.rstrip("/")) for name in names):
+        if _matches(path.name, frozenset(names)):
             is_expected_folder = path.is_dir() and any(fnmatchcase(f"{path.name}/", name) for name in names)
             if not is_expected_folder:
                 require_ours(path)
@@ -238,8 +249,18 @@ def _holds_only_ours(path: Path) -> bool:
 
 
 def _ledger_of(path: Path) -> _Ledger | None:
-    ledgers = (_open[folder] for folder in path.parents if folder in _open)
-    return next((ledger for ledger in ledgers if ledger.covers(path)), None)
+    """The innermost one that covers it."""
+    folder = str(path)
+    while "/" in folder:
+        folder = folder.rpartition("/")[0]
+        if (ledger := _open.get(folder + "/")) and ledger.covers(path):
+            return ledger
+    return None
+
+
+@functools.lru_cache
+def _matches(top: str, names: frozenset[str]) -> bool:
+    return any(fnmatchcase(top, name.rstrip("/")) for name in names)
 
 
 def _read_ledger(folder: Path) -> set[_Entry]:

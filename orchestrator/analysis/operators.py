@@ -6,6 +6,7 @@ Summing them all would count the time three times, so only the leaves count and 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -74,6 +75,7 @@ def family(name: str) -> str:
     return re.split(r" \(| #|\.", name)[0].strip("_").lower().replace(" ", "_")
 
 
+@functools.lru_cache(maxsize=4096)
 def category(name: str) -> str:
     if name in (DELEGATE_OVERHEAD, RUNTIME_OVERHEAD):
         return OVERHEAD

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -50,9 +51,11 @@ def clear_cell(folder: Path) -> None:
     It is an error if one of those has a name that the cell needs.
     """
     files.make_folder(folder)
-    for name in _CELL_FILES:
-        files.require_ours(folder / name)
-    for path in [path for pattern in (*_CELL_FILES, *_NUMBERED) for path in folder.glob(pattern)]:
+    present = [path for name in _CELL_FILES if os.path.lexists(path := folder / name)]
+    for path in present:
+        files.require_ours(path)
+    numbered = [path for pattern in _NUMBERED for path in folder.glob(pattern)]
+    for path in (*present, *numbered):
         files.remove(path)
     for name in (RUNNER_LOG, TRACE):  # They are written in place.
         files.enter(folder / name)

@@ -41,7 +41,7 @@ def main() -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGHUP):  # A cancelled CI job deserves Ctrl-C's clean-up.
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    gc.set_threshold(50_000)  # Nearly all that is made stays to the end, so looking for garbage often is a waste.
+    gc.set_threshold(200_000)  # Nearly all that is made stays to the end, so looking for garbage often is a waste.
     status = _run(arguments, as_json)
     gc.freeze()  # Python's own search for garbage as it exits is a tenth of a cached run.
     sys.exit(status)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from orchestrator import files
 from orchestrator.analysis import tables
+from orchestrator.documents import fields_of
 from orchestrator.formats import legend
 from orchestrator.formats.legend import OTHER_TRACES, TRACE
 from orchestrator.report import junit, margins, markdown, page, perfetto, sheets
-from orchestrator.results import Analysis, CellResult, Results
+from orchestrator.results import VERSION, Analysis, CellResult, Results
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
@@ -65,7 +66,7 @@ def save_results(results: Results, with_source: bool = False) -> None:
     _save_reports(results, with_source)
     for name, render in _OF_A_TEST.items():
         files.write_text(Path(results.directory, name), render(results))
-    files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
+    _save_json(Path(results.directory, RESULTS), results)
 
 
 def save_analysis(analysis: Analysis, folder: Path, with_source: bool = False) -> None:
@@ -79,7 +80,7 @@ def save_analysis(analysis: Analysis, folder: Path, with_source: bool = False) -
             files.write_text(own / _SOURCES, sheets.source_operators(cell))
     results = Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder))
     _save_reports(results, with_source)
-    files.write_text(folder / "analysis.json", json.dumps(analysis.to_json(), indent=1) + "\n")
+    _save_json(folder / "analysis.json", analysis)
 
 
 def save_tables(cell: CellResult) -> None:
@@ -87,6 +88,14 @@ def save_tables(cell: CellResult) -> None:
         for name, render in _TABLES.items():
             files.write_text(Path(cell.directory or "", name), render(cell.operators, cell.cost))
         files.write_text(Path(cell.directory or "", perfetto.FILE), perfetto.render(cell))
+
+
+def _save_json(path: Path, value: Results | Analysis) -> None:
+    """The text of its `to_json`, written piece by piece since it may be very large."""
+    encoder = json.JSONEncoder(indent=1, default=fields_of)
+    with files.replacing(path) as partial, partial.open("w", encoding="ascii") as file:
+        file.writelines(encoder.iterencode({"version": VERSION, **fields_of(value)}))
+        file.write("\n")
 
 
 def _save_reports(results: Results, with_source: bool) -> None:

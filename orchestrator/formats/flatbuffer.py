@@ -14,6 +14,7 @@ from typing import Any
 Bytes = bytes | mmap.mmap
 # In a file of gigabytes, a damaged length would otherwise fit. Weights are never read as a list.
 _MOST_ITEMS = 1 << 22
+_LAYOUTS = {code: struct.Struct("<" + code) for code in "?bBhHiIqQfd"}
 
 
 class Damaged(ValueError):
@@ -35,7 +36,8 @@ class _Buffer:
         return self.data[at : at + size]
 
     def number(self, code: str, at: int) -> int:
-        value: int = struct.unpack("<" + code, self.take(at, struct.calcsize("<" + code)))[0]
+        layout = _LAYOUTS[code]
+        value: int = layout.unpack(self.take(at, layout.size))[0]
         return value
 
 

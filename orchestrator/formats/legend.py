@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from orchestrator.documents import fields_of
 from orchestrator.errors import InputError, Location
 from orchestrator.formats.etdump import Trace
 from orchestrator.results import CostKind, Unit
@@ -48,7 +48,7 @@ class Legend:
 
 
 def text(legend: Legend, trace: Trace) -> str:
-    return json.dumps(dataclasses.asdict(legend) | dataclasses.asdict(trace)) + "\n"
+    return json.dumps(fields_of(legend) | fields_of(trace), default=fields_of) + "\n"
 
 
 def read(path: Path, trace: Trace) -> Legend | None:

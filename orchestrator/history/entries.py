@@ -19,7 +19,7 @@ from orchestrator.analysis import metrics, movement
 from orchestrator.ci import results_file
 from orchestrator.history import inputs
 from orchestrator.results import Artifact, CellName, CellResult, Operator, Results, Runner
-from orchestrator.results.history import RecordedCell, RecordedCost, RecordedRun
+from orchestrator.results.recorded import RecordedCell, RecordedCost, RecordedRun
 
 File = TypeVar("File", Artifact, Runner)
 

@@ -11,18 +11,20 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator import places
 from orchestrator.errors import InputError, Location, suggest
-from orchestrator.formats import shipment
 from orchestrator.formats.identify import read_pte, weights_of, zip_members
-from orchestrator.formats.shipment import Shipment
 from orchestrator.manifest import assets, hub_models, hub_tasks, llm_configs
 from orchestrator.manifest.assets import Assets
 from orchestrator.manifest.document import Document
 from orchestrator.manifest.hub_models import HubModel
 from orchestrator.manifest.llm_configs import LlmConfig
 from orchestrator.manifest.schema import ModelSpec
+
+if TYPE_CHECKING:
+    from orchestrator.formats.shipment import Shipment
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,8 @@ def _in_tree(text: str, at: Location) -> Function:
 
 def _given(folder: Path, text: str, at: Location) -> GivenModel:
     """A .pte, or a shipped folder."""
+    from orchestrator.formats import shipment
+
     is_a_folder = shipment.is_shipped(_path(folder, text))
     path = _path(folder, text).resolve() if is_a_folder else _existing(folder, text, at)
     shipped = None

@@ -20,7 +20,7 @@ from orchestrator.manifest.reader import Manifest
 from orchestrator.pins import requirements
 from orchestrator.pins.releases import Release, arm, upstream
 from orchestrator.pins.requirements import Python
-from orchestrator.sources import corstone, parts, pinned, zephyr
+from orchestrator.sources import corstone, parts, pinned
 from orchestrator.sources.git import Tree
 from orchestrator.sources.history import History
 from orchestrator.steps.firmware import FirmwareBuild, Hardware
@@ -155,6 +155,8 @@ def build(
     platform, workspace, sample, release = preset.platform(machine), None, "", None
     timings: list[str] = []
     if preset.firmware == "zephyr":
+        from orchestrator.sources import zephyr
+
         sample = zephyr.sample(tree, setup.cell.revision)
         own = path_of(manifest, experiment.west) if experiment.west else None
         workspace = zephyr.workspace(history, tree, own, setup.pins.zephyr, experiment.modules or ())

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import digests
 from orchestrator.graph.node import Node
@@ -24,13 +24,14 @@ from orchestrator.steps import weights
 from orchestrator.steps.export import Exported, ExportNode, GivenPteNode, PteNode
 from orchestrator.steps.firmware import FirmwareBuild, FirmwareNode
 from orchestrator.steps.metric import MetricNode
-from orchestrator.steps.prompt import EagerAnswerNode, PromptNode, TokensNode
 from orchestrator.steps.run import Run
 from orchestrator.steps.runner import PlainRunnerNode, RunnerNode
-from orchestrator.steps.shipped import ShippedPteNode
 from orchestrator.steps.source import LibrariesNode, SourceBuild
 from orchestrator.steps.toolchains import PackageNode
 from orchestrator.targets.target import Setup
+
+if TYPE_CHECKING:
+    from orchestrator.steps.prompt import PromptNode
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -194,6 +195,8 @@ class Plan:
         label = f"{setup.cell.revision}/{setup.cell.model}/{setup.cell.export}"
         locked = weights.requirements_of(model.assets.weights, self._input_files)
         if isinstance(model, GivenModel):
+            from orchestrator.steps.shipped import ShippedPteNode
+
             kind = ShippedPteNode if model.shipment else GivenPteNode
             return kind(model=model, weights=locked, label=label, path=path)
         assert setup.export
@@ -238,6 +241,8 @@ def _prompt(setup: Setup, export: PteNode) -> PromptNode | None:
     if not (text := setup.experiment.prompt):
         return None
     count = setup.experiment.new_tokens
+    from orchestrator.steps.prompt import EagerAnswerNode, PromptNode, TokensNode
+
     tokens = TokensNode(text=text, assets=setup.model.assets, label=setup.cell.model)
     eager = EagerAnswerNode(tokens=tokens, count=count, export=export) if isinstance(export, ExportNode) else None
     return PromptNode(export=export, tokens=tokens, count=count, eager=eager)

@@ -6,50 +6,15 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from orchestrator.results import VERSION, CostKind, Status, Strength, Unit
-from orchestrator.results.exports import Score
+from orchestrator.results import VERSION, Status
 from orchestrator.results.inputs import InputKind
 from orchestrator.results.movement import Movement
+from orchestrator.results.recorded import RecordedCell as RecordedCell
+from orchestrator.results.recorded import RecordedCost as RecordedCost
+from orchestrator.results.recorded import RecordedRun as RecordedRun
 
 Plotted = Literal["cost", "pte_size", "score"]
 ChangeKind = InputKind | Literal["revision", "device"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordedCost:
-    unit: Unit
-    kind: CostKind
-    median: float
-    cached: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordedCell:
-    """`device` says where a measured cost was taken. Two cells with one `fingerprint` ran the same bytes alike."""
-
-    id: str
-    revision: str
-    commit: str | None
-    threads: int
-    status: Status
-    check: Strength
-    cost: RecordedCost | None
-    pte_size: int | None
-    score: Score | None
-    device: str | None
-    fingerprint: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordedRun:
-    """`time` is when it ended, in UTC."""
-
-    id: str
-    time: str
-    project_commit: str | None
-    project_dirty: bool
-    project_branch: str | None
-    cells: tuple[RecordedCell, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

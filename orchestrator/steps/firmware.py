@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import digests
 from orchestrator.errors import Failure
@@ -23,11 +23,13 @@ from orchestrator.pins.catalogue import Catalogue
 from orchestrator.pins.releases import Board, FvpSpec, arm, upstream
 from orchestrator.pins.requirements import Requirement
 from orchestrator.results import Route
-from orchestrator.sources import zephyr
 from orchestrator.sources.git import Tree
 from orchestrator.sources.parts import TREE, Parts
 from orchestrator.steps.export import Exported
 from orchestrator.steps.runner import RunnerNode
+
+if TYPE_CHECKING:
+    from orchestrator.sources.zephyr import ZephyrWorkspace
 
 # Beside its tensors' data, a loaded method holds a record for each value, and its instructions and delegates.
 _PER_VALUE = 192
@@ -115,7 +117,7 @@ class FirmwareBuild:
     wheel: Requirement
     tree: Tree
     toolchain: Mapping[str, str]
-    workspace: zephyr.ZephyrWorkspace | None = None
+    workspace: ZephyrWorkspace | None = None
     sample: str = ""
     timings: tuple[str, ...] = ()
     fills_every_input: bool = False
@@ -138,6 +140,8 @@ class FirmwareBuild:
 
     def job(self, model: Exported, catalogue: Catalogue, label: str) -> Job:
         """Raises Failure for a model that cannot fit, or that the firmware would not run."""
+        from orchestrator.sources import zephyr
+
         self._check_method(model)
         self._check_memory(model)
         hardware = self.hardware

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, TypeVarTuple, cast
 
-from orchestrator import digests, files
+from orchestrator import digests, documents, files
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -79,7 +79,7 @@ def _as_json(value: Any) -> object:
         return {"sha256": digests.of_bytes(value)}
     if isinstance(value, PurePath):
         return str(value)
-    return [type(value).__name__, *(getattr(value, field.name) for field in dataclasses.fields(value))]
+    return {type(value).__name__: documents.fields_of(value)}
 
 
 def _code() -> str:

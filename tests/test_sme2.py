@@ -97,6 +97,18 @@ def test_a_second_run_executes_nothing_and_needs_no_engine_or_network(sme2):
     assert [cell["id"] for cell in planned if cell["cached"]] == list(again.ran)
 
 
+def test_a_copy_that_was_edited_in_place_is_written_again(sme2):
+    arguments = ("--only", "*/cnn/fp32/sme2-on/*", "--out", "edited-copy")
+    pte = Path(sme2.matrix(*arguments, manifest="sme2.yaml").passed("cnn")["pte"]["path"])
+    whole = pte.read_bytes()
+    for edited in (whole[:-1] + bytes([whole[-1] ^ 1]), whole + b"\0", whole[: 1 << 16]):
+        before = pte.stat()
+        pte.write_bytes(edited)
+        os.utime(pte, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert sme2.matrix(*arguments, manifest="sme2.yaml").executed == []
+        assert pte.read_bytes() == whole
+
+
 def test_moving_the_project_and_renaming_things_executes_nothing(sme2, new_project):
     moved = new_project("ünï code, 'elsewhere'")
     shutil.copytree(sme2.folder / "models", moved.folder / "models")

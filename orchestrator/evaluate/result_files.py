@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator import files
 from orchestrator.analysis import tables
+from orchestrator.documents import fields_of
 from orchestrator.formats import legend
 from orchestrator.formats.legend import OTHER_TRACES, TRACE
 from orchestrator.report import junit, margins, markdown, page, perfetto, sheets
-from orchestrator.results import Analysis, CellResult, Results
+from orchestrator.results import VERSION, Analysis, CellResult, Results
 
 RESULTS = "results.json"
 RUNNER_LOG = "executor_runner.log"
@@ -50,9 +52,11 @@ def clear_cell(folder: Path) -> None:
     It is an error if one of those has a name that the cell needs.
     """
     files.make_folder(folder)
-    for name in _CELL_FILES:
-        files.require_ours(folder / name)
-    for path in [path for pattern in (*_CELL_FILES, *_NUMBERED) for path in folder.glob(pattern)]:
+    present = [path for name in _CELL_FILES if os.path.lexists(path := folder / name)]
+    for path in present:
+        files.require_ours(path)
+    numbered = [path for pattern in _NUMBERED for path in folder.glob(pattern)]
+    for path in (*present, *numbered):
         files.remove(path)
     for name in (RUNNER_LOG, TRACE):  # They are written in place.
         files.enter(folder / name)
@@ -62,7 +66,7 @@ def save_results(results: Results, with_source: bool = False) -> None:
     _save_reports(results, with_source)
     for name, render in _OF_A_TEST.items():
         files.write_text(Path(results.directory, name), render(results))
-    files.write_text(Path(results.directory, RESULTS), json.dumps(results.to_json(), indent=1) + "\n")
+    _save_json(Path(results.directory, RESULTS), results)
 
 
 def save_analysis(analysis: Analysis, folder: Path, with_source: bool = False) -> None:
@@ -76,7 +80,7 @@ def save_analysis(analysis: Analysis, folder: Path, with_source: bool = False) -
             files.write_text(own / _SOURCES, sheets.source_operators(cell))
     results = Results(cells=analysis.cells, comparisons=analysis.comparisons, steps=(), directory=str(folder))
     _save_reports(results, with_source)
-    files.write_text(folder / "analysis.json", json.dumps(analysis.to_json(), indent=1) + "\n")
+    _save_json(folder / "analysis.json", analysis)
 
 
 def save_tables(cell: CellResult) -> None:
@@ -84,6 +88,14 @@ def save_tables(cell: CellResult) -> None:
         for name, render in _TABLES.items():
             files.write_text(Path(cell.directory or "", name), render(cell.operators, cell.cost))
         files.write_text(Path(cell.directory or "", perfetto.FILE), perfetto.render(cell))
+
+
+def _save_json(path: Path, value: Results | Analysis) -> None:
+    """The text of its `to_json`, written piece by piece since it may be very large."""
+    encoder = json.JSONEncoder(indent=1, default=fields_of)
+    with files.replacing(path) as partial, partial.open("w", encoding="ascii") as file:
+        file.writelines(encoder.iterencode({"version": VERSION, **fields_of(value)}))
+        file.write("\n")
 
 
 def _save_reports(results: Results, with_source: bool) -> None:

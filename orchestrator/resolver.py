@@ -59,7 +59,7 @@ class Resolver:
         self._locked = locked
         self._offline = offline
         self._source = digests.of_json(urls.without_secrets(source))[:16] if source else None
-        self._bundled = BundledImages(store) if offline and not plans_online else None
+        self._bundled = BundledImages(store, engine) if offline and not plans_online else None
         self._renewed: set[str] = set()
         self._registries = Registries(store, engine, offline, functools.partial(refs.archive_of, self.history.mirror))
         self.input_files = InputFiles(store.blobs, self._registries)

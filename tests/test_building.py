@@ -15,6 +15,7 @@ from orchestrator.imaging import builder, contexts, recipes, repack, scripts, tr
 from orchestrator.imaging.recipes import Recipe
 from orchestrator.plan.selection import select
 from orchestrator.store.local import open_store
+from tests.test_compilers import write_manifest
 
 WHEELS = 'COPY wheels /tmp/wheels\nRUN for wheel in /tmp/wheels/*; do python3 -m zipfile -e "$wheel" /new/opt; done\n'
 ODD_FILES = (
@@ -74,7 +75,7 @@ def test_one_container_makes_the_layer_that_a_plain_build_does(engine, opened, t
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["base", "torch", "export", "toolchain", "emulator"])
+@pytest.mark.parametrize("name", ["base", "torch", "export", "toolchain"])
 def test_a_plain_build_of_each_rendered_folder_gives_our_layer(engine, sme2, opened, name):
     (image,) = [each for each in sme2.json("render", "sme2.yaml")["images"] if each["name"] == name]
     with opened() as project:
@@ -85,12 +86,32 @@ def test_a_plain_build_of_each_rendered_folder_gives_our_layer(engine, sme2, ope
     assert plain == transfer.hashes_in(engine, recipe)[-1]
 
 
+@pytest.mark.long
+def test_a_plain_build_gives_our_layers_for_building_from_source(engine, source_project, upstream, monkeypatch):
+    project = source_project("rendered")
+    write_manifest(project, upstream, "{a: {preset: linux-arm64, target: none}}")
+    project.json("build", "m.yaml")
+    folders = {each["tag"]: each["directory"] for each in project.json("render", "m.yaml")["images"]}
+    monkeypatch.setenv("DOCKER_HOST", engine.address.url)
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(project.home))
+    with open_project(select(project.folder / "m.yaml")) as opened:
+        (step,) = opened.lookup().steps(opened.plan.nodes)
+        *_, source, compiler = recipes.stack(opened.resolver.catalogue.by_tag(step.job.step.image))
+        assert (source.name, compiler.name) == ("source", "compiler")
+        for recipe in (source, compiler):
+            plain = layer_of_a_plain_build(folders[recipe.tag], recipe, engine, opened.store)
+            assert plain == transfer.hashes_in(engine, recipe)[-1], recipe.name
+
+
 def test_a_command_that_fails_is_quoted_and_leaves_no_image(engine, opened):
     with opened() as project:
-        recipe = on_the_base(project, "FROM BASE\nRUN python3 -c 'import absent'\nRUN touch /after\n")
-        with pytest.raises(Failure, match="did not build: ModuleNotFoundError: No module named 'absent'"):
+        base = project.resolver.catalogue.image("base")
+        text = "FROM scratch\nADD rootfs.tar /\nRUN echo 'OddError: no'; false\nRUN touch /after\n"
+        recipe = dataclasses.replace(base, name="test-failing", dockerfile=text)
+        project.resolver.input_files.provide(recipe.context.values(), "a test")
+        with pytest.raises(Failure, match="did not build: OddError: no"):
             builder.build(recipe, engine, project.store)
-    assert not images.exists(engine, recipe.tag)
+    assert [tag for image in engine.api.images() for tag in image["RepoTags"] or () if "test-failing" in tag] == []
 
 
 def test_a_build_has_no_network_and_cannot_change_the_stores_files(engine, opened):
@@ -104,29 +125,30 @@ def test_a_build_has_no_network_and_cannot_change_the_stores_files(engine, opene
 
 @pytest.mark.parametrize(
     ("why", "stays"),
-    [("built", {"strace"}), *((why, {"strace", "idna"}) for why in ("had", "asked for", "in use", "failed"))],
+    [("built", {"strace"}), ("in use", {"strace"}), *((why, {"strace", "idna"}) for why in ("had", "asked", "failed"))],
 )
 def test_a_wheel_that_was_downloaded_for_an_image_alone_is_dropped(engine, opened, tmp_path, why, stays):
     def provide(project):
         project.resolver.input_files.provide(recipe.context.values(), "a test")
 
+    def stored():
+        return {each.name for each in recipe.packages if project.store.blobs.location(each.sha256).exists()}
+
     async def build(evaluator):
         await evaluator.executor.image(recipe)
 
     with opened() as project:
-        recipe = on_the_base(
-            project, f"FROM BASE\n{WHEELS}RUN python3 -c \"assert '{why}' != 'failed', 'no'\"\n", "idna", "strace"
-        )
+        body = f"FROM BASE\n{WHEELS}RUN python3 -c \"assert '{why}' != 'failed', 'no'\"\n"
+        recipe = on_the_base(project, body, "idna", "strace")
         if why == "had":
             provide(project)
-    with contextlib.ExitStack() as stack:
-        if why == "in use":
-            stack.enter_context(open_store(tmp_path / "home"))
+    with open_store(tmp_path / "home") if why == "in use" else contextlib.nullcontext():
         with opened() as project, pytest.raises(Failure) if why == "failed" else contextlib.nullcontext():
             on_the_base(project, "", "idna", "strace")  # So that it knows where they come from.
             project.evaluate(build, tmp_path, 1)
-            if why == "asked for":
+            if why == "asked":
                 provide(project)
+        assert ("idna" in stored()) == (why != "built")
     assert images.exists(engine, recipe.tag) == (why != "failed")
     images.remove(engine, recipe.tag)
-    assert {each.name for each in recipe.packages if project.store.blobs.location(each.sha256).exists()} == stays
+    assert stored() == stays

@@ -60,8 +60,8 @@ def test_the_main_job_gives_the_same_bytes_and_counts(todays, sme2, with_an_empt
 def test_images_are_built_moved_and_sealed_alike(todays):
     """Among these tests, an image of the other architecture is loaded and built upon."""
     sealed = "outputs_belong or without_end or memory_limit or image_build or dies_with"
-    chosen = ["-k", f"test_repacking or the_probe or no_emulation or credential or {sealed}"]
-    files = [f"tests/test_{name}.py" for name in ("repacking", "hosts", "engine")]
+    chosen = ["-k", f"test_repacking or test_building or the_probe or no_emulation or credential or {sealed}"]
+    files = [f"tests/test_{name}.py" for name in ("repacking", "building", "hosts", "engine")]
     environment = os.environ | {"DOCKER_HOST": todays.url}
     subprocess.run([sys.executable, "-m", "pytest", *files, *chosen], cwd=REPO, env=environment, check=True)
 

@@ -126,7 +126,9 @@ class LocalExecutor:
         if (downloaded := await self._supply(recipe)) is not None:
             await asyncio.gather(*map(self.image, recipe.parents))
             await self._slots.run(lambda: self._build(recipe))
-            self._store.blobs.spent.update(package.sha256 for package in downloaded if package.stays_on_its_mirror)
+            for package in downloaded:
+                if package.stays_on_its_mirror:
+                    self._store.blobs.spend(package.sha256)
 
     def _supply(self, recipe: Recipe) -> Awaitable[list[Package] | None]:
         return self._supplies(recipe.key, lambda: self._find_or_download(recipe))

@@ -13,7 +13,7 @@ from pathlib import Path
 from orchestrator import digests, files, progress
 from orchestrator.engine import containers, emulation, images
 from orchestrator.engine.connection import Engine
-from orchestrator.engine.seal import Seal
+from orchestrator.engine.seal import MEMORY_REMEDY, Seal
 from orchestrator.errors import Failure, InfrastructureError
 from orchestrator.imaging import contexts, recipes, repack, scripts, transfer
 from orchestrator.imaging.recipes import Recipe
@@ -87,6 +87,10 @@ def _run(recipe: Recipe, script: scripts.Script, scratch: Path, engine: Engine, 
         command = ["sh", "-c", script.text]
         seal = Seal(start.tag, command, {}, {"/in": scratch / "in"}, scratch / "out", _SECONDS, installs=True)
         ended = containers.run(engine, seal)
+    if ended.out_of_memory:  # Even with a status of 0, since compiling to bytecode is allowed to fail.
+        raise InfrastructureError(f"the engine ran out of memory while building image {recipe.name}", MEMORY_REMEDY)
+    if ended.timed_out:
+        raise InfrastructureError(f"image {recipe.name} did not build in {_SECONDS // 3600} hours", "Check the engine.")
     if ended.status:
         error = f"a command ended with exit status {ended.status}"
         raise _failure(recipe, images.BuiltImage(ended.log.decode(errors="replace"), error), store)
@@ -116,13 +120,17 @@ def _raw(recipe: Recipe, store: Store) -> Recipe:
 
 @contextmanager
 def _removed(tag: str, engine: Engine) -> Iterator[None]:
-    """Both before and after."""
-    images.remove(engine, tag)
+    """Both before and after. A killed build's container may still hold it, which is no reason to fail."""
+
+    def remove() -> None:
+        with suppress(InfrastructureError):
+            images.remove(engine, tag)
+
+    remove()
     try:
         yield
     finally:
-        with suppress(InfrastructureError):  # It would hide why the build failed.
-            images.remove(engine, tag)
+        remove()
 
 
 def _failure(recipe: Recipe, built: images.BuiltImage, store: Store) -> Failure | InfrastructureError:

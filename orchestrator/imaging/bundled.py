@@ -8,44 +8,55 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+from contextlib import suppress
 
 from orchestrator import progress
+from orchestrator.engine.on_demand import OnDemand
+from orchestrator.errors import InfrastructureError
 from orchestrator.imaging import recipes, repack
 from orchestrator.imaging.recipes import Package, Recipe
 from orchestrator.store.local import Store
 from orchestrator.store.records import Record
 
+_OF_AN_IMAGE = '"kind": "image"'
+
 
 class BundledImages:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, engine: OnDemand) -> None:
         self._store = store
+        self._engine = engine
         self._announce = functools.cache(
             lambda: progress.notice("This version's images cannot be built offline, so a bundle's are used.")
         )
 
     def choose(self, recipe: Recipe) -> Recipe:
         """The recipe itself if it is available. Else one of the same locked packages that is, if any."""
-        if all(map(self._is_available, recipes.stack(recipe))):
+        if recipe.tag in self._records:
             return recipe
-        for tag in self._records:
-            if tag.rpartition(":")[0] == recipe.tag.rpartition(":")[0]:
-                stored = self._recipe(tag, recipe)
-                if stored and _packages(stored) == _packages(recipe):
-                    self._announce()
-                    return stored
+        tags = [tag for tag in self._records if tag.rpartition(":")[0] == recipe.tag.rpartition(":")[0]]
+        for stored in filter(None, (self._recipe(tag, recipe) for tag in tags)):
+            if _packages(stored) == _packages(recipe) and not all(map(self._is_available, recipes.stack(recipe))):
+                self._announce()
+                return stored
         return recipe
 
     def _is_available(self, recipe: Recipe) -> bool:
-        return bool(self._store.candidates(recipe.declared)) or all(
-            self._store.blobs.location(package.sha256).exists() for package in recipe.packages
-        )
+        from orchestrator.imaging import transfer
+
+        if all(self._store.blobs.location(package.sha256).exists() for package in recipe.packages):
+            return True
+        if transfer.stocked(recipe, self._store):
+            return True
+        with suppress(InfrastructureError):  # A command that runs nothing needs no engine.
+            return bool(transfer.hashes_in(self._engine(), recipe))
+        return False
 
     @functools.cached_property
     def _records(self) -> dict[str, Record]:
         """By tag, for the images whose layer is in the store."""
         blobs = self._store.blobs
         found = {}
-        for record in self._store.records():
+        for record in self._store.mentioning(_OF_AN_IMAGE):
             hashes = repack.hashes_of(record, blobs) if record.kind == "image" else []
             if hashes and blobs.location(hashes[-1]).exists():
                 found[record.label] = record

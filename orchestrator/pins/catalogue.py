@@ -80,9 +80,10 @@ class InputFiles:
         What it is told to `keep` stays in the store, even if an image was built from it.
         """
         sources = {sha256: self._sources[sha256] for sha256 in hashes if sha256 in self._sources}
-        if keep:
-            self.blobs.kept.update(sources)
-        self._registries.fetch([source for source in sources.values() if isinstance(source, Package)], purpose)
+        packages = [source for source in sources.values() if isinstance(source, Package)]
+        for package in packages if keep else ():
+            self.blobs.keep(package.sha256)
+        self._registries.fetch(packages, purpose)
         for sha256, source in sources.items():
             if isinstance(source, Package) or self.blobs.intact(sha256):
                 continue

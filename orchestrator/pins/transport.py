@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +22,7 @@ from orchestrator.store.blobs import chunks_of
 T = TypeVar("T")
 _ARCHIVE = re.compile(r"\.(tgz|gz|xz|bz2|zst|zip|aar|whl|deb|conda)$")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
-# An image has a hundred small files. A connection for each would cost a name look-up and a handshake for each.
-_CONNECTIONS = requests.adapters.HTTPAdapter(pool_maxsize=32)
+_REUSE_SECONDS = 30  # A proxy or a NAT may forget an idle connection without a word.
 
 
 class FetchError(Exception):
@@ -69,7 +70,7 @@ class Transport:
     def _http_chunks(self, url: str) -> Iterator[bytes]:
         proxies = {"http": self.proxy, "https": self.proxy} if self.proxy else None
         session = requests.Session()
-        session.adapters.update(dict.fromkeys(session.adapters, _CONNECTIONS))
+        session.adapters.update(dict.fromkeys(session.adapters, _connections(time.monotonic() // _REUSE_SECONDS)))
         try:
             with cancellation.abandonable(
                 lambda: session.get(url, stream=True, timeout=(15, 180), verify=self.certificates, proxies=proxies)
@@ -86,6 +87,12 @@ class Transport:
             raise Flaky(url, "no answer") from error
         except requests.RequestException as error:
             raise FetchError(url, str(error)) from error
+
+
+@functools.lru_cache(maxsize=1)
+def _connections(_period: float) -> requests.adapters.HTTPAdapter:
+    """An image has a hundred small files, and each new connection costs a name look-up and a handshake."""
+    return requests.adapters.HTTPAdapter(pool_maxsize=32)
 
 
 def local_path(url: str) -> Path:

@@ -34,14 +34,12 @@ class WrongContent(Exception):
 
 
 class Blobs:
-    """`spent` are the downloads that this process made for an image, and that the engine now has in that image."""
-
     def __init__(self, folder: Path, scratch: Path) -> None:
         self._folder = folder
         self._scratch = scratch
         self._checked: set[str] = set()
-        self.spent: set[str] = set()
-        self.kept: set[str] = set()
+        self._kept: set[str] = set()
+        self._spent = folder.with_name("spent")
 
     def location(self, sha256: str) -> Path:
         """Where a blob is or would be. Use `path` to read one."""
@@ -103,11 +101,20 @@ class Blobs:
             if executable:
                 partial.chmod(0o755)
 
-    def drop_spent(self) -> None:
-        """But for those that are `kept`. The store must be held alone."""
-        for sha256 in self.spent - self.kept:
-            self.location(sha256).unlink(missing_ok=True)
-            self._checked.discard(sha256)
+    def spend(self, sha256: str) -> None:
+        """Marks a download that was made for an image, which now holds it."""
+        if sha256 not in self._kept:
+            self._spent.mkdir(exist_ok=True)
+            (self._spent / sha256).touch()
+
+    def keep(self, sha256: str) -> None:
+        """It is needed for itself, whatever image holds it."""
+        self._kept.add(sha256)
+        (self._spent / sha256).unlink(missing_ok=True)
+
+    def spent(self) -> list[Path]:
+        """The marks. Each has its blob's name."""
+        return [mark for mark in self._spent.glob("*") if digests.is_sha256(mark.name)]
 
     def _is_copy(self, sha256: str, path: Path) -> bool:
         """Comparing with a blob that has been checked is three times as fast as hashing."""

@@ -5,6 +5,7 @@ blobs/ab/abcd...          content
 records/DECLARED/KEY      one file a step, written last; its time is that of its last use
 commits/COMMIT/KEY        the record holds for that commit
 origins/SHA256/COMMIT     that commit exported this .pte; never collected
+spent/SHA256              an image holds this download, so the last process to leave removes it
 failures/STEP             what `shell` needs to reopen a step that failed
 hints/NAME                the time and memory that a step of that name took, for scheduling
 memos/KEY                 what a pure function returned, as memos.py describes; safe to delete
@@ -23,10 +24,10 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from orchestrator import digests, files, places, progress
 from orchestrator.errors import InputError, Location
@@ -109,12 +110,12 @@ class Store:
     def records(self) -> list[Record]:
         return [record for path in self.record_files() if (record := read_record(path))]
 
-    def mentioning(self, sha256: str) -> list[Record]:
+    def mentioning(self, text: str) -> list[Record]:
         """Parsing every record would take seconds in a store with many builds."""
         found = []
         for path in self.record_files():
             with suppress(FileNotFoundError):
-                found += [read_record(path)] if sha256.encode() in path.read_bytes() else []
+                found += [read_record(path)] if text.encode() in path.read_bytes() else []
         return [*filter(None, found)]
 
     def makers(self, sha256: str) -> list[tuple[Record, list[str]]]:
@@ -216,17 +217,23 @@ def open_store(home: Path, alone: bool = False, cache: CacheAddress | None = Non
             with progress.activity("wait for another process to finish with the store"):
                 fcntl.flock(lock, mode)
         store = Store(folder)
-        if cache is None:
-            yield store
-        else:
-            from orchestrator.store.remote import connected
+        with ExitStack() as leaving:
+            leaving.callback(_drop_spent, store.blobs, lock)
+            if cache is not None:
+                from orchestrator.store.remote import connected
 
-            with connected(cache, store.blobs) as store.remote:
-                yield store
-        if store.blobs.spent:
-            with suppress(BlockingIOError):  # Another process may be about to use them.
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                store.blobs.drop_spent()
+                store.remote = leaving.enter_context(connected(cache, store.blobs))
+            yield store
+
+
+def _drop_spent(blobs: Blobs, lock: IO[str]) -> None:
+    """The last process to leave does it, since another may be about to use them."""
+    if blobs.spent():
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for mark in blobs.spent():
+                blobs.location(mark.name).unlink(missing_ok=True)
+                mark.unlink()
 
 
 def read_record(path: Path) -> Record | None:

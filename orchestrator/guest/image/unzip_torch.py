@@ -19,7 +19,7 @@ _CHUNK = 1 << 20
 
 
 def _copy_stripped(library: IO[bytes], destination: Path) -> None:
-    """Only its segments, which are all that the loader reads. The rest, a fifth of it, is symbols for a debugger."""
+    """Only its segments, which are all that the loader reads. On x86-64 a fifth of it comes after: symbols."""
     head = bytearray(library.read(_HEADERS))
     start, entry_size, count = struct.unpack_from("<32xQ14xHH", head)
     segments = (struct.unpack_from("<8xQ16xQ", head, start + index * entry_size) for index in range(count))

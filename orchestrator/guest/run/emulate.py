@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from elftools.elf.elffile import ELFFile
+from typing import Any, NamedTuple
 
 from orchestrator.guest import protocol
 from orchestrator.guest.run import launch
@@ -16,8 +15,20 @@ from orchestrator.guest.run import launch
 # 64 bytes is the vector length of real SME2 chips. QEMU's default is half that, and changes the counts.
 CPU = "max,sme-default-vector-length=64"
 _KERNEL = re.compile(rb"(kai_(run|kernel)_|xnn_\w*ukernel)[^\0]*")
-_SYMBOL = struct.Struct("<IBxxxQQ")  # Of Elf64_Sym: where its name is, its type and binding, its address and its size.
+# Importing pyelftools takes as long as running a small model, so these parts of ELF64 are read here.
+_HEADER = struct.Struct("<40xQ12xH")  # Where the sections' headers are, and how many.
+_SECTION = struct.Struct("<4xI8xQQQI20x")
+_SYMBOL = struct.Struct("<IBxHQQ")  # Where its name is, its type and binding, its section, its address and its size.
+_SYMBOL_TABLES = (2, 11)  # .symtab and .dynsym.
 _FUNCTION = 2
+
+
+class _Section(NamedTuple):
+    kind: int
+    address: int
+    offset: int
+    size: int
+    link: int  # For a table of symbols, the section that holds their names.
 
 
 def _kernels(path: Path) -> Iterator[str]:
@@ -25,15 +36,17 @@ def _kernels(path: Path) -> Iterator[str]:
     with path.open("rb") as file:
         if file.read(4) != b"\x7fELF":
             return
-        elf = ELFFile(file)
-        for table in filter(None, map(elf.get_section_by_name, (".dynsym", ".symtab"))):
-            names = table.stringtable.data()
-            # pyelftools takes longer to parse each symbol than a small model takes to run.
-            for start, info, address, size in _SYMBOL.iter_unpack(table.data()):
-                # Going by the nearest symbol instead of by size would claim the unnamed code in between.
-                if size and info & 0xF == _FUNCTION and (name := _KERNEL.match(names, start)):
-                    for offset in elf.address_offsets(address):
-                        yield f"{offset:x} {size:x} {path} {name[0].decode()}\n"
+        elf = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    first, count = _HEADER.unpack_from(elf)
+    sections = [_Section(*_SECTION.unpack_from(elf, first + index * _SECTION.size)) for index in range(count)]
+    for table in (section for section in sections if section.kind in _SYMBOL_TABLES):
+        names = sections[table.link].offset
+        for start, info, index, address, size in _SYMBOL.iter_unpack(elf[table.offset : table.offset + table.size]):
+            is_function = info & 0xF == _FUNCTION and 0 < index < count
+            # Going by the nearest symbol instead of by size would claim the unnamed code in between.
+            if size and is_function and (name := _KERNEL.match(elf, names + start)):
+                offset = sections[index].offset + address - sections[index].address
+                yield f"{offset:x} {size:x} {path} {name[0].decode()}\n"
 
 
 def emulate(request: dict[str, Any]) -> dict[str, Any]:

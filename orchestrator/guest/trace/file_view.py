@@ -8,6 +8,7 @@ A call that goes round this module is also taken for `status`, so it may cost a 
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -114,9 +115,15 @@ def _shown_stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool =
     if isinstance(path, int):
         return _shown_fstat(path)
     if _is_of_the_image(path):
-        return _stat(path, follow_symlinks=follow_symlinks)
+        return _stat_in_the_image(path, follow_symlinks)
     with _opened(path, os.O_PATH | (0 if follow_symlinks else os.O_NOFOLLOW), dir_fd) as descriptor:
         return _shown_fstat(descriptor)
+
+
+@functools.cache
+def _stat_in_the_image(path: str, follow_symlinks: bool) -> os.stat_result:
+    """The image is read-only. Loading torch asks about its folders 35,000 times, and strace makes each call slow."""
+    return _stat(path, follow_symlinks=follow_symlinks)
 
 
 def _shown_lstat(path: Any, *, dir_fd: int | None = None) -> Any:

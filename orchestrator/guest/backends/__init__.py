@@ -13,18 +13,20 @@ from typing import Any
 
 gc.disable()  # The imports make millions of objects that all stay. Scanning them is a third of a small export.
 
+from orchestrator.guest.export import shortcuts
+
+with shortcuts.quick_yaml():
+    from executorch import exir
+
 # All is imported before the model's folder joins the path, where a file of the user's could hide it.
 import executorch.devtools.etrecord
 import executorch.kernels.quantized  # noqa: F401 - Else quantize nodes outside a delegate have no out variant.
-import torch.fx.traceback
 import torchao.quantization.pt2e.quantize_pt2e  # noqa: F401 - It defines the operators that quantize.
-from executorch import exir
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
 
 from orchestrator.guest import protocol
 
-# Each pass copies every node's whole history, which nothing ever changes. That is a tenth of a transformer's export.
-torch.fx.traceback.NodeSource.__deepcopy__ = lambda source, _: source
+shortcuts.install()
 
 WEIGHTS = "model"  # The .ptd's name.
 

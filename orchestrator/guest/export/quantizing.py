@@ -14,7 +14,7 @@ from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from orchestrator.guest import backends, protocol, tensors
-from orchestrator.guest.export import balancing, cases, checked_inputs, exact, failures, nodes, rewriting
+from orchestrator.guest.export import balancing, cases, checked_inputs, exact, failures, nodes, rewriting, shortcuts
 
 _OBSERVED = ("int8", "int8-dynamic")  # PT2E makes these. torchao's own weights make int4.
 _SMALLEST_TABLE = 512  # Values. A smaller one saves nothing, and may be a bias of attention's scores.
@@ -244,6 +244,8 @@ class _ByRule(_quantizers.Quantizer):  # type: ignore[name-defined,misc]
 
     def annotate(self, model: Any) -> Any:
         for precision, quantizer in self._quantizers.items():
+            if precision == "int8":
+                shortcuts.drop_batch_norm_patterns(quantizer, model)
             free = [node for node in model.graph.nodes if _ANNOTATION not in node.meta]
             hidden = [node for node in free if node in self._exact or self._plan.excludes(node, precision)]
             if precision == "int8-dynamic":

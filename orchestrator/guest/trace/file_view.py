@@ -115,15 +115,16 @@ def _shown_stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool =
     if isinstance(path, int):
         return _shown_fstat(path)
     if _is_of_the_image(path):
-        return _stat_in_the_image(path, follow_symlinks)
+        own = _lstat_in_the_image(path)
+        return _stat(path) if follow_symlinks and stat.S_ISLNK(own.st_mode) else own
     with _opened(path, os.O_PATH | (0 if follow_symlinks else os.O_NOFOLLOW), dir_fd) as descriptor:
         return _shown_fstat(descriptor)
 
 
 @functools.cache
-def _stat_in_the_image(path: str, follow_symlinks: bool) -> os.stat_result:
-    """The image is read-only. Loading torch asks about its folders 35,000 times, and strace makes each call slow."""
-    return _stat(path, follow_symlinks=follow_symlinks)
+def _lstat_in_the_image(path: str) -> os.stat_result:
+    """The image is read-only. Loading torch asks about the same paths 40,000 times, and strace slows each."""
+    return _stat(path, follow_symlinks=False)
 
 
 def _shown_lstat(path: Any, *, dir_fd: int | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Keeps an export's container for the next export, which then need not import torch again.
+"""Keeps a container for the next step: an export need not import torch again, nor an emulated run wait for the engine.
 
 A container takes one step at a time, so its limits are that step's. It has folders of its own at /in and /out, and each
 step's files are moved in and out of them.
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.engine.on_demand import OnDemand
 from orchestrator.engine.seal import Exit, Seal
-from orchestrator.graph.step import Job, is_backend_guest
+from orchestrator.graph.step import Job, guest_command, is_backend_guest
 from orchestrator.store.local import Store
 
 if TYPE_CHECKING:
@@ -27,12 +27,14 @@ _LOADED = ("guest/", "flatc.whl")
 # strace. Made before the fork, it serves every export. It changes no output, so it is in no key.
 _INDEX_OF_MODULES = "inspect:stack"
 _OF_THE_RANKING = ("guest/export/ranking.py", "guest/export/score.py")  # It imports them after the fork.
+_EMULATE = guest_command("run/emulate.py")
 
 
 class _Worker(ExitStack):
-    def __init__(self, kind: object, store: Store) -> None:
+    def __init__(self, kind: object, emulates: bool, store: Store) -> None:
         super().__init__()
         self.kind = kind
+        self.emulates = emulates
         self._folder = self.enter_context(store.scratch())
         self._inputs = self._folder / "in"
         self._outputs = self._folder / "out"
@@ -63,7 +65,10 @@ class _Worker(ExitStack):
 
 
 class WarmPool:
-    """Its containers end when the engine is let go."""
+    """Its containers end when the engine is let go.
+
+    It keeps `most_idle` for exports and as many for runs, so that a run's never displaces one that has loaded torch.
+    """
 
     def __init__(self, store: Store, engine: OnDemand) -> None:
         self._store = store
@@ -74,10 +79,11 @@ class WarmPool:
 
     @property
     def idle_count(self) -> int:
-        return len(self._idle)
+        """Of the containers for exports."""
+        return sum(not worker.emulates for worker in self._idle)
 
     def can_keep(self, job: Job) -> bool:
-        if not job.step.forks or job.step.writable or job.compiles:
+        if not (job.step.forks or job.step.command == _EMULATE) or job.step.writable or job.compiles:
             return False
         # A virtual machine may go on seeing a shared file as it was for the step before.
         return self._engine().kernel == os.uname().release
@@ -105,7 +111,7 @@ class WarmPool:
                 self._engine.callback(self._keep, None, 0)
             self._is_in_use = True
         with ExitStack() as leaving:
-            worker = leaving.enter_context(_Worker(kind, self._store))
+            worker = leaving.enter_context(_Worker(kind, job.step.command == _EMULATE, self._store))
             worker.start(self._engine(), job, seal)
             return self._take(worker, seal, leaving, most_idle)
 
@@ -126,8 +132,10 @@ class WarmPool:
     def _keep(self, worker: _Worker | None, most_idle: int) -> None:
         with self._lock:
             newest_first = [worker, *self._idle] if worker else self._idle
-            self._idle = newest_first[:most_idle]
-            surplus = newest_first[most_idle:]
+            for_exports = [idle for idle in newest_first if not idle.emulates]
+            for_runs = [idle for idle in newest_first if idle.emulates]
+            self._idle = [*for_exports[:most_idle], *for_runs[:most_idle]]
+            surplus = [*for_exports[most_idle:], *for_runs[most_idle:]]
         with ExitStack() as leaving:
             for idle in surplus:
                 leaving.push(idle)

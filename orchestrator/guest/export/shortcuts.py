@@ -11,7 +11,7 @@ from typing import Any
 def quick_yaml() -> Iterator[None]:
     """For the import of `exir`. Its table of operators takes a second to parse in Python, and a tenth in libyaml."""
     try:
-        from ruamel.yaml import YAML
+        from ruamel.yaml import YAML  # type: ignore[import-not-found,unused-ignore]
         from yaml import CSafeLoader, load
     except ImportError:
         yield

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestrator.guest import protocol
+from orchestrator.guest import protocol, turns
 from orchestrator.guest.run import launch
 
 # 64 bytes is the vector length of real SME2 chips. QEMU's default is half that, and changes the counts.
@@ -67,4 +67,4 @@ def emulate(request: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    protocol.serve(emulate)
+    turns.serve(lambda: protocol.serve(emulate))

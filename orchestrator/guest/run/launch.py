@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from orchestrator.guest import protocol
+from orchestrator.guest import protocol, turns
 
 ROOT = protocol.IN / "root"
-_SET_CHILD_SUBREAPER = 36
 
 
 def _call(command: list[str]) -> int:
     """Returns its peak memory. Python's own would count in a child's, so it is forked by a shell, and then adopted."""
-    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    turns.adopt_orphans()
     environment = os.environ | {"LD_LIBRARY_PATH": f"{ROOT}/runner/lib"}
     script = 'exec 3<&0; { read -r _ <&3; exec "$@" 3<&-; } &'
     with subprocess.Popen(["sh", "-c", script, "sh", *command], stdin=subprocess.PIPE, env=environment) as shell:

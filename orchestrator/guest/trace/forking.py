@@ -10,20 +10,15 @@ file_view.py.
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
-import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from typing import NoReturn
 
+from orchestrator.guest import turns
 from orchestrator.guest.trace import file_view
 
 MARK = "/.forking/"
-_SET_CHILD_SUBREAPER = 36
 
 
 def _mark(*words: object) -> None:
@@ -31,34 +26,7 @@ def _mark(*words: object) -> None:
     os.access(MARK + "/".join(map(str, words)), os.F_OK)
 
 
-def _in_the_fork(main: Callable[[], object]) -> NoReturn:
-    """It ends without the interpreter's tidying, which for torch takes a second."""
-    status = 1
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        main()
-        status = 0
-    except SystemExit as leaving:
-        status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
-    except BaseException as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-    finally:
-        os._exit(status)
-
-
-def _end_leftovers() -> None:
-    """As a subreaper, this process inherits whatever a step leaves running."""
-    with suppress(ChildProcessError):
-        while True:
-            for path in Path("/proc").glob("[0-9]*/stat"):
-                with suppress(OSError):
-                    if int(path.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(path.parent.name), signal.SIGKILL)
-            os.wait()
-
-
 def serve(name: str) -> None:
-    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     file_view.install(os.environ.pop("WATCHED").split(), os.environ.pop("OWN_FOLDER", None))
     program = importlib.import_module(name)
     getattr(program, "load", lambda: None)()
@@ -69,11 +37,7 @@ def serve(name: str) -> None:
                 getattr(imported, function)()
     _mark("loaded")
     while os.read(0, 1):
-        if not (fork := os.fork()):
-            _in_the_fork(program.main)
-        _, status, usage = os.wait4(fork, 0)
-        _end_leftovers()
-        _mark("ended", os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)
+        _mark("ended", *turns.in_a_fork(program.main))
     os._exit(0)
 
 

@@ -2,29 +2,23 @@
 
 Usage: trace.watch_forks KIND FOLDER... -- python3 /in/guest MODULE
 
-If STEP_SIGN is set, it prints that and the status after a step, and takes another for each line of standard input.
-The caller meanwhile changes what /in and /out hold. A step that crashes, or leaves a change that cannot be undone, is
-the last. With ONLY_LOAD, the first step does nothing but load the program.
+It takes steps as turns.py describes. A step that crashes, or leaves a change that cannot be undone, is the last.
+With ONLY_LOAD, the first step does nothing but load the program.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import shutil
-import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NoReturn
 
-from orchestrator.guest import protocol
+from orchestrator.guest import protocol, turns
 from orchestrator.guest.trace import forking, watch_reads
 
-_WRITABLE = (Path("/tmp"), Path("/dev/shm"), Path("/dev/mqueue"))
 _MARK = '"' + "".join(f"\\x{byte:02x}" for byte in forking.MARK.encode())
-Inventory = dict[Path, tuple[int, ...]]
 
 
 class _Watched:
@@ -66,41 +60,11 @@ class _Watched:
         self.process.stdin.write(b"\n")
 
 
-def _inventory(paths: Sequence[Path]) -> Inventory:
-    found: Inventory = {}
-    for path in filter(os.path.lexists, paths):
-        status = path.lstat()
-        is_folder = stat.S_ISDIR(status.st_mode)
-        found[path] = (status.st_mode, status.st_ino, 0 if is_folder else status.st_ctime_ns)
-        found |= _inventory([*path.iterdir()]) if is_folder else {}
-    return found
-
-
-def _restore(before: Inventory) -> bool:
-    """Removes what a step added, and says whether all is then as it was."""
-    try:
-        for path in _inventory(_WRITABLE).keys() - before.keys():
-            if path.parent in before:
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
-        return _inventory(_WRITABLE) == before
-    except (OSError, RecursionError):
-        return False
-
-
 def _write_reads(*parts: watch_reads.Seen, peak_memory: int = 0) -> None:
     seen = {path: sorted({fact for part in parts for fact in part.get(path, ())}) for path in set().union(*parts)}
     for name, content in (("reads.json", seen), ("usage.json", {"peak_memory": peak_memory})):
         (protocol.OUT / name).unlink(missing_ok=True)
         (protocol.OUT / name).write_text(json.dumps(content, sort_keys=True))
-
-
-def _await_next(sign: str, status: int) -> None:
-    print(f"{sign}{status}", end="", flush=True)
-    if not sys.stdin.readline():
-        sys.exit(status)
 
 
 def serve(kind: str, *words: str) -> NoReturn:
@@ -114,17 +78,17 @@ def serve(kind: str, *words: str) -> NoReturn:
         _write_reads(loading)
         watch_reads.leave(kind, watched.process.wait())
     watch_reads.TRACE.unlink()
-    before = _inventory(_WRITABLE)
+    before = turns.inventory()
     if sign and only_load:
-        _await_next(sign, 0)
+        turns.await_next(sign, 0)
     while True:
         watched.fork()
         mark, seen = watched.until_a_mark()
         status, peak_memory = map(int, mark[1:]) if mark else (watched.process.wait(), 0)
         _write_reads(loading, seen, peak_memory=peak_memory)
-        if not (sign and mark and status in (0, 1) and _restore(before)):
+        if not (sign and mark and status in (0, 1) and turns.restore(before)):
             watch_reads.leave(kind, status)
-        _await_next(sign, status)
+        turns.await_next(sign, status)
 
 
 if __name__ == "__main__":

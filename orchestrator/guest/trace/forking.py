@@ -11,6 +11,7 @@ file_view.py.
 from __future__ import annotations
 
 import importlib
+import importlib.machinery
 import os
 import sys
 from contextlib import suppress
@@ -26,7 +27,17 @@ def _mark(*words: object) -> None:
     os.access(MARK + "/".join(map(str, words)), os.F_OK)
 
 
+def _read_module(_: object, path: str) -> bytes:
+    """Python's own way asks twice for the file's status, which is a third of what strace sees of loading torch."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+
+
 def serve(name: str) -> None:
+    importlib.machinery.SourceFileLoader.get_data = _read_module  # type: ignore[method-assign,assignment]
     file_view.install(os.environ.pop("WATCHED").split(), os.environ.pop("OWN_FOLDER", None))
     program = importlib.import_module(name)
     getattr(program, "load", lambda: None)()

@@ -28,10 +28,14 @@ _BYTES_A_SECOND = 2e6  # Of a .pte that is run. Larger models take longer, and o
 
 @dataclass(frozen=True)
 class Demand:
-    """`path` is the seconds from its start to the end of all that waits for it. `memory` is 0 if unknown."""
+    """`path` is the seconds from its start to the end of all that waits for it. `memory` is 0 if unknown.
+
+    No other work waits for one that `is_last`.
+    """
 
     path: float = float("inf")
     memory: int = 0
+    is_last: bool = False
 
 
 class Slots:
@@ -59,7 +63,7 @@ class Slots:
             if admitted.is_set():
                 self._running.remove(demand)
                 # What waited for this one may matter more than all that is in the queue.
-                asyncio.get_running_loop().call_later(_GATHERING_SECONDS, self._admit)
+                asyncio.get_running_loop().call_later(0 if demand.is_last else _GATHERING_SECONDS, self._admit)
             else:
                 self._waiting.remove(entry)
                 heapq.heapify(self._waiting)
@@ -85,7 +89,7 @@ class Forecast:
         if kind == "runner":  # Every model's runs wait for it, so its path is the longest of theirs.
             return Demand((seconds or (_SOURCE_BUILD if job.compiles else _SDK_BUILD)) + _EXPORT, memory)
         if kind != "export":
-            return Demand(seconds or _OTHER + self._model_size(job) / _BYTES_A_SECOND, memory)
+            return Demand(seconds or _OTHER + self._model_size(job) / _BYTES_A_SECOND, memory, is_last=kind == "run")
         # Models differ more than one model's exports do, so the slowest is met soonest if each has a turn.
         self._exports_of[model := name.partition("/")[0]] += 1
         guess = _EXPORT * (1 + 1 / self._exports_of[model])

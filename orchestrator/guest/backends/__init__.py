@@ -13,7 +13,7 @@ from typing import Any
 
 gc.disable()  # The imports make millions of objects that all stay. Scanning them is a third of a small export.
 
-from orchestrator.guest.export import shortcuts
+from orchestrator.guest import shortcuts
 
 with shortcuts.quick_yaml():
     from executorch import exir

@@ -13,8 +13,8 @@ import torch
 from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from orchestrator.guest import backends, protocol, tensors
-from orchestrator.guest.export import balancing, cases, checked_inputs, exact, failures, nodes, rewriting, shortcuts
+from orchestrator.guest import backends, protocol, shortcuts, tensors
+from orchestrator.guest.export import balancing, cases, checked_inputs, exact, failures, nodes, rewriting
 
 _OBSERVED = ("int8", "int8-dynamic")  # PT2E makes these. torchao's own weights make int4.
 _SMALLEST_TABLE = 512  # Values. A smaller one saves nothing, and may be a bias of attention's scores.

@@ -1,4 +1,4 @@
-"""Exports share a warm container, and nothing else."""
+"""Exports share a warm container, and nothing else. So do emulated runs."""
 
 import re
 import shutil
@@ -69,3 +69,44 @@ def test_a_disk_that_fills_in_a_step_is_no_failure_of_the_model(street):
     cell = street.first.cell("fills_the_disk")
     assert (cell["status"], street.first.status) == ("error", 3) and "the disk filled up" in cell["reason"]
     assert street.json("store", "check")["problems"] == []
+
+
+# Linked into the runner. It leaves all that it can for the next run, and refuses to follow one that did.
+LITTER = """\
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+__attribute__((constructor)) static void litter(void) {
+  if (open("/tmp/left", O_CREAT | O_EXCL, 0600) < 0 || open("/dev/shm/left", O_CREAT | O_EXCL, 0600) < 0) abort();
+  if (flock(open("/usr", O_RDONLY), LOCK_EX | LOCK_NB)) abort();
+  if (!fork()) pause();
+  char first_process[1000];
+  write(2, first_process, read(open("/proc/1/stat", O_RDONLY), first_process, sizeof first_process));
+}
+"""
+WIDTHS = """\
+import torch
+
+def narrow():
+    return torch.nn.Linear(8, 4), (torch.randn(2, 8),)
+
+def wide():
+    return torch.nn.Linear(8, 64), (torch.randn(2, 8),)
+"""
+
+
+def test_an_emulated_run_finds_nothing_of_the_one_before(new_project):
+    project = new_project("runs")
+    project.write("litter.c", LITTER)
+    project.write("widths.py", WIDTHS)
+    manifest = MANIFEST.replace("target: qemu", "target: qemu, sources: litter.c")
+    project.write("m.yaml", manifest % "narrow: widths.py:narrow, wide: widths.py:wide")
+    outcome = project.matrix("--jobs", "1")
+    assert outcome.passed("narrow")["cost"]["median"] < outcome.passed("wide")["cost"]["median"]
+    with open_store(project.home) as store:
+        runs = [each for each in store.records() if each.kind == "run" and re.search("/(narrow|wide)/", each.label)]
+        logs = [store.blobs.path(each.outputs["log"].sha256).read_text() for each in runs]
+    starts = [re.search(r"(?m)^1 \(sh\).*", log)[0].split()[21] for log in logs]
+    assert len(starts) == 2 and len(set(starts)) == 1, "they did not share a container"

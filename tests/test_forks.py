@@ -1,4 +1,4 @@
-"""Exports share a warm container, and nothing else. So do emulated runs."""
+"""Exports share a warm container, and nothing else. So do emulated runs, and the builds of runners."""
 
 import re
 import shutil
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.store.local import open_store
+from tests import support
 from tests.support import MODELS
 
 CLEAN = ("first", "second", "third")
@@ -110,3 +111,21 @@ def test_an_emulated_run_finds_nothing_of_the_one_before(new_project):
         logs = [store.blobs.path(each.outputs["log"].sha256).read_text() for each in runs]
     starts = [re.search(r"(?m)^1 \(sh\).*", log)[0].split()[21] for log in logs]
     assert len(starts) == 2 and len(set(starts)) == 1, "they did not share a container"
+
+
+def test_runners_that_share_a_container_are_the_bytes_of_those_built_alone(new_project):
+    project = new_project("runners")
+    project.write("net.py", WIDTHS + "build = narrow\n")
+    project.write("m.yaml", support.MANIFEST)
+
+    def built_afresh(*arguments):
+        with open_store(project.home) as store:
+            for record in store.records():
+                if record.kind == "runner":
+                    store.record_file(record).unlink()
+        outcome = project.matrix(*arguments)
+        return {name: cell["runner"]["sha256"] for name, cell in outcome.cells.items()}
+
+    together = built_afresh()
+    assert len(set(together.values())) == 2
+    assert together == built_afresh("--only", "*/on/*") | built_afresh("--only", "*/off/*")

@@ -1,8 +1,13 @@
-"""Builds a runner on a wheel's C++ SDK, as a root file system that needs nothing else."""
+"""Builds a runner on a wheel's C++ SDK, as a root file system that needs nothing else.
+
+Our own programs are compiled before the first step, so presets that take turns in one container only link them.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import json
 import platform
 import re
 import shutil
@@ -10,10 +15,11 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.guest import protocol
+from orchestrator.guest import protocol, turns
 from orchestrator.guest.build import rootfs
 
 OWN = protocol.IN / "own"
@@ -28,15 +34,23 @@ def _unpack(machine: str) -> Path:
 
 
 class _Compiler:
-    def __init__(self, machine: str, sdk: Path, own: dict[str, Any]) -> None:
+    def __init__(self, machine: str, sdk: Path, folders: Sequence[str]) -> None:
         self._machine = machine
         self.sdk = sdk
         self._flags = [
             *("-O2", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED", "-DET_USE_THREADPOOL"),
             *("-isystem", f"{sdk}/include", "-isystem", f"{sdk}/include/executorch/runtime/core/portable_type/c10"),
-            *(f"-I{OWN / folder}" for folder in own["folders"]),
+            *(f"-I{OWN / folder}" for folder in folders),
         ]
         self._numbers = itertools.count()
+
+    @functools.cached_property
+    def runner(self) -> Path:
+        return self.compile(protocol.GUEST / "runner.cpp")
+
+    @functools.cached_property
+    def registry(self) -> Path:
+        return self.compile(protocol.GUEST / "registry.cpp")
 
     def compile(self, source: Path, *flags: str) -> Path:
         made = self.sdk.parent / f"{next(self._numbers)}.o"
@@ -62,16 +76,22 @@ class _Compiler:
             raise protocol.Failure(f"the runner does not {verb}: {cause}", kind=kind)
 
 
+@functools.cache
+def _compiler(machine: str, *folders: str) -> _Compiler:
+    """`folders` hold the user's headers."""
+    return _Compiler(machine, _unpack(machine), folders)
+
+
 class _Registry:
     """A cross-built runner cannot run here, so this asks the host's build of the same libraries what they register."""
 
     def __init__(self, compiler: _Compiler) -> None:
         self._compiler = compiler
-        self._main = compiler.compile(protocol.GUEST / "registry.cpp")
 
     def of(self, libraries: list[str], objects: Sequence[Path] = ()) -> dict[str, list[str]]:
         program = Path("/tmp/registry")
-        self._compiler.link([self._main, *objects], libraries, [f"-Wl,-rpath,{self._compiler.sdk}/lib"], program)
+        compiler = self._compiler
+        compiler.link([compiler.registry, *objects], libraries, [f"-Wl,-rpath,{compiler.sdk}/lib"], program)
         done = subprocess.run([program], capture_output=True, text=True, errors="replace")
         print(done.stderr, end="", file=sys.stderr)
         if twice := re.search(r"Re-registering ([^\s,]+)", done.stderr) if done.returncode else None:
@@ -107,12 +127,11 @@ def _add(sdk: Path, libraries: list[str]) -> None:
 
 def build(request: dict[str, Any]) -> dict[str, Any]:
     machine, libraries, own, needs = (request[key] for key in ("machine", "libraries", "own", "needs"))
-    compilers = {name: _Compiler(name, _unpack(name), own) for name in {machine, platform.machine()}}
-    compiler = compilers[machine]
-    registry = _Registry(compilers[platform.machine()])
-    is_native = len(compilers) == 1
+    compiler = _compiler(machine, *own["folders"])
+    registry = _Registry(_compiler(platform.machine(), *own["folders"]))
+    is_native = machine == platform.machine()
     added = [compiler.compile(OWN / source) for source in own["sources"]]
-    objects = [compiler.compile(OWN / own["program"] if own["program"] else protocol.GUEST / "runner.cpp"), *added]
+    objects = [compiler.compile(OWN / own["program"]) if own["program"] else compiler.runner, *added]
     flags = ["-Wl,-rpath,$ORIGIN/lib"]
     if hidden := request["hidden_hwcap2"]:
         objects.append(compiler.compile(protocol.GUEST / "hide_features.cpp", f"-DHIDDEN_HWCAP2={hidden:#x}"))
@@ -136,5 +155,13 @@ def build(request: dict[str, Any]) -> dict[str, Any]:
     return result if own["program"] or (added and not is_native) else result | registered
 
 
+def _compile_ours() -> tuple[Path, Path]:
+    machine = json.loads((protocol.IN / "request.json").read_text())["machine"]
+    return _compiler(machine).runner, _compiler(platform.machine()).registry
+
+
 if __name__ == "__main__":
-    protocol.serve(build)
+    if not OWN.exists():
+        with suppress(protocol.Failure):  # The step meets it again, and reports it.
+            _compile_ours()
+    turns.serve(lambda: protocol.serve(build))

@@ -317,8 +317,8 @@ def test_a_tree_of_a_releases_python_files_exports_the_wheels_own_bytes(source_p
           executorch_kernels_optimized executorch_kernels_quantized executorch_backend_xnnpack)
     """
     pins = 'TORCHAO_NIGHTLY_VERSION = "0.18.0"\nTORCH = "torch==2.13.0"\n'
-    runner = (REPO / "orchestrator/guest/build/runner.cpp").read_text()
-    commit(tree, "Start", {"CMakeLists.txt": cmake, "runner.cpp": runner, "install_requirements.py": pins})
+    runner = {name: (REPO / "orchestrator/guest/build" / name).read_text() for name in ("runner.cpp", "generation.h")}
+    commit(tree, "Start", {"CMakeLists.txt": cmake, **runner, "install_requirements.py": pins})
     project = source_project("real")
     shutil.copytree(REPO / "manifests/models", project.folder / "models")
     project.write(

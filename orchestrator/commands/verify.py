@@ -112,7 +112,9 @@ class SecondBuild:
 
         It reads the user's real folder. A copy of what the record names would hide a file that the record misses.
         """
-        inputs, environment = dict(job.step.inputs), dict(job.step.environment)
+        inputs = dict(job.step.inputs)
+        # With another environment it gets no container of the first build, and so no object that was compiled there.
+        environment = {**job.step.environment, "SECOND_BUILD": "1"}
         if job.step.kind == "export":
             inputs["clock/sitecustomize.py"] = self._project.resolver.input_files.file(
                 places.guest("export/other_time.py")

@@ -15,7 +15,7 @@ from orchestrator.guest.run import launch
 # 64 bytes is the vector length of real SME2 chips. QEMU's default is half that, and changes the counts.
 CPU = "max,sme-default-vector-length=64"
 _KERNEL = re.compile(rb"(kai_(run|kernel)_|xnn_\w*ukernel)[^\0]*")
-# Importing pyelftools takes as long as running a small model, so these parts of ELF64 are read here.
+# pyelftools would take as long as running a small model, so these parts of ELF64 are read here.
 _HEADER = struct.Struct("<40xQ12xH")  # Where the sections' headers are, and how many.
 _SECTION = struct.Struct("<4xI8xQQQI20x")
 _SYMBOL = struct.Struct("<IBxHQQ")  # Where its name is, its type and binding, its section, its address and its size.

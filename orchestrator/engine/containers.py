@@ -47,10 +47,17 @@ exit
 
 
 def run(engine: Engine, seal: Seal) -> Exit:
+    with finished(engine, seal) as ended:
+        return ended
+
+
+@contextmanager
+def finished(engine: Engine, seal: Seal) -> Iterator[Exit]:
+    """Runs it to its end. Leaving removes the container."""
     (seal.outputs / MARKER).touch()
     with engine_errors("run a container"), started(engine, seal, _WATCHDOG) as (container, stream):
         output = (data for _, data in frames_iter(stream, tty=False))
-        return ending(engine, container, seal, *follow(engine, container, output, seal.timeout))
+        yield ending(engine, container, seal, *follow(engine, container, output, seal.timeout))
 
 
 def follow(engine: Engine, container: str, output: Iterable[bytes], timeout: float) -> tuple[bytes, bool]:

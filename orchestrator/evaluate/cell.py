@@ -80,7 +80,7 @@ class CellRun:
                 await self._evaluator.result(plan.prompt.eager or plan.prompt.tokens)
             exporting = self._artifacts.export(plan.export)
             if plan.runner and not self.setup.hardware:  # Side by side, and neither is left running.
-                await asyncio.gather(exporting, self._artifacts.runner(plan.runner), return_exceptions=True)
+                await asyncio.gather(exporting, self._runner_and_images(), return_exceptions=True)
             self._add_export(await exporting)
             model = await self._evaluator.result(plan.model)
             if not (self.setup.own_code.files or self.setup.experiment.app):
@@ -97,6 +97,14 @@ class CellRun:
             if self.setup.target.is_timed:  # No image may be built once timings have begun.
                 await self._evaluator.prepare(plan.run)
             self.is_active = True
+
+    async def _runner_and_images(self) -> None:
+        """A new runner's run will hardly be cached, so its images need not wait for the export."""
+        assert self.plan.runner
+        await self._artifacts.runner(self.plan.runner)
+        step = self._evaluator.finished.get(self.plan.runner)
+        if self.plan.run and step and not step.cached:
+            await asyncio.gather(*map(self._evaluator.executor.image, self.plan.run.images(self._inputs.catalogue)))
 
     async def take(self, runs: Sequence[int] = ()) -> None:
         """The plan's run, or one more process for each of `runs`. The first is checked, and if wrong is the last."""

@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -149,9 +150,9 @@ class WarmPool:
             for idle in newest_first:
                 has_room = sum(kept.group == idle.group for kept in self._idle) < most_idle
                 (self._idle if has_room else surplus).append(idle)
-        with ExitStack() as leaving:
-            for idle in surplus:
-                leaving.push(idle)
+        if surplus:
+            with ThreadPoolExecutor(len(surplus)) as pool:
+                list(pool.map(_Worker.close, surplus))
 
 
 def _takes_turns(step: Step) -> bool:

@@ -7,6 +7,7 @@ import functools
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -59,12 +60,14 @@ def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[repack.File
             {name.removeprefix("root/"): sha256 for name, sha256 in recipe.files.items()}, store.blobs
         )
         return
-    with store.scratch() as scratch:
-        with store.working_on(f"raw-{recipe.key}"):
+    with store.scratch() as scratch, ThreadPoolExecutor(1) as background:
+        with ExitStack() as leftovers:
+            leftovers.enter_context(store.working_on(f"raw-{recipe.key}"))
             if script := scripts.of(recipe):
-                _run(recipe, script, scratch, engine, store)
+                _run(recipe, script, scratch, engine, store, leftovers)
             else:
                 _run_builder(recipe, scratch, engine, store)
+            background.submit(leftovers.pop_all().close)  # Deleting a container's files takes seconds.
         made = repack.of_archive(scratch / "out" / scripts.FILES)
         if script and script.only_adds:
             below = transfer.listing(recipes.lower(recipe), engine, store)
@@ -72,21 +75,23 @@ def afresh(recipe: Recipe, engine: Engine, store: Store) -> Iterator[repack.File
         yield made
 
 
-def _run(recipe: Recipe, script: scripts.Script, scratch: Path, engine: Engine, store: Store) -> None:
+def _run(
+    recipe: Recipe, script: scripts.Script, scratch: Path, engine: Engine, store: Store, leftovers: ExitStack
+) -> None:
+    """Closing `leftovers` removes what it made in the engine."""
     for folder in ("in", "out"):
         (scratch / folder).mkdir()
     for name, sha256 in recipe.context.items():
         store.blobs.link(sha256, scratch / "in" / name)
-    with ExitStack() as stack:
-        if not (start := recipes.lower(recipe)):
-            start = _raw(recipe, store)
-            stack.enter_context(_removed(start.tag, engine))
-            contexts.unpack_debs(recipe, store.blobs, rootfs := scratch / "rootfs.tar")
-            layer = repack.Layer.of_file(digests.of_file(rootfs), rootfs)
-            transfer.load(start, [layer.sha256], layer, engine, store)
-        command = ["sh", "-c", script.text]
-        seal = Seal(start.tag, command, {}, {"/in": scratch / "in"}, scratch / "out", _SECONDS, installs=True)
-        ended = containers.run(engine, seal)
+    if not (start := recipes.lower(recipe)):
+        start = _raw(recipe, store)
+        leftovers.enter_context(_removed(start.tag, engine))
+        contexts.unpack_debs(recipe, store.blobs, rootfs := scratch / "rootfs.tar")
+        layer = repack.Layer.of_file(digests.of_file(rootfs), rootfs)
+        transfer.load(start, [layer.sha256], layer, engine, store)
+    command = ["sh", "-c", script.text]
+    seal = Seal(start.tag, command, {}, {"/in": scratch / "in"}, scratch / "out", _SECONDS, installs=True)
+    ended = leftovers.enter_context(containers.finished(engine, seal))
     if ended.out_of_memory:  # Even with a status of 0, since compiling to bytecode is allowed to fail.
         raise InfrastructureError(f"the engine ran out of memory while building image {recipe.name}", MEMORY_REMEDY)
     if ended.timed_out:

@@ -64,7 +64,7 @@ class Bench:
         self.folder = shutil.copytree(HERE.parent / "manifests", scratch / "manifests")
         shutil.copy(HERE / "small.py", self.folder / "models")
         self._unedited = shutil.copytree(self.folder / "models", scratch / "models")
-        self._widths = itertools.count(72, 8)
+        self._classes = itertools.count(11)
         self._model = (self.folder / "models/cnn.py").read_text()
         self._script_seconds = {}
 
@@ -87,8 +87,9 @@ class Bench:
         return sum(map(self.by_hand, EXPORTS)) + self._script_seconds["compile"]
 
     def edit(self):
-        """Gives the small model a width that it has not had."""
-        (self.folder / "models/cnn.py").write_text(self._model.replace("64", str(next(self._widths))))
+        """Gives the small model one more class: a new .pte, with much the same work as the script's unedited one."""
+        edited = self._model.replace("Linear(64, 10)", f"Linear(64, {next(self._classes)})")
+        (self.folder / "models/cnn.py").write_text(edited)
 
     def undo_edits(self):
         (self.folder / "models/cnn.py").write_text(self._model)

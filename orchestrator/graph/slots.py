@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Steps that wait for one image become ready together, and each should have its chance to be first.
 _GATHERING_SECONDS = 0.05
+_HANDOVER_SECONDS = 0.02  # For what waited for one step to become ready.
 
 _SDK_BUILD, _SOURCE_BUILD, _EXPORT, _OTHER = 5.0, 1000.0, 20.0, 3.0
 _BYTES_A_SECOND = 2e6  # Of a .pte that is run. Larger models take longer, and only the order matters.
@@ -63,7 +64,7 @@ class Slots:
             if admitted.is_set():
                 self._running.remove(demand)
                 # What waited for this one may matter more than all that is in the queue.
-                asyncio.get_running_loop().call_later(0 if demand.is_last else _GATHERING_SECONDS, self._admit)
+                asyncio.get_running_loop().call_later(0 if demand.is_last else _HANDOVER_SECONDS, self._admit)
             else:
                 self._waiting.remove(entry)
                 heapq.heapify(self._waiting)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,6 +31,8 @@ def install() -> None:
 
     # Each pass copies every node's whole history, which never changes. That is a tenth of a transformer's export.
     torch.fx.traceback.NodeSource.__deepcopy__ = lambda source, _: source
+    # An export evaluates the annotation `Callable[P, T]` 75,000 times there, and this one remembers its answers.
+    torch._ops.Callable = typing.Callable
     if materialize := getattr(torch._export.utils, "_materialize_cpp_cia_ops", None):
         torch._export.utils._materialize_cpp_cia_ops = _only_for_new_operators(materialize)
 

@@ -258,7 +258,7 @@ class TestFromNothing:
                 (client if victim == "client" else cluster.scheduler).kill()
             said = "".join(client.communicate(timeout=120))
         assert client.returncode == status and "Traceback" not in said, said
-        eventually(lambda: not running(), 30)
+        eventually(lambda: not running(), 20)
 
     def test_a_scheduler_that_does_not_answer_is_one_error(self, own):
         error = own.json("matrix", "m.yaml", "--cluster", f"127.0.0.1:{free_ports(1)[0]}", status=3)["error"]

@@ -324,6 +324,7 @@ def test_a_tree_of_a_releases_python_files_exports_the_wheels_own_bytes(source_p
     project.write(
         "m.yaml",
         f"source: {tree}\nrevisions: main\nmodels: {{cnn: models/cnn.py:build}}\n"
+        "pins: {compiler: gcc-12}\n"  # The wheel's libraries need the shared C++ library, which the default links in.
         "exports: {int8: {backend: xnnpack, precision: int8}}\n"
         "experiments: {x: {preset: linux-x86_64, target: container, runs: 1}}\n",
     )

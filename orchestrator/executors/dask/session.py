@@ -143,6 +143,10 @@ class WorkerSession:
 async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: Any) -> About | str:
     """Or why this worker cannot take part. `lease` is the key of the value that the client keeps here."""
 
+    def is_leased() -> bool:
+        """A worker that has lost its scheduler keeps its values while it waits half a minute for its tasks."""
+        return lease in dask_worker.data and dask_worker.status.name not in ("closing", "closed")
+
     def work() -> About | str:
         if code != fingerprint():
             return "it has another version of orchestrator"
@@ -150,9 +154,7 @@ async def begin(lease: str, code: str, cache: CacheAddress | None, dask_worker: 
             session = _sessions[lease] = WorkerSession(dask_worker.state.nthreads, cache)
         except (OrchestratorError, OSError) as error:
             return str(error)
-        threading.Thread(
-            target=_close_when_released, args=(lease, lambda: lease in dask_worker.data), daemon=True
-        ).start()
+        threading.Thread(target=_close_when_released, args=(lease, is_leased), daemon=True).start()
         declared = [name for name in MACHINES if name in dask_worker.state.total_resources]
         lack = None
         try:
